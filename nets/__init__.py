@@ -1,0 +1,1 @@
+"""Object detectors in plain PyTorch: models, losses, augmentation, training and evaluation."""

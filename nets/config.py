@@ -1,0 +1,213 @@
+"""Everything that decides what a training run computes. Importing this does not import PyTorch."""
+
+from typing import Annotated, Literal, Self, get_args
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
+
+PlaceName = Literal[
+    "backbone.stem",
+    "backbone.elan1",
+    "backbone.down2",
+    "backbone.elan2",
+    "backbone.down3",
+    "backbone.elan3",
+    "backbone.down4",
+    "backbone.elan4",
+    "neck.spp",
+    "neck.up4",
+    "neck.mid4",
+    "neck.up3",
+    "neck.p3",
+    "neck.down4",
+    "neck.p4",
+    "neck.down5",
+    "neck.p5",
+    "head.p3",
+    "head.p4",
+    "head.p5",
+]
+PLACES: tuple[str, ...] = get_args(PlaceName)
+PAPER_LAYERS = {12: "backbone.elan1", 64: "neck.mid4", 76: "neck.p3", 102: "neck.p5"}
+YOLO_ARCHS = ("yolov7", "yolov7-tiny")
+
+
+def _name_layer(place: object) -> object:
+    if not isinstance(place, int):
+        return place
+    if place not in PAPER_LAYERS:
+        raise ValueError(
+            f"layer {place} is not a place. The only numbers are 12, 64, 76 and 102; "
+            f"otherwise use a name: {', '.join(PLACES)}"
+        )
+    return PAPER_LAYERS[place]
+
+
+Place = Annotated[
+    PlaceName,
+    BeforeValidator(_name_layer, json_schema_input_type=PlaceName | Literal[12, 64, 76, 102]),
+]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+NonNegative = Annotated[float, Field(ge=0)]
+Precision = Literal["bf16", "fp16", "fp32"]
+
+
+class Section(BaseModel):
+    """Immutable settings that refuse unknown keys. Field docstrings become the key reference."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", use_attribute_docstrings=True, allow_inf_nan=False
+    )
+
+
+class Attention(Section):
+    """One attention module at one place."""
+
+    kind: str
+    """A built-in name, `timm:<name>`, or `package.module:Class` for your own module."""
+    at: Place
+    """The block that it attaches to."""
+    mode: Literal["after", "inside", "replace"] = "after"
+    """After the block, inside an ELAN's closing convolution, or replacing its other ones."""
+    args: dict[str, JsonValue] = {}
+    """Keyword arguments for the module, after the channel count."""
+
+
+class ModelConfig(Section):
+    arch: Literal["yolov7", "yolov7-tiny", "ssd", "retinanet", "faster-rcnn"] = "yolov7"
+    """The detector."""
+    width: float = Field(1.0, gt=0, le=4)
+    """Multiplier on channel counts, rounded up to a multiple of 8."""
+    attention: tuple[Attention, ...] = ()
+    """Attention modules, each `{kind, at, mode, args}`. YOLO only."""
+    c3: tuple[Place, ...] | Literal["paper"] = ()
+    """ELAN blocks to replace with C3, or `paper` for SAM-YOLO's layout. YOLO only."""
+    c3_depth: int = Field(1, ge=1, le=12)
+    """Bottlenecks in each C3."""
+    backbone: str | None = None
+    """A timm feature backbone under the neck, in place of YOLOv7's own. YOLO only."""
+    resnet: Literal[10, 18, 34, 50] = 50
+    """Depth of the ResNet under SSD, RetinaNet and Faster R-CNN."""
+    pretrained_backbone: bool = False
+    """Download ImageNet weights for `model.backbone` or the ResNet."""
+    weights: str = "scratch"
+    """Starting weights: `scratch`, a `.safetensors` or official `.pt` file, or a model URI."""
+    anchors: Literal["auto", "default"] = "auto"
+    """`auto` refits the anchors when they suit under 98% of the training boxes. YOLO only."""
+
+
+class LossConfig(Section):
+    """YOLO only: the comparison detectors bring their own losses."""
+
+    box: str = "ciou"
+    """Box loss: `iou`, `giou`, `diou`, `ciou` or `siou`."""
+    assignment: Literal["ota", "neighbours"] = "ota"
+    """SimOTA, or every neighbour-cell candidate as a positive."""
+    box_gain: NonNegative = 0.05
+    """Weight of the box term."""
+    class_gain: NonNegative = 0.3
+    """Weight of the class term, before scaling by classes / 80."""
+    object_gain: NonNegative = 0.7
+    """Weight of the objectness term, before scaling by (image size / 640)²."""
+    anchor_ratio: float = Field(4.0, gt=1)
+    """A box suits an anchor when their sides differ by less than this factor."""
+
+
+class AugmentConfig(Section):
+    mosaic: Fraction = 1.0
+    """Probability of a mosaic."""
+    mosaic9: Fraction = 0.2
+    """Share of mosaics made of nine images instead of four."""
+    close_mosaic: Fraction = 0.0
+    """Share of the epochs, at the end, trained without mosaic and mixup."""
+    mixup: Fraction = 0.15
+    """Probability of blending a mosaic with a second one."""
+    translate: float = Field(0.2, ge=0, le=0.5)
+    """Largest shift, as a share of the image size."""
+    scale: float = Field(0.9, ge=0, lt=1)
+    """Zoom is uniform between 1 − scale and 1.1 + scale."""
+    rotation: float = Field(0.0, ge=0, le=180)
+    """Largest rotation, in degrees."""
+    shear: float = Field(0.0, ge=0, lt=45)
+    """Largest shear on each axis, in degrees."""
+    flip: Fraction = 0.5
+    """Probability of a left-right flip."""
+    flip_vertical: Fraction = 0.0
+    """Probability of an up-down flip."""
+    hue: Fraction = 0.015
+    """Hue is multiplied by 1 ± this."""
+    saturation: Fraction = 0.7
+    """Saturation is multiplied by 1 ± this."""
+    value: Fraction = 0.4
+    """Value is multiplied by 1 ± this."""
+    brightness: Fraction = 0.0
+    """All channels are multiplied by 1 ± this, then clipped."""
+    blur: float = Field(0.0, ge=0, le=16)
+    """Largest standard deviation of a Gaussian blur, in pixels."""
+    pixel_noise: Fraction = 0.0
+    """Largest share of pixels turned black or white."""
+    poisson: Fraction = 0.0
+    """Largest standard deviation of Poisson noise on a white pixel, white being 1."""
+    speckle: Fraction = 0.0
+    """Largest standard deviation of multiplicative gamma speckle, whose mean is 1."""
+
+
+class TrainConfig(Section):
+    recipe: Literal["auto", "p5", "tiny", "short", "ssd", "retinanet", "faster-rcnn"] = "auto"
+    """Defaults for the optimiser, loss and augmentation keys. `auto` follows `model.arch`."""
+    epochs: int = Field(300, ge=1, le=100_000)
+    """Passes over the training split."""
+    batch: int = Field(64, ge=2, le=4096)
+    """Images per batch, over all devices."""
+    micro_batch: int = Field(16, ge=2)
+    """Images per forward pass. It must divide `train.batch`, and is capped at it."""
+    nominal_batch: int = Field(64, ge=1)
+    """Smaller batches are accumulated up to this many images per optimiser step."""
+    image_size: int = Field(640, ge=32, le=4096, multiple_of=32)
+    """Long side of the images, in pixels."""
+    optimizer: Literal["sgd", "adamw"] = "sgd"
+    """Nesterov SGD or AdamW."""
+    lr: float = Field(0.01, gt=0)
+    """Learning rate after warm-up."""
+    final_lr: Fraction = 0.1
+    """The cosine schedule ends at this share of `train.lr`."""
+    momentum: float = Field(0.937, gt=0, lt=1)
+    """SGD's momentum, or AdamW's first beta."""
+    weight_decay: NonNegative = 0.0005
+    """Decay of convolution and linear weights, for a step of `train.nominal_batch` images."""
+    clip_norm: float | None = Field(None, gt=0)
+    """Limit on the norm of the gradient per image."""
+    warmup_epochs: NonNegative = 3.0
+    """Length of the warm-up."""
+    warmup_min_batches: int = Field(1000, ge=0)
+    """The warm-up lasts at least this many batches."""
+    warmup_momentum: float = Field(0.8, gt=0, lt=1)
+    """Momentum at the start of the warm-up."""
+    warmup_bias_lr: NonNegative = 0.1
+    """Learning rate of biases at the start of the warm-up."""
+    ema_decay: float = Field(0.9999, ge=0, lt=1)
+    """Final decay of the weights' moving average."""
+    ema_ramp: float = Field(2000, gt=0)
+    """Time constant, in optimiser steps, with which the decay approaches its final value."""
+    validate_every: int = Field(1, ge=1)
+    """Epochs between validations. The last epoch is always validated."""
+    precision: Literal["auto"] | Precision = "auto"
+    """`auto` is bf16 where the hardware has it, else fp16 on a GPU and fp32 on a CPU."""
+    deterministic: bool = False
+    """Use only deterministic GPU kernels. A CPU always repeats exactly."""
+
+    @model_validator(mode="after")
+    def _whole_micro_batches(self) -> Self:
+        if self.batch % min(self.micro_batch, self.batch):
+            raise ValueError(
+                f"train.micro_batch ({self.micro_batch}) must divide train.batch ({self.batch})"
+            )
+        return self
+
+
+class DetectorConfig(Section):
+    """One training run, less its data and seed."""
+
+    model: ModelConfig = ModelConfig()
+    train: TrainConfig = TrainConfig()
+    loss: LossConfig = LossConfig()
+    augment: AugmentConfig = AugmentConfig()

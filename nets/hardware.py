@@ -1,0 +1,60 @@
+"""What a device can do, and how to use it."""
+
+import ctypes
+import platform
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from nets.config import Precision
+
+DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
+
+
+def default_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def _cpu_info(field: str) -> str:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    return next((line.split(":", 1)[1].strip() for line in lines if line.startswith(field)), "")
+
+
+def device_name(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    return _cpu_info("model name") or f"{platform.machine()} CPU"
+
+
+def best_precision(device: torch.device) -> Precision:
+    """The fastest format that the hardware computes natively. Emulated bf16 is slower than fp32."""
+    if device.type == "cuda":
+        return "bf16" if torch.cuda.get_device_capability(device)[0] >= 8 else "fp16"
+    return "bf16" if {"avx512_bf16", "amx_bf16"} & set(_cpu_info("flags").split()) else "fp32"
+
+
+def autocast(device: torch.device, precision: Precision) -> AbstractContextManager:
+    # Cached casts would go stale inside a CUDA graph, and no weight is used twice in a pass.
+    return torch.autocast(
+        device.type, DTYPES[precision], enabled=precision != "fp32", cache_enabled=False
+    )
+
+
+def upload(array: NDArray, device: torch.device) -> Tensor:
+    """A tensor of `array` on `device`, sent without making the host wait for a GPU."""
+    if device.type == "cpu":
+        return torch.from_numpy(array)
+    return torch.from_numpy(array).pin_memory().to(device, non_blocking=True)
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from unmapping every large tensor, which costs page faults at each CPU step."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(trim_threshold, 2**31 - 1)
+        mallopt(mmap_max, 0)

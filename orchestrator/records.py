@@ -1,0 +1,105 @@
+"""What a sweep knows about itself: the input of tracking, analysis and reports."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, JsonValue
+
+from orchestrator.workspace import Workspace
+
+Status = Literal["pending", "running", "finished", "pruned", "failed"]
+Stage = Literal["compare", "search"]
+
+
+class Variant(BaseModel):
+    name: str
+    levels: dict[str, JsonValue]
+    """Each factor's level, and each searched key's value."""
+    settings: dict[str, JsonValue]
+    """Every resolved key, dotted."""
+    initialisation: str
+    """In words: from scratch, or from which weights and what was not loaded."""
+    cost: dict[str, float]
+    """`parameters`, `parameters_folded`, `gflops`; once measured, `latency_ms` and `fps`."""
+
+
+class Trial(BaseModel):
+    identity: str
+    variant: str
+    seed: int
+    stage: Stage = "compare"
+    """`search` trials chose the finalists, so they are kept out of the verdicts."""
+    status: Status = "pending"
+    error: str = ""
+    metrics: dict[str, float] = {}
+    """Of the kept weights. Bare names are on the validation split: `precision`, `recall`, `f1`,
+    `map50`, `map50_95`, ... Others are `class/<name>/<metric>`, `set/<name>/<metric>` for slices
+    and extra sets, `test/<metric>`, and `best_epoch/<metric>`. Undefined ones are absent."""
+    history: list[dict[str, float]] = []
+    """Per epoch: `epoch` (from 1), `lr`, `loss`, `loss/<term>`, `seconds`, and the bare metric
+    names where that epoch was validated."""
+    seconds: float = 0
+    """Training and scoring time, multiplied by the number of workers."""
+    device: str = ""
+    reused: bool = False
+    """It was already trained when this run of the sweep began."""
+    run_id: str = ""
+
+
+class Search(BaseModel):
+    objectives: list[str]
+    """The study's metric first, then costs to minimise."""
+    importance: dict[str, float] = {}
+    epochs_spent: int = 0
+
+
+class Study(BaseModel):
+    format: Literal[1] = 1
+    name: str
+    question: str
+    notes: list[str] = []
+    """Sentences that a reader must see, such as that the data are simulated."""
+    command: str
+    metric: str
+    margin: float | None
+    """Differences smaller than this, as a fraction, do not matter."""
+    seeds: int
+    max_seeds: int | None = None
+    """Set when seeds are added in rounds, from `seeds` up to this."""
+    baseline: str
+    factors: dict[str, list[str]]
+    """Each crossed factor's levels, the baseline's first."""
+    variants: list[Variant]
+    trials: list[Trial]
+    search: Search | None = None
+    dataset: str
+    """Its path, or `simulated`."""
+    dataset_digest: str
+    validation_digest: str
+    hardware: str = ""
+    latency_method: str = ""
+    code_version: str
+    parent_run_id: str = ""
+
+
+class TrialFiles:
+    """The files of one trial. Those of a finished trial never change."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.weights = folder / "weights.safetensors"
+        self.figures = folder / "figures"
+
+    @classmethod
+    def of(cls, workspace: Workspace, identity: str) -> "TrialFiles":
+        return cls(workspace.trials / identity)
+
+    @property
+    def examples(self) -> Path:
+        """Predictions drawn on validation images, the same ones for every trial of a study."""
+        return self.figures / "predictions.jpg"
+
+    @property
+    def matches(self) -> Path:
+        """The validation split's `nets.evaluation.Matches`, for resampling images."""
+        return self.folder / "matches.safetensors"
