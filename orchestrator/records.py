@@ -3,8 +3,10 @@
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, JsonValue
+from pydantic import BaseModel, JsonValue, ValidationError
 
+from nets.errors import InputError, suggest
+from nets.files import atomic
 from orchestrator.workspace import Workspace
 
 Status = Literal["pending", "running", "finished", "pruned", "failed"]
@@ -80,6 +82,25 @@ class Study(BaseModel):
     latency_method: str = ""
     code_version: str
     parent_run_id: str = ""
+
+    def save(self, workspace: Workspace) -> None:
+        with atomic(workspace.study_file(self.name)) as path:
+            path.write_text(self.model_dump_json(), encoding="utf-8")
+
+    @classmethod
+    def load(cls, workspace: Workspace, name: str) -> "Study":
+        path = workspace.study_file(name)
+        if not path.is_file():
+            names = [file.stem for file in path.parent.glob("[!.]*.json")]
+            fix = suggest(name, names) if names else "Run a sweep first, or pass --workspace."
+            raise InputError(f"{workspace.root} holds no study named '{name}'. {fix}")
+        try:
+            return cls.model_validate_json(path.read_bytes())
+        except ValidationError:
+            raise InputError(
+                f"{path} is damaged or was written by a newer release. "
+                "Upgrade, or run the sweep again to rewrite it."
+            ) from None
 
 
 class TrialFiles:
