@@ -1,0 +1,114 @@
+"""The `data.*` keys."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from nets.config import Section
+
+SPLITS = ("train", "val", "test")
+
+
+def _listed(value: object) -> object:
+    return (value,) if isinstance(value, str) else value
+
+
+def _spelt(value: object) -> object:
+    """YAML reads a class called 0 as a number."""
+    return str(value) if type(value) is int else value
+
+
+ClassName = Annotated[str, BeforeValidator(_spelt, json_schema_input_type=str | int)]
+Files = Annotated[tuple[str, ...], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
+Unlabelled = Literal["ask", "background", "skip"]
+
+
+def _anchor(path: str, base: Path) -> str:
+    return str((base / Path(path).expanduser()).resolve())
+
+
+class ExtraSet(Section):
+    """Another dataset on which every trial is scored."""
+
+    path: str
+    """The dataset, in any format that `data.path` takes."""
+    split: Literal["all", "train", "val", "test"] = "all"
+    """Which of its own splits to use."""
+    classes: dict[ClassName, ClassName | None] = {}
+    """Its class names to the study's, or to null. Equal names match anyway; the rest is ignored."""
+    unlabelled: Unlabelled = "ask"
+    """As `data.unlabelled`, for this set."""
+
+
+class SimulatedOptions(Section):
+    train: int = Field(384, ge=2, le=100_000)
+    """Simulated training scenes."""
+    val: int = Field(96, ge=1, le=100_000)
+    """Simulated validation scenes."""
+    test: int = Field(96, ge=0, le=100_000)
+    """Simulated test scenes."""
+
+
+class DataOptions(Section):
+    path: str | None = None
+    """A dataset's folder, `data.yaml` or COCO JSON file. Without it, simulated SAR scenes."""
+    format: str | None = None
+    """`yolo`, `voc`, `coco` or `exdark`, for a folder that holds labels in several formats."""
+    names: tuple[ClassName, ...] = ()
+    """Class names in index order, for YOLO labels that come without any."""
+    unlabelled: Unlabelled = "ask"
+    """Images with no label file: `ask` takes them as background unless they are most of a split."""
+    duplicates: Literal["near", "exact", "keep"] = "near"
+    """Which training copies of held-out images to drop: also near ones, exact ones, or none."""
+    subset: Files = ()
+    """List files naming the images to use. A given split that they never name stays whole."""
+    resplit: bool = False
+    """Ignore the dataset's own splits and make a 7:2:1 split."""
+    split_seed: int = Field(0, ge=0)
+    """Seed of the split that is made when the dataset gives none."""
+    groups: str | None = None
+    """Regular expression on image paths. Images with equal captures stay in one made split."""
+    slices: dict[str, str] = {}
+    """Named list files of held-out images, each scored separately."""
+    extra: dict[str, ExtraSet] = {}
+    """Named evaluation sets from other datasets, each `{path, split, classes}`."""
+    simulated: SimulatedOptions = SimulatedOptions()
+
+    @field_validator("groups")
+    @classmethod
+    def _valid_pattern(cls, pattern: str | None) -> str | None:
+        try:
+            re.compile(pattern or "")
+        except re.error as error:
+            raise ValueError(f"not a regular expression ({error})") from None
+        return pattern
+
+    @model_validator(mode="after")
+    def _usable_set_names(self) -> Self:
+        taken = {"all", *SPLITS}
+        for name in (*self.slices, *self.extra):
+            # The names become parts of column and MLflow metric names.
+            if name in taken or not re.fullmatch(r"\w[\w-]*", name):
+                raise ValueError(
+                    f"'{name}' cannot name a slice or extra set. Use letters, digits, _ and -, "
+                    f"and none of: {', '.join(sorted(taken))}"
+                )
+            taken.add(name)
+        return self
+
+    def anchored(self, base: Path) -> Self:
+        """The same options with relative paths resolved against the folder `base`."""
+        extra = {
+            name: extra.model_copy(update={"path": _anchor(extra.path, base)})
+            for name, extra in self.extra.items()
+        }
+        return self.model_copy(
+            update={
+                "path": self.path and _anchor(self.path, base),
+                "subset": tuple(_anchor(path, base) for path in self.subset),
+                "slices": {name: _anchor(path, base) for name, path in self.slices.items()},
+                "extra": extra,
+            }
+        )

@@ -1,0 +1,35 @@
+"""Decoding many images at once. Pillow and OpenCV release the interpreter lock, so threads do."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+from rich.console import Console
+from rich.progress import Progress
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+MAX_THREADS = 16
+CHUNK = 8
+
+
+def in_parallel(
+    work: Callable[[Item], Result], items: Sequence[Item], title: str, progress: bool
+) -> Iterator[Result]:
+    """Results in order. Only a few are computed ahead of the reader, which bounds memory."""
+    threads = min(os.cpu_count() or 1, MAX_THREADS)
+    starts = deque(range(0, len(items), CHUNK))
+    running: deque[Future[list[Result]]] = deque()
+    console = Console(stderr=True)
+    bar = Progress(console=console, transient=True, disable=not (progress and console.is_terminal))
+    with ThreadPoolExecutor(threads) as pool, bar:
+        task = bar.add_task(title, total=len(items))
+        while starts or running:
+            while starts and len(running) < 2 * threads:
+                start = starts.popleft()
+                running.append(pool.submit(list, map(work, items[start : start + CHUNK])))
+            results = running.popleft().result()
+            bar.advance(task, len(results))
+            yield from results

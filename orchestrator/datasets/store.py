@@ -1,0 +1,120 @@
+"""Decoded, resized images in a memory-mapped Arrow file that all trials on a node share."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, overload
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+from filelock import FileLock
+
+from nets.errors import InputError
+from nets.images import fit, read_image
+from nets.samples import Image, Samples
+from orchestrator.datasets import simulated
+from orchestrator.datasets.cache import load_table, save_batches, unwritable
+from orchestrator.datasets.parallel import in_parallel
+from orchestrator.datasets.parts import Dataset, Indices, Part, Pool
+
+SCHEMA = pa.schema({"height": pa.int32(), "width": pa.int32(), "pixels": pa.large_binary()})
+BATCH_BYTES = 32 << 20
+
+
+class StoredImages(Sequence[Image]):
+    """Read-only views of a store's pixels. Pickling sends the path, not the pixels."""
+
+    def __init__(self, path: Path, rows: Indices) -> None:
+        table = load_table(path)
+        if table is None:
+            raise FileNotFoundError(path)
+        self._path, self._rows, self._pixels = path, rows, table["pixels"]
+        self._shapes = [table[side].to_numpy() for side in ("height", "width")]
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    @overload
+    def __getitem__(self, index: int) -> Image: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Image]: ...
+    def __getitem__(self, index: int | slice) -> Image | list[Image]:
+        if isinstance(index, slice):
+            return [self[i] for i in range(len(self))[index]]
+        row = int(self._rows[index])
+        pixels = np.frombuffer(self._pixels[row].as_buffer(), np.uint8)
+        pixels.flags.writeable = False
+        return pixels.reshape(self._shapes[0][row], self._shapes[1][row], 3)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return StoredImages, (self._path, self._rows)
+
+
+def open_samples(
+    dataset: Dataset, part: Part, image_size: int, cache: Path, progress: bool = False
+) -> Samples:
+    """`open_part` for one of a dataset's parts, naming the dataset if its files are gone."""
+    try:
+        return open_part(part, image_size, cache, progress)
+    except InputError as error:
+        raise InputError(f"dataset {dataset.source}: {error}") from None
+
+
+def open_part(part: Part, image_size: int, cache: Path, progress: bool = False) -> Samples:
+    """The part's images and labels. The first caller builds the store while the others wait."""
+    path = cache / "stores" / f"{part.pool.digest}-{image_size}.arrow"
+    if load_table(path) is None:
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(path.with_suffix(".lock")):
+                if load_table(path) is None:
+                    _build(path, part, image_size, progress)
+        except OSError as error:
+            raise unwritable(path.parent, error) from None
+    return Samples(truth=part.truth, images=StoredImages(path, part.rows), image_size=image_size)
+
+
+def original_image(pool: Pool, row: int) -> Image:
+    file = pool.files[row]
+    if file.startswith(simulated.PREFIX):
+        return simulated.render(file)
+    try:
+        data = Path(file).read_bytes()
+    except OSError as error:
+        raise InputError(
+            f"{file}: {error.strerror}. Every node needs the dataset at this same path."
+        ) from None
+    if xxhash.xxh3_128_hexdigest(data) != pool.contents[row]:
+        raise InputError(f"{file}: changed since the dataset was read. Run the command again.")
+    return read_image(data, file)
+
+
+def _build(path: Path, part: Part, image_size: int, progress: bool) -> None:
+    for abandoned in path.parent.glob(f".partial-*-{path.name}"):
+        abandoned.unlink()
+    rows = range(len(part.pool.files))
+    aspect = (part.truth.sizes.min(1) / part.truth.sizes.max(1)).mean()
+    needed, free = len(rows) * 3 * image_size**2 * aspect, shutil.disk_usage(path.parent).free
+    if needed > free:
+        raise InputError(
+            f"{path.parent}: {len(rows)} images at {image_size} px need {needed / 1e9:.1f} GB, and "
+            f"{free / 1e9:.1f} GB is free. Choose another --workspace or a smaller image size."
+        )
+    images = in_parallel(
+        lambda row: fit(original_image(part.pool, row), image_size),
+        rows,
+        f"Storing images at {image_size} px",
+        progress,
+    )
+    save_batches(path, SCHEMA, _batches(images))
+
+
+def _batches(images: Iterator[Image]) -> Iterator[pa.RecordBatch]:
+    for first in images:
+        batch, size = [first], first.nbytes
+        while size < BATCH_BYTES and (image := next(images, None)) is not None:
+            batch.append(image)
+            size += image.nbytes
+        heights, widths, _ = zip(*(image.shape for image in batch), strict=True)
+        yield pa.record_batch([heights, widths, [image.tobytes() for image in batch]], SCHEMA)
