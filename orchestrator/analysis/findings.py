@@ -1,0 +1,140 @@
+"""What a study's trials say: each variant's standing, and the champion."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from math import isfinite, nan
+from statistics import fmean, median
+
+import numpy as np
+
+from orchestrator.analysis import intervals
+from orchestrator.analysis.effects import Effect, effects
+from orchestrator.analysis.grid import Grid
+from orchestrator.analysis.verdicts import Comparison, judge
+from orchestrator.records import Study, Trial, Variant
+
+
+@dataclass(frozen=True)
+class Standing:
+    """One variant's `compare` trials."""
+
+    variant: Variant
+    trials: list[Trial]
+    finished: list[Trial]
+    """Those with a score in the study's metric."""
+    missing: int
+    """Planned seeds that have no trial at all."""
+    comparison: Comparison | None
+    """None for the baseline."""
+    merit: float
+    """Its mean, less the luck of its seeds as the baseline shows it. That is the plain mean
+    whenever it has the baseline's seeds."""
+
+    @property
+    def name(self) -> str:
+        return self.variant.name
+
+    def values(self, metric: str) -> list[float]:
+        return [value for t in self.finished if isfinite(value := t.metrics.get(metric, nan))]
+
+    def mean(self, metric: str) -> float:
+        return fmean(self.values(metric) or [nan])
+
+    def spread(self, metric: str) -> float:
+        values = self.values(metric)
+        return float(np.std(values, ddof=1)) if len(values) > 1 else nan
+
+    @cached_property
+    def counts(self) -> Counter[str]:
+        """Trials by status. `unscored` ones finished without the study's metric."""
+        counts: Counter[str] = Counter(trial.status for trial in self.trials)
+        counts["unscored"] = counts["finished"] - len(self.finished)
+        counts["finished"] = len(self.finished)
+        counts["missing"] = self.missing
+        return +counts
+
+    @property
+    def lost(self) -> int:
+        return self.counts["failed"] + self.counts["pruned"] + self.counts["unscored"]
+
+
+class Findings:
+    def __init__(self, study: Study) -> None:
+        self.study = study
+        self.grid = Grid.of_study(study)
+        self.comparisons = judge(self.grid, study.margin)
+        variants = {variant.name: variant for variant in study.variants}
+        trials = defaultdict(list)
+        for trial in sorted(study.trials, key=lambda trial: trial.seed):
+            if trial.stage == "compare":
+                trials[trial.variant].append(trial)
+        base = self.grid.scores[0]
+        luck = np.nan_to_num(base - intervals.student(base, intervals.ALPHA).mean)
+        merits = intervals.student(self.grid.scores - luck, intervals.ALPHA).mean
+        self.standings = [
+            Standing(
+                variants[name],
+                trials[name],
+                [trial for trial in trials[name] if self.scored(trial)],
+                max(study.seeds - len(trials[name]), 0) if trials[name] or not study.search else 0,
+                comparison,
+                float(merit),
+            )
+            for name, comparison, merit in zip(
+                self.grid.variants, [None, *self.comparisons], merits, strict=True
+            )
+            if name in variants
+        ]
+
+    def scored(self, trial: Trial) -> bool:
+        return trial.status == "finished" and isfinite(trial.metrics.get(self.study.metric, nan))
+
+    @cached_property
+    def baseline(self) -> Standing:
+        return self.standings[0]
+
+    @cached_property
+    def ranked(self) -> list[Standing]:
+        """Best first. Ties go to the baseline, then to the file's order."""
+        return sorted(self.standings, key=lambda s: -round(s.merit, 12) if s.finished else np.inf)
+
+    @cached_property
+    def best(self) -> Standing | None:
+        """The best of the variants that lost the smallest share of their trials, normally none."""
+        candidates = [standing for standing in self.ranked if standing.finished]
+        return min(candidates, key=lambda s: s.lost / (s.lost + len(s.finished)), default=None)
+
+    @cached_property
+    def champion(self) -> Trial | None:
+        return self.median_trial(self.best) if self.best else None
+
+    def median_trial(self, standing: Standing) -> Trial:
+        """Of an even number, the lower of the middle two."""
+        ordered = sorted(standing.finished, key=lambda trial: trial.metrics[self.study.metric])
+        return ordered[(len(ordered) - 1) // 2]
+
+    def leaders(self, count: int) -> list[Standing]:
+        """The baseline, the champion and the best of the rest: `count` in all, in file order."""
+        order = [self.baseline, self.best or self.baseline, *self.ranked]
+        names = set(list(dict.fromkeys(standing.name for standing in order))[:count])
+        return [standing for standing in self.standings if standing.name in names]
+
+    @cached_property
+    def effects(self) -> list[Effect]:
+        return effects(self.study, self.grid)
+
+    @cached_property
+    def pairing_gain(self) -> float | None:
+        gains = [c.pairing_gain for c in self.comparisons if c.pairing_gain is not None]
+        return median(gains) if gains else None
+
+    @cached_property
+    def searched(self) -> list[Trial]:
+        """The search's finished trials, best first."""
+        trials = [t for t in self.study.trials if t.stage == "search" and self.scored(t)]
+        return sorted(trials, key=lambda trial: -trial.metrics[self.study.metric])
+
+    @property
+    def waiting(self) -> int:
+        return sum(trial.status in ("pending", "running") for trial in self.study.trials)

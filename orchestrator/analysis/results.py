@@ -1,0 +1,73 @@
+"""One row per trial, as Parquet and as CSV."""
+
+import csv
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from orchestrator.records import Study
+
+ALWAYS = ("precision", "recall", "f1", "map50", "map50_95")
+TRIAL_COLUMNS = {
+    "stage": pa.string(),
+    "epochs": pa.int64(),
+    "seconds": pa.float64(),
+    "device": pa.string(),
+    "reused": pa.bool_(),
+    "identity": pa.string(),
+    "error": pa.string(),
+}
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+
+
+def results_table(study: Study) -> pa.Table:
+    """A factor whose name another column has is called `factor/<name>`."""
+    trials = study.trials
+    by_name = {variant.name: variant for variant in study.variants}
+    variants = [by_name[trial.variant] for trial in trials]
+    metrics = _keys([ALWAYS, *(trial.metrics for trial in trials)])
+    columns = {
+        "variant": pa.array([trial.variant for trial in trials], pa.string()),
+        "seed": pa.array([trial.seed for trial in trials], pa.int64()),
+        "status": pa.array([trial.status for trial in trials], pa.string()),
+        "run_id": pa.array([trial.run_id for trial in trials], pa.string()),
+    }
+    for name in sorted(metrics, key=lambda name: ("/" in name) + name.startswith("class/")):
+        columns[name] = pa.array([trial.metrics.get(name) for trial in trials], pa.float64())
+    for name in _keys(variant.cost for variant in variants):
+        columns[name] = pa.array([variant.cost.get(name) for variant in variants], pa.float64())
+    for name, kind in TRIAL_COLUMNS.items():
+        values = [len(t.history) if name == "epochs" else getattr(t, name) for t in trials]
+        columns[name] = pa.array(values, kind)
+    for name in _keys(variant.levels for variant in variants):
+        levels = _levels([variant.levels.get(name) for variant in variants])
+        columns[f"factor/{name}" if name in columns else name] = levels
+    return pa.table(columns, metadata={"format": "1"})
+
+
+def _keys(groups: Iterable[Iterable[str]]) -> list[str]:
+    return list(dict.fromkeys(key for group in groups for key in group))
+
+
+def _levels(values: list[Any]) -> pa.Array:
+    if {type(value) for value in values if value is not None} <= {int, float}:
+        return pa.array(values)
+    return pa.array([v if v is None or isinstance(v, str) else json.dumps(v) for v in values])
+
+
+def write_csv(table: pa.Table, path: Path) -> None:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    rows = zip(*(column.to_pylist() for column in table.columns), strict=True)
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows(map(_inert, row) for row in [table.column_names, *rows])
+
+
+def _inert(cell: object) -> object:
+    return (
+        f"'{cell}"
+        if isinstance(cell, str) and cell.lstrip(" ").startswith(FORMULA_STARTS)
+        else cell
+    )

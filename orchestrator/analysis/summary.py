@@ -1,0 +1,144 @@
+"""A study's outcome for the terminal, for scripts and for the registry."""
+
+from collections import Counter
+from dataclasses import asdict
+from math import isfinite
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from orchestrator.analysis import wording
+from orchestrator.analysis.findings import Findings, Standing
+from orchestrator.analysis.wording import interval, points
+from orchestrator.records import Study, Trial
+
+MOST_ROWS = 25
+COLOURS = {"better": "green", "worse": "red", "unclear": ""}
+
+
+def champion(study: Study) -> Trial | None:
+    """The median seed of the best variant on validation. Variants that lost trials come last."""
+    return Findings(study).champion
+
+
+def print_summary(study: Study, console: Console) -> None:
+    findings = Findings(study)
+
+    def say(words: str, style: str = "") -> None:
+        if words:
+            console.print(Text(words, style))
+
+    say(f"{study.name}: {study.question}" if study.question else study.name, "bold")
+    shown = findings.leaders(MOST_ROWS)
+    console.print(_variants_table(findings, shown))
+    if hidden := len(findings.standings) - len(shown):
+        say(f"The report has the {wording.plural(hidden, 'variant')} that scored lower.", "dim")
+    say(" ".join(wording.legend(findings)), "dim")
+    if any(s.comparison and s.comparison.seeds_needed for s in shown):
+        say("Needs: the seeds in all that would resolve a gap of that many points.", "dim")
+    if findings.effects:
+        console.print(_effects_table(findings))
+    say(wording.search_text(findings))
+    say(wording.initialisation(findings))
+    for line in wording.caveats(findings):
+        say(line, "yellow")
+    console.print()
+    headline, *details = wording.answer(findings)
+    say(headline, "bold")
+    say(" ".join(details))
+
+
+def _table(first: str, *others: str) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 0, 0, 1), show_edge=False)
+    table.add_column(first, overflow="fold")
+    for name in others:
+        table.add_column(Text(name), justify="left" if name == "Verdict" else "right", no_wrap=True)
+    return table
+
+
+def _variants_table(findings: Findings, shown: list[Standing]) -> Table:
+    metric = findings.study.metric
+    rows = []
+    for standing in shown:
+        row = {"Seeds": Text(wording.seeds_text(standing), "yellow" if standing.lost else "")}
+        spread = standing.spread(metric)
+        score = points(standing.mean(metric)) + (f"±{points(spread)}" if isfinite(spread) else "")
+        row[wording.label(metric)] = Text(score)
+        if found := standing.comparison:
+            row["Δ"] = Text(points(found.difference, "+"))
+            row["95% interval"] = Text(interval(found.low, found.high))
+            colour = "yellow" if found.survivors else COLOURS[found.verdict]
+            row["Verdict"] = Text(wording.verdict_text(found), colour)
+            if found.seeds_needed and found.resolves:
+                row["Needs"] = Text(f"{found.seeds_needed} ({100 * found.resolves:.2g})")
+        rows.append(row)
+    columns = list(dict.fromkeys(name for row in rows for name in row))
+    table = _table("Variant", *columns)
+    rows[0]["Verdict"] = Text("baseline", "dim")
+    for standing, row in zip(shown, rows, strict=True):
+        name = Text(standing.name, "bold" if standing is findings.best else "")
+        table.add_row(name, *(row.get(column, "") for column in columns))
+    return table
+
+
+def _effects_table(findings: Findings) -> Table:
+    """Every main effect, and the interactions that are clear."""
+    table = _table("Effect", "Δ", "95% interval", "Verdict")
+    for effect in [e for e in findings.effects if e.kind == "main" or e.verdict != "unclear"]:
+        table.add_row(
+            Text(effect.name),
+            points(effect.difference, "+"),
+            Text(interval(effect.low, effect.high)),
+            Text(effect.verdict, COLOURS[effect.verdict]),
+        )
+    return table
+
+
+def summary_json(study: Study) -> dict[str, Any]:
+    """Scores are fractions. Whatever is undefined, an interval's ends included, is null."""
+    findings = Findings(study)
+    trial = findings.champion
+    summary = {
+        "format": 1,
+        "name": study.name,
+        "question": study.question,
+        "answer": " ".join(wording.answer(findings)),
+        "notes": wording.caveats(findings),
+        "metric": study.metric,
+        "margin": study.margin,
+        "baseline": study.baseline,
+        "champion": trial and trial.model_dump(include={"variant", "seed", "identity", "run_id"}),
+        "trials": dict(Counter(trial.status for trial in study.trials)),
+        "reused": sum(trial.reused for trial in study.trials),
+        "seconds": sum(trial.seconds for trial in study.trials),
+        "looks": findings.grid.looks,
+        "pairing_gain": findings.pairing_gain,
+        "variants": [_standing_json(standing, study.metric) for standing in findings.standings],
+        "comparisons": [asdict(comparison) for comparison in findings.comparisons],
+        "effects": [asdict(effect) for effect in findings.effects],
+        "search": study.search and study.search.model_dump(),
+        "parent_run_id": study.parent_run_id,
+    }
+    return _finite(summary)
+
+
+def _standing_json(standing: Standing, metric: str) -> dict[str, Any]:
+    names = dict.fromkeys(name for trial in standing.finished for name in trial.metrics)
+    return {
+        **standing.variant.model_dump(exclude={"settings"}),
+        "trials": dict(standing.counts),
+        "mean": standing.mean(metric),
+        "std": standing.spread(metric),
+        "metrics": {name: standing.mean(name) for name in names if not name.startswith("class/")},
+    }
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not isfinite(value) else value
