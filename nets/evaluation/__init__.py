@@ -1,0 +1,1 @@
+"""From a model and images to detections, and from detections and labels to scores."""

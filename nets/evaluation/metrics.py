@@ -1,0 +1,50 @@
+"""Scoring detections against labels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nets.evaluation.detections import Detections
+from nets.evaluation.matches import AVERAGE_PRECISIONS, Matches, class_mean, summarise_operating
+from nets.evaluation.matching import match
+from nets.samples import Truth
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scores:
+    """A metric with nothing to find is absent, and so is a class without targets."""
+
+    metrics: dict[str, float]
+    """`names.METRICS`, and the best-F1 `confidence` if anything was found."""
+    per_class: dict[str, dict[str, float]]
+    """`names.METRICS` by class name."""
+    matches: Matches
+
+
+def score(truth: Truth, detections: Detections) -> Scores:
+    matches = match(truth, detections)
+    precision, recall, confidence = matches.best_f1(matches.once)
+    by_class = summarise_operating(precision[0], recall[0])
+    overall = summarise_operating(class_mean(precision[0]), class_mean(recall[0]))
+
+    views = {view for view, _ in AVERAGE_PRECISIONS.values()}
+    by_view = {view: matches.average_precisions(view, matches.once)[0] for view in views}
+    for name, (view, ious) in AVERAGE_PRECISIONS.items():
+        by_class[name] = by_view[view][ious].mean(0)
+        overall[name] = class_mean(by_class[name])
+    if overall["f1"] > 0:
+        overall["confidence"] = confidence[0]
+
+    per_class = {
+        name: _defined({metric: values[label] for metric, values in by_class.items()})
+        for label, name in enumerate(truth.classes)
+    }
+    return Scores(
+        metrics=_defined(overall),
+        per_class={name: values for name, values in per_class.items() if values},
+        matches=matches,
+    )
+
+
+def _defined(values: dict) -> dict[str, float]:
+    return {name: float(value) for name, value in values.items() if np.isfinite(value)}

@@ -1,0 +1,98 @@
+"""Running a detector on images."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from nets.config import Precision
+from nets.evaluation.detections import Detections
+from nets.evaluation.names import SCORING_CONFIDENCE
+from nets.evaluation.nms import suppress
+from nets.hardware import autocast, best_precision, upload
+from nets.models.base import Detector
+from nets.samples import Image
+
+BORDER = 16
+"""Pixels added to each side's length before it is rounded up: half a stride, as in YOLOv7."""
+STRIDE = 32
+GREY = 114
+
+_SHORT_SIDE_STEP = 2 * STRIDE
+_MAX_BATCH = 64
+# A CPU is fastest while the activations stay in its cache; a GPU needs work to fill it.
+_CPU_BATCH_PIXELS = 2**19
+_GPU_BATCH_PIXELS = 2**23
+
+
+def padded_shape(height: int, width: int) -> tuple[int, int]:
+    """The input shape for one image, whatever shares its batch.
+
+    The short side moves in coarse steps, since kernels are built anew for every distinct shape.
+    """
+    long = -(-(max(height, width) + BORDER) // STRIDE) * STRIDE
+    spare = long - (min(height, width) + BORDER)
+    short = long - spare // _SHORT_SIDE_STEP * _SHORT_SIDE_STEP
+    return (long, short) if height > width else (short, long)
+
+
+class Predictor:
+    """A folded copy of a model, ready on a device."""
+
+    def __init__(
+        self, model: Detector, device: torch.device | str, precision: Precision | None = None
+    ) -> None:
+        self.spec = model.spec
+        self.device = torch.device(device)
+        self.precision = precision or best_precision(self.device)
+        self._model = model.folded()
+        self._model.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def detect(
+        self, images: Sequence[Image], sizes: NDArray, confidence: float = SCORING_CONFIDENCE
+    ) -> Detections:
+        """Detections that score `confidence` or more, in original pixels.
+
+        `images` are already `fit` to the model's image size, and `sizes` (N, 2) holds their
+        original width and height.
+        """
+        shapes = np.array([image.shape[:2] for image in images], np.int64).reshape(-1, 2)
+        parts = []
+        for shape, members in self._batches(shapes):
+            corners = (shape - shapes[members]) // 2
+            canvas = np.full((len(members), *shape, 3), GREY, np.uint8)
+            for slot, index, (top, left) in zip(canvas, members, corners, strict=True):
+                height, width = shapes[index]
+                slot[top : top + height, left : left + width] = images[index]
+            found = self._run(canvas, confidence)
+
+            image = members[found.image]
+            original = sizes[image, None]
+            points = found.boxes.reshape(-1, 2, 2) - corners[found.image, None, ::-1]
+            points = (points * (original / shapes[image, None, ::-1])).clip(0, original)
+            boxes = points.reshape(-1, 4).astype(np.float32)
+            moved = Detections(image=image, boxes=boxes, scores=found.scores, labels=found.labels)
+            # Clipping leaves nothing of a box that lay wholly in the padding.
+            parts.append(moved[(boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])])
+        detections = Detections.joined(parts)
+        return detections[np.argsort(detections.image, kind="stable")]
+
+    def _batches(self, shapes: NDArray) -> Iterator[tuple[tuple[int, int], NDArray]]:
+        groups = defaultdict(list)
+        for index, (height, width) in enumerate(shapes.tolist()):
+            groups[padded_shape(height, width)].append(index)
+        pixels = _CPU_BATCH_PIXELS if self.device.type == "cpu" else _GPU_BATCH_PIXELS
+        for shape, members in groups.items():
+            size = min(max(pixels // (shape[0] * shape[1]), 1), _MAX_BATCH)
+            for start in range(0, len(members), size):
+                yield shape, np.array(members[start : start + size])
+
+    @torch.inference_mode()
+    def _run(self, canvas: NDArray[np.uint8], confidence: float) -> Detections:
+        pixels = upload(canvas, self.device).permute(0, 3, 1, 2).float().div_(255)
+        with autocast(self.device, self.precision):
+            outputs = self._model(pixels)
+        boxes, scores = self._model.decode(outputs, (canvas.shape[1], canvas.shape[2]))
+        return suppress(boxes, scores, confidence)
