@@ -1,0 +1,102 @@
+"""What the runs of a study say: names, parameters, tags and metrics."""
+
+from dataclasses import dataclass
+
+from orchestrator.records import Study, Trial, Variant
+from orchestrator.tracking.text import digest, key_name, value_text
+
+IDENTITY = "identity"
+STATUS = "status"
+REUSED_FROM = "reused_from"
+PARENT = "mlflow.parentRunId"
+DESCRIPTION = "mlflow.note.content"
+RUN_STATUS = {
+    "running": "RUNNING",
+    "finished": "FINISHED",
+    "failed": "FAILED",
+    "pruned": "KILLED",
+    "interrupted": "KILLED",
+}
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A trial at one moment, safe to read while the sweep changes the original."""
+
+    trial: Trial
+    variant: Variant
+    status: str
+    """A key of `RUN_STATUS`."""
+
+    @classmethod
+    def of(cls, trial: Trial, variant: Variant, *, ending: bool) -> "Snapshot":
+        unfinished = trial.status == "pending" or (ending and trial.status == "running")
+        return cls(
+            trial.model_copy(
+                update={"history": list(trial.history), "metrics": dict(trial.metrics)}
+            ),
+            variant.model_copy(update={"cost": dict(variant.cost)}),
+            "interrupted" if unfinished else trial.status,
+        )
+
+    @property
+    def name(self) -> str:
+        return value_text(f"{self.trial.variant[:200]} seed {self.trial.seed}")
+
+    def fingerprint(self) -> str:
+        """Changes when there is something to send. A latency measured again is not news."""
+        trial = self.trial
+        progress = [self.status, len(trial.history), trial.metrics, sorted(self.variant.cost)]
+        return digest([self.name, trial.stage, trial.error, self.variant.levels, progress])
+
+    def parameters(self) -> dict[str, str]:
+        settings = self.variant.settings
+        levels = {f"factor.{k}": v for k, v in self.variant.levels.items() if k not in settings}
+        values = {**levels, "seed": self.trial.seed, **settings}
+        return {key_name(key): value_text(value) for key, value in values.items()}
+
+    def tags(self) -> dict[str, str]:
+        """Those that may change during the run's life. Empty ones should be absent."""
+        trial = self.trial
+        tags = {
+            "mlflow.runName": self.name,
+            "variant": trial.variant,
+            "stage": trial.stage,
+            STATUS: self.status,
+            "error": trial.error,
+            "device": trial.device,
+            "initialisation": self.variant.initialisation,
+        }
+        return {key: value_text(value) for key, value in tags.items()}
+
+    def final_metrics(self) -> dict[str, float]:
+        """What MLflow's table should show, beside the last point of each curve."""
+        trial = self.trial
+        metrics = {f"cost/{key}": value for key, value in self.variant.cost.items()}
+        if self.status != "running" and trial.seconds:
+            metrics["cost/device_seconds"] = trial.seconds
+        # A trial that may yet continue must leave the next steps of its curves free.
+        curves = set() if self.status == "finished" else set().union(*trial.history)
+        metrics |= {key: value for key, value in trial.metrics.items() if key not in curves}
+        return {key_name(key): value for key, value in metrics.items()}
+
+
+def lineage(study: Study) -> dict[str, str]:
+    """Tags shared by the study's runs and model versions."""
+    return {
+        "dataset": value_text(study.dataset),
+        "dataset_digest": study.dataset_digest,
+        "validation_digest": study.validation_digest,
+        "code_version": study.code_version,
+    }
+
+
+def sweep_parameters(study: Study) -> dict[str, str]:
+    values = study.model_dump(include={"metric", "margin", "seeds", "max_seeds", "baseline"})
+    return {f"study.{key}": value_text(value) for key, value in values.items() if value is not None}
+
+
+def sweep_fingerprint(study: Study, trials: list[Snapshot]) -> str:
+    """Equal for two invocations when the second had nothing to add to the report."""
+    results = sorted((each.trial.identity, each.fingerprint()) for each in trials)
+    return digest([study.question, sweep_parameters(study), study.validation_digest, results])

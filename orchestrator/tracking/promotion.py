@@ -1,0 +1,55 @@
+"""When a newly registered model may take the `champion` alias by itself."""
+
+from collections.abc import Mapping
+from statistics import fmean
+
+from orchestrator.records import Study, Trial
+
+
+def variant_scores(study: Study, trial: Trial) -> list[float]:
+    """The study's metric for each finished seed of the trial's variant."""
+    return [
+        each.metrics[study.metric]
+        for each in study.trials
+        if (each.variant, each.stage, each.status) == (trial.variant, trial.stage, "finished")
+        and study.metric in each.metrics
+    ]
+
+
+def score_tags(study: Study, trial: Trial) -> dict[str, str]:
+    """The evidence that a model version carries, for comparison with later ones."""
+    if study.metric not in trial.metrics:
+        return {}
+    scores = variant_scores(study, trial) or [trial.metrics[study.metric]]
+    return {
+        "metric": study.metric,
+        "score": repr(trial.metrics[study.metric]),
+        "variant_mean": repr(fmean(scores)),
+        "variant_seeds": str(len(scores)),
+    }
+
+
+def objection(study: Study, trial: Trial, champion: Mapping[str, str]) -> str:
+    """Why `trial` should not replace the version tagged `champion`, or "" if it should.
+
+    The weights must score higher, so the model being served never gets worse. Their variant's mean
+    must be no lower, so a lucky seed of a worse variant does not win. While the champion's trial is
+    part of the study, its mean is taken over today's seeds.
+    """
+    if champion.get("validation_digest") != study.validation_digest:
+        return "it was scored on different validation data"
+    identity = champion.get("identity")
+    for same in reversed(study.trials):
+        if same.identity == identity and same.status == "finished":
+            champion = score_tags(study, same)
+            break
+    new = score_tags(study, trial)
+    if not new or champion.get("metric") != study.metric:
+        return f"the two have not both been ranked by {study.metric}"
+    theirs, ours = float(champion["score"]), float(new["score"])
+    if not ours > theirs:
+        return f"its {study.metric} is {theirs:.4f}, against {ours:.4f}"
+    theirs, ours = float(champion["variant_mean"]), float(new["variant_mean"])
+    if ours < theirs:
+        return f"its variant's mean {study.metric} is {theirs:.4f}, against {ours:.4f}"
+    return ""

@@ -1,0 +1,232 @@
+"""Model versions and their aliases. Importing this does not import MLflow."""
+
+import re
+import shlex
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from filelock import FileLock
+
+from nets.errors import InputError, suggest
+from orchestrator.records import Study, Trial, TrialFiles
+from orchestrator.tracking.connection import describe, existing, pages
+from orchestrator.tracking.content import IDENTITY, REUSED_FROM, lineage
+from orchestrator.tracking.promotion import objection, score_tags
+from orchestrator.tracking.text import digest, value_text
+from orchestrator.workspace import Workspace
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+    from mlflow.entities import Run
+    from mlflow.entities.model_registry import ModelVersion, RegisteredModel
+
+CHAMPION = "champion"
+WEIGHTS = TrialFiles(Path()).weights.name
+_MODEL_URI = re.compile(r"models:/([^/@]+)(?:@([^/@]+)|/([^/@]+))/?")
+_RUN_URI = re.compile(r"runs:/(\w+)(?:/(?:model/?|weights\.safetensors)?)?")
+
+
+class Registry:
+    """The registered model of one study."""
+
+    def __init__(self, client: "MlflowClient", workspace: Workspace, name: str) -> None:
+        self._client, self._workspace, self.name = client, workspace, name
+
+    @classmethod
+    @contextmanager
+    def open(cls, workspace: Workspace, name: str) -> Iterator["Registry"]:
+        with existing(workspace) as client, FileLock(workspace.root / ".registry.lock"):
+            yield cls(client, workspace, name)
+
+    def versions(self) -> list["ModelVersion"]:
+        """Oldest first."""
+        found = pages(self._client.search_model_versions, f"name = {self._model().name!r}")
+        return sorted(found, key=lambda version: int(version.version))
+
+    def aliases(self) -> dict[str, int]:
+        return {alias: int(version) for alias, version in self._model().aliases.items()}
+
+    def version(self, number: int | str) -> "ModelVersion":
+        versions = {str(each.version): each for each in self.versions()}
+        if number == "latest" and versions:
+            return list(versions.values())[-1]
+        if str(number) not in versions:
+            raise InputError(
+                f"The model '{self.name}' has no version {number}. "
+                f"It has: {', '.join(versions) or 'none'}."
+            )
+        return versions[str(number)]
+
+    def aliased(self, alias: str) -> "ModelVersion":
+        aliases = self.aliases()
+        if alias not in aliases:
+            fix = suggest(alias, aliases) if aliases else "Set one with the register command."
+            raise InputError(f"The model '{self.name}' has no alias '{alias}'. {fix}")
+        return self._client.get_model_version(self.name, str(aliases[alias]))
+
+    def add(self, study: Study, trial: Trial) -> tuple[int, bool]:
+        """The trial's version number, and whether it is new."""
+        exists = self._find() is not None
+        for version in self.versions() if exists else []:
+            if version.tags.get(IDENTITY) == trial.identity:
+                return int(version.version), False
+        from orchestrator.tracking.package import save_package
+
+        run = self._run(trial)
+        weights = TrialFiles.of(self._workspace, trial.identity).weights
+        if not weights.is_file():
+            weights = _run_weights(self._client, self._workspace, run.info.run_id)
+        facts = {"variant": value_text(trial.variant), "seed": str(trial.seed)}
+        tags = {IDENTITY: trial.identity, **facts, **score_tags(study, trial), **lineage(study)}
+        variant = next(each for each in study.variants if each.name == trial.variant)
+        with tempfile.TemporaryDirectory() as folder:
+            package = Path(folder) / "model"
+            save_package(package, weights, run.info.run_id, {"study": study.name, **tags})
+            self._client.log_artifacts(run.info.run_id, str(package), "model")
+        if not exists:
+            self._client.create_registered_model(self.name, description=value_text(study.question))
+        version = self._client.create_model_version(
+            self.name,
+            f"{run.info.artifact_uri}/model",
+            run.info.run_id,
+            tags,
+            description=value_text(f"{trial.variant}, seed {trial.seed}: {variant.initialisation}"),
+        )
+        return int(version.version), True
+
+    def move(self, alias: str, number: int) -> None:
+        """Point `alias` at a version, remembering where it was."""
+        self.version(number)
+        current = self.aliases().get(alias)
+        if current != number:
+            self._point(alias, number, [*self._history(alias), *([current] if current else [])])
+
+    def roll_back(self, alias: str) -> int:
+        """Return `alias` to the last version that held it and still exists."""
+        current = int(self.aliased(alias).version)
+        others = {int(each.version) for each in self.versions()} - {current}
+        history = self._history(alias)
+        while history:
+            if (number := history.pop()) in others:
+                self._point(alias, number, history)
+                return number
+        raise InputError(
+            f"No earlier version of '{self.name}' held the alias '{alias}'. "
+            "Choose one with --version; --list shows them."
+        )
+
+    def _history(self, alias: str) -> list[int]:
+        return [int(each) for each in self._model().tags.get(f"earlier.{alias}", "").split()]
+
+    def _point(self, alias: str, number: int, history: list[int]) -> None:
+        self._client.set_registered_model_alias(self.name, alias, str(number))
+        text = " ".join(map(str, history[-100:]))
+        self._client.set_registered_model_tag(self.name, f"earlier.{alias}", text)
+
+    def _find(self) -> "RegisteredModel | None":
+        found = self._client.search_registered_models(f"name = {self.name!r}")
+        return found[0] if found else None
+
+    def _model(self) -> "RegisteredModel":
+        if model := self._find():
+            return model
+        names = [each.name for each in pages(self._client.search_registered_models)]
+        fix = suggest(self.name, names) if names else "Finish a sweep first, or pass --workspace."
+        raise InputError(f"{describe(self._workspace)} has no model named '{self.name}'. {fix}")
+
+    def _run(self, trial: Trial) -> "Run":
+        experiment = self._client.get_experiment_by_name(self.name)
+        query = f"tags.{IDENTITY} = '{trial.identity}'"
+        runs = self._client.search_runs([experiment.experiment_id], query) if experiment else []
+        if not runs:
+            raise InputError(
+                f"{describe(self._workspace)} has no run for {trial.variant}, seed {trial.seed}. "
+                "Run the sweep again to send it."
+            )
+        return runs[0]
+
+
+def register_champion(workspace: Workspace, study: Study, trial: Trial) -> str:
+    """Register the sweep's pick, once `Tracker.flush` has sent its run. Returns what to print."""
+    try:
+        with Registry.open(workspace, study.name) as registry:
+            number, new = registry.add(study, trial)
+            what = f"{trial.variant}, seed {trial.seed},"
+            start = f"Registered {what} as" if new else f"{what} is already registered as"
+            start += f" version {number} of '{study.name}'"
+            holder = registry.aliases().get(CHAMPION)
+            if holder not in (None, number):
+                why = objection(study, trial, registry.aliased(CHAMPION).tags)
+                # A rerun must not undo a rollback or a choice made by hand.
+                if why or not new:
+                    return (
+                        f"{start}. Version {holder} stays champion{f': {why}' if why else ''}. "
+                        f"To promote version {number}: {_promotion(workspace, study, number)}"
+                    )
+            registry.move(CHAMPION, number)
+            return f"{start}: models:/{study.name}@{CHAMPION}"
+    except InputError as error:
+        return f"No model was registered. {error} Running the same command again registers it."
+
+
+def _promotion(workspace: Workspace, study: Study, number: int) -> str:
+    words = ["python", "-m", "orchestrator.register", study.name, "--version", str(number)]
+    if workspace.root != Path("runs").resolve():
+        words += ["--workspace", str(workspace.root)]
+    return shlex.join(words)
+
+
+def resolve_model(workspace: Workspace, model: str) -> Path:
+    """The weights file that a path, a `models:/` URI or a `runs:/` URI names."""
+    if not model.startswith(("models:", "runs:")):
+        path = Path(model).expanduser()
+        for file in (path, path / WEIGHTS, path / "artifacts" / WEIGHTS):
+            if file.is_file():
+                return file
+        raise InputError(
+            f"{model}: no such weights file. Give a .safetensors or .pt file, "
+            "or a URI such as models:/NAME@champion."
+        )
+    if run := _RUN_URI.fullmatch(model):
+        with existing(workspace) as client:
+            return _run_weights(client, workspace, run[1])
+    if not (parts := _MODEL_URI.fullmatch(model)):
+        raise InputError(
+            f"{model} is not a model URI. "
+            "Write models:/NAME@ALIAS, models:/NAME/VERSION or runs:/RUN_ID."
+        )
+    name, alias, number = parts.groups()
+    with existing(workspace) as client:
+        registry = Registry(client, workspace, name)
+        version = registry.aliased(alias) if alias else registry.version(number)
+        source = client.get_model_version_download_uri(name, version.version)
+        return _fetch(client, workspace, f"{source}/artifacts", model)
+
+
+def _run_weights(client: "MlflowClient", workspace: Workspace, run_id: str) -> Path:
+    run = client.get_run(run_id)
+    if REUSED_FROM in run.data.tags:
+        run = client.get_run(run.data.tags[REUSED_FROM])
+    return _fetch(client, workspace, run.info.artifact_uri, f"runs:/{run_id}")
+
+
+def _fetch(client: "MlflowClient", workspace: Workspace, folder: str, model: str) -> Path:
+    """The weights in an artifact folder: in place if it is local, and otherwise downloaded once."""
+    from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+    from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
+
+    store = get_artifact_repository(folder, tracking_uri=client.tracking_uri)
+    if isinstance(store, LocalArtifactRepository):
+        path = Path(store.artifact_dir) / WEIGHTS
+    else:
+        path = workspace.root / "models" / f"{digest(folder)}.safetensors"
+        if not path.is_file() and WEIGHTS in {file.path for file in store.list_artifacts()}:
+            path.parent.mkdir(exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=path.parent) as partial:
+                Path(store.download_artifacts(WEIGHTS, partial)).replace(path)
+    if not path.is_file():
+        raise InputError(f"{model} holds no {WEIGHTS}. Only finished trials keep their weights.")
+    return path

@@ -1,0 +1,264 @@
+"""Bringing one experiment up to date. Each step reads what MLflow has, so it can be repeated."""
+
+import getpass
+import json
+import socket
+import time
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+
+from mlflow.entities import Dataset, DatasetInput, Metric, Param, Run, RunTag, ViewType
+from mlflow.utils.validation import MAX_METRICS_PER_BATCH
+
+from orchestrator.records import Study, TrialFiles
+from orchestrator.tracking import content
+from orchestrator.tracking.connection import artifact_location, connect, pages
+from orchestrator.tracking.content import DESCRIPTION, IDENTITY, PARENT, REUSED_FROM, Snapshot
+from orchestrator.tracking.text import digest, key_name, value_text
+from orchestrator.workspace import Workspace
+
+FINGERPRINT = "orchestrator.fingerprint"
+"""Written last, so a run that has it has everything before it."""
+FILES = "orchestrator.files"
+ORIGIN = "orchestrator.origin"
+INVOCATION = "orchestrator.invocation"
+FORMAT = "orchestrator.format"
+
+
+@dataclass
+class _Known:
+    """The little that is remembered about a run between calls."""
+
+    run_id: str
+    fingerprint: str = ""
+    parent: str = ""
+    running: bool = True
+
+
+class Runs:
+    """The runs of one invocation of a sweep. After any exception, call `forget` and try again."""
+
+    def __init__(self, workspace: Workspace, study: Study) -> None:
+        self._workspace = workspace
+        self._study = study
+        self._origin = digest([socket.gethostname(), str(workspace.root)])
+        self._invocation = uuid.uuid4().hex
+        self._opened = False
+        self._experiment = ""
+        self._parent: _Known | None = None
+        self._previous_parent: _Known | None = None
+        self._children: dict[str, _Known] = {}
+        self.parent_id = ""
+
+    def run_id(self, identity: str) -> str:
+        child = self._children.get(identity)
+        return child.run_id if child else ""
+
+    def forget(self) -> None:
+        self._experiment = ""
+
+    def open(self) -> None:
+        """Find the experiment and its runs, with one search however many trials follow."""
+        if self._experiment:
+            return
+        self._client = connect(self._workspace)
+        experiment = self._open_experiment()
+        self._parent = self._previous_parent = None
+        children = {}
+        oldest_first = ["attributes.start_time ASC"]
+        for run in pages(self._client.search_runs, [experiment], order_by=oldest_first):
+            tags = run.data.tags
+            if ORIGIN not in tags:
+                continue
+            # Runs that another workspace has open on a shared server are not ours to end.
+            running = run.info.status == "RUNNING" and tags[ORIGIN] == self._origin
+            known = _Known(
+                run.info.run_id, tags.get(FINGERPRINT, ""), tags.get(PARENT, ""), running
+            )
+            if running and not self._opened:
+                self._end(known, "interrupted")
+            if IDENTITY in tags:
+                children[tags[IDENTITY]] = known
+            elif tags.get(INVOCATION) == self._invocation:
+                self._parent = known
+            else:
+                self._previous_parent = known
+        self._children, self._experiment, self._opened = children, experiment, True
+
+    def notice_deletions(self) -> None:
+        """Start afresh if someone deleted one of our runs, or the experiment, since `open`."""
+        ours = {self.parent_id, *(child.run_id for child in self._children.values())}
+        search = self._client.search_runs
+        deleted = pages(search, [self._experiment], run_view_type=ViewType.DELETED_ONLY)
+        if any(run.info.run_id in ours for run in deleted):
+            self.forget()
+
+    def send(self, snapshot: Snapshot) -> None:
+        """Make the trial's run match `snapshot`."""
+        trial = snapshot.trial
+        child = self._children.get(trial.identity)
+        if child is None and trial.status == "pending":
+            return
+        if child is None or child.fingerprint != snapshot.fingerprint():
+            if child is None or not trial.reused:
+                self._own_parent()
+            run = self._client.get_run(child.run_id) if child else self._create_child(snapshot)
+            child = _Known(run.info.run_id, parent=run.data.tags.get(PARENT, ""))
+            self._children[trial.identity] = child
+            child.fingerprint = self._write(run, snapshot)
+            child.running = snapshot.status == "running"
+        if self._parent and child.parent != self._parent.run_id:
+            self._client.set_tag(child.run_id, PARENT, self._parent.run_id)
+            child.parent = self._parent.run_id
+
+    def choose_parent(self, fingerprint: str) -> None:
+        """Keep the last parent run if it already tells this story, and otherwise start one."""
+        previous = self._previous_parent
+        if not self._parent and previous and previous.fingerprint == fingerprint:
+            self.parent_id = previous.run_id
+        else:
+            self._own_parent()
+
+    def attach(self, path: Path, folder: str, fingerprint: str) -> None:
+        self.choose_parent(fingerprint)
+        upload = self._client.log_artifacts if path.is_dir() else self._client.log_artifact
+        upload(self.parent_id, str(path), folder or None)
+
+    def close(self, status: str, fingerprint: str) -> None:
+        self.choose_parent(fingerprint)
+        for child in self._children.values():
+            if child.running:
+                self._end(child, "interrupted")
+        if self._parent:
+            self._end(self._parent, status, fingerprint if status == "finished" else "")
+
+    def _open_experiment(self) -> str:
+        name = self._study.name
+        experiment = self._client.get_experiment_by_name(name)
+        if experiment is None:
+            tags = {
+                DESCRIPTION: value_text(self._study.question),
+                "mlflow.experimentKind": "custom_model_development",
+                FORMAT: "1",
+            }
+            location = artifact_location(self._workspace, name)
+            return self._client.create_experiment(name, location, tags)
+        if experiment.tags.get(FORMAT, "1") != "1":
+            raise ValueError(f"a newer release wrote the experiment '{name}'; upgrade")
+        if experiment.lifecycle_stage == "deleted":  # it keeps its name until it is purged
+            self._client.restore_experiment(experiment.experiment_id)
+        return experiment.experiment_id
+
+    def _create(self, name: str, tags: dict[str, str]) -> Run:
+        source = {"mlflow.user": getpass.getuser(), "mlflow.source.name": "orchestrator.sweep"}
+        tags = {**content.lineage(self._study), **source, ORIGIN: self._origin, **tags}
+        return self._client.create_run(self._experiment, tags=tags, run_name=name)
+
+    def _own_parent(self) -> _Known:
+        if self._parent is None:
+            study = self._study
+            tags = {
+                INVOCATION: self._invocation,
+                content.STATUS: "running",
+                DESCRIPTION: value_text("\n\n".join([study.question, *study.notes])),
+                "command": value_text(study.command),
+                **content.sweep_parameters(study),
+            }
+            run = self._create(f"{study.name} {time.strftime('%Y-%m-%d %H:%M')}", tags)
+            self._parent = _Known(run.info.run_id)
+        self.parent_id = self._parent.run_id
+        return self._parent
+
+    def _create_child(self, snapshot: Snapshot) -> Run:
+        identity = snapshot.trial.identity
+        tags = {IDENTITY: identity, PARENT: self._own_parent().run_id}
+        if snapshot.trial.reused and (original := self._original(identity)):
+            info = original.info
+            link = f"#/experiments/{info.experiment_id}/runs/{info.run_id}"
+            tags |= {REUSED_FROM: info.run_id, DESCRIPTION: f"Reused from [this run]({link})."}
+        return self._create(snapshot.name, tags)
+
+    def _original(self, identity: str) -> Run | None:
+        """The run, in another experiment, that holds the trial's weights."""
+        others = [each.experiment_id for each in pages(self._client.search_experiments)]
+        others.remove(self._experiment)
+        query = f"tags.{IDENTITY} = '{identity}' AND tags.`{FILES}` = 'weights'"
+        return next(iter(self._client.search_runs(others, query, max_results=1)), None)
+
+    def _write(self, run: Run, snapshot: Snapshot) -> str:
+        """Returns the fingerprint, or "" if the run must be looked at again."""
+        client, run_id, had = self._client, run.info.run_id, run.data
+        status = content.RUN_STATUS[snapshot.status]
+        if not run.inputs.dataset_inputs:
+            client.log_inputs(run_id, [self._dataset()])
+        for batch in _metric_batches(run, snapshot):
+            client.log_batch(run_id, batch)
+        tags = snapshot.tags()
+        if snapshot.status == "finished" and FILES not in had.tags:
+            tags[FILES] = self._upload(run, snapshot)
+        if status == "RUNNING":
+            tags[ORIGIN] = self._origin
+        for key in had.tags.keys() & {key for key, value in tags.items() if not value}:
+            client.delete_tag(run_id, key)
+        if status != run.info.status:
+            if status == "RUNNING":
+                client.update_run(run_id, status)
+            else:
+                client.set_terminated(run_id, status)
+        parameters = [Param(*item) for item in snapshot.parameters().items()]
+        if parameters := [each for each in parameters if each.key not in had.params]:
+            client.log_batch(run_id, params=parameters)
+        tags[FINGERPRINT] = snapshot.fingerprint() if tags.get(FILES) != "" else ""
+        changed = [RunTag(k, v) for k, v in tags.items() if v and v != had.tags.get(k)]
+        client.log_batch(run_id, tags=changed)
+        return tags[FINGERPRINT]
+
+    def _dataset(self) -> DatasetInput:
+        path = value_text(self._study.dataset)
+        name = Path(path).parent.name if path.endswith((".yaml", ".yml")) else Path(path).name
+        source = json.dumps({"uri": path})
+        return DatasetInput(Dataset(name or path, self._study.dataset_digest, "local", source))
+
+    def _upload(self, run: Run, snapshot: Snapshot) -> str:
+        """Returns the `FILES` tag, which is empty if the trial's files are not there yet."""
+        files = TrialFiles.of(self._workspace, snapshot.trial.identity)
+        if files.figures.is_dir():
+            self._client.log_artifacts(run.info.run_id, str(files.figures), "figures")
+        if REUSED_FROM in run.data.tags:
+            return "figures"
+        if not files.weights.is_file():
+            return ""
+        self._client.log_artifact(run.info.run_id, str(files.weights))
+        return "weights"
+
+    def _end(self, run: _Known, status: str, fingerprint: str = "") -> None:
+        tags = [RunTag(content.STATUS, status), RunTag(FINGERPRINT, fingerprint)]
+        self._client.log_batch(run.run_id, tags=tags)
+        self._client.set_terminated(run.run_id, content.RUN_STATUS[status])
+        run.running, run.fingerprint = False, fingerprint
+
+
+def _metric_batches(run: Run, snapshot: Snapshot) -> list[list[Metric]]:
+    """The points that `run` lacks.
+
+    A batch is one transaction and holds whole epochs, so the latest `epoch` in MLflow says exactly
+    how far a run got. Timestamps follow training time, which lets MLflow drop a repeated batch.
+    """
+    latest = dict(run.data.metrics)
+    sent = latest.get("epoch", 0)
+    batches: list[list[Metric]] = [[]]
+    timestamp, step = run.info.start_time, 0
+    for epoch in snapshot.trial.history:
+        timestamp += round(1000 * epoch.get("seconds", 0))
+        step = int(epoch["epoch"])
+        if step > sent:
+            points = {key_name(key): value for key, value in epoch.items()}
+            if len(batches[-1]) + len(points) > MAX_METRICS_PER_BATCH:
+                batches.append([])
+            batches[-1] += [Metric(key, value, timestamp, step) for key, value in points.items()]
+            latest |= points
+    # The table shows the highest step, so a final score that differs from its curve goes after it.
+    now, after = round(1000 * time.time()), int(max(step, sent)) + 1
+    finals = snapshot.final_metrics().items()
+    return [*batches, [Metric(k, v, now, after) for k, v in finals if latest.get(k) != v]]
