@@ -6,6 +6,10 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 from nets.files import atomic
+from orchestrator.analysis import tables
+from orchestrator.analysis.findings import Findings
+from orchestrator.analysis.page import page
+from orchestrator.analysis.resampling import image_uncertainty
 from orchestrator.analysis.results import results_table, write_csv
 from orchestrator.analysis.summary import summary_json
 from orchestrator.records import Study
@@ -20,7 +24,15 @@ def write_report(study: Study, workspace: Workspace) -> Path:
         pq.write_table(table, path)
     with atomic(folder / "results.csv") as path:
         write_csv(table, path)
-    texts = {"summary.json": json.dumps(summary_json(study), indent=2)}
+    findings = Findings(study)
+    image_widths = image_uncertainty(findings, workspace)
+    summary = summary_json(study) | {"image_half_widths": image_widths}
+    texts = {
+        "report.html": page(findings, workspace, image_widths),
+        "table.md": tables.markdown(findings),
+        "table.tex": tables.latex(findings),
+        "summary.json": json.dumps(summary, indent=2),
+    }
     for name, text in texts.items():
         with atomic(folder / name) as path:
             path.write_text(text, encoding="utf-8")

@@ -101,9 +101,13 @@ class Findings:
 
     @cached_property
     def best(self) -> Standing | None:
-        """The best of the variants that lost the smallest share of their trials, normally none."""
+        """The best of the variants that lost the smallest share of their trials, normally none.
+
+        The baseline is the incumbent: its lost trials never hand the title to a lower score.
+        """
         candidates = [standing for standing in self.ranked if standing.finished]
-        return min(candidates, key=lambda s: s.lost / (s.lost + len(s.finished)), default=None)
+        sound = min(candidates, key=lambda s: s.lost / (s.lost + len(s.finished)), default=None)
+        return next((s for s in candidates if s is sound or s is self.baseline), None)
 
     @cached_property
     def champion(self) -> Trial | None:

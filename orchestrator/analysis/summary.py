@@ -73,7 +73,7 @@ def _variants_table(findings: Findings, shown: list[Standing]) -> Table:
             colour = "yellow" if found.survivors else COLOURS[found.verdict]
             row["Verdict"] = Text(wording.verdict_text(found), colour)
             if found.seeds_needed and found.resolves:
-                row["Needs"] = Text(f"{found.seeds_needed} ({100 * found.resolves:.2g})")
+                row["Needs"] = Text(f"{wording.needed_count(found)} ({100 * found.resolves:.2g})")
         rows.append(row)
     columns = list(dict.fromkeys(name for row in rows for name in row))
     table = _table("Variant", *columns)

@@ -96,11 +96,12 @@ def verdict(low: float, high: float) -> Verdict:
 def judge(grid: Grid, margin: float | None) -> list[Comparison]:
     """The comparisons, each at the look that stopped it or else at its last complete one."""
     baseline, others = grid.scores[0], grid.scores[1:]
-    floor = intervals.rounding_noise(grid.scores)
+    # Only the first look, so that later rounds cannot change what stopped a comparison.
+    first_look = grid.scores[:, : grid.looks[0]]
+    floor = intervals.rounding_noise(first_look)
     ended = grid.ended[1:] & grid.ended[0]
     complete = np.sum([ended[:, :size].all(1) for size in grid.looks], 0)
     # Scores that ignore the seed are one run repeated, which tells nothing about the noise.
-    first_look = grid.scores[:, : grid.looks[0]]
     flat = intervals.student(first_look, intervals.ALPHA).spread < 1e-12
     floors = np.where(flat[1:] & flat[0], inf, floor)
     found, looks = intervals.sequential(others - baseline, grid.looks, margin, floors, complete - 1)

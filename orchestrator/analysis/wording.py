@@ -1,5 +1,6 @@
 """The findings in words, shared by the terminal, the page and the tables. Scores are in points."""
 
+import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from math import isfinite
@@ -65,12 +66,14 @@ def verdict_text(comparison: Comparison | None) -> str:
     return comparison.verdict + marks
 
 
-def needed_text(comparison: Comparison) -> str:
-    if comparison.seeds_needed is None:
-        return ""
-    count = comparison.seeds_needed
-    amount = f"{count:,} or more" if count >= MOST_SEEDS else f"about {count}"
-    return f"{amount} seeds would resolve {points(comparison.resolves)} points"
+def needed_count(comparison: Comparison) -> str:
+    return f"{comparison.seeds_needed}{'+' if comparison.seeds_needed == MOST_SEEDS else ''}"
+
+
+def level_text(level: object) -> str:
+    if isinstance(level, float):
+        return f"{level:.3g}"
+    return ABSENT if level is None else level if isinstance(level, str) else json.dumps(level)
 
 
 def answer(findings: Findings) -> list[str]:
@@ -99,7 +102,9 @@ def answer(findings: Findings) -> list[str]:
         if found.equivalent:
             lines.append(f"The gap is within the margin of {points(study.margin)} points.")
         elif found.seeds_needed:
-            lines.append(f"{needed_text(found).capitalize()}.")
+            lines.append(
+                f"About {needed_count(found)} seeds would resolve {points(found.resolves)} points."
+            )
     if len(findings.comparisons) > 1 or (findings.comparisons and found is None):
         verdicts = Counter(comparison.verdict for comparison in findings.comparisons)
         counts: dict[str, int] = {name: verdicts[name] for name in ("better", "worse", "unclear")}
@@ -107,7 +112,9 @@ def answer(findings: Findings) -> list[str]:
         if counts["better"] > 1:
             lines.append("The better variants were not tested against each other.")
     if best.lost:
-        lines.append(f"Every variant lost trials; the champion lost {best.lost}.")
+        lines.append(
+            f"{best.name} lost {plural(best.lost, 'trial')}, so its score rests on the survivors."
+        )
     passed = findings.ranked[: [s.name for s in findings.ranked].index(best.name)]
     if passed:
         names = listing(f"{s.name} ({s.lost} of {len(s.trials)} lost)" for s in passed)

@@ -1,0 +1,241 @@
+"""A study made of another trainer's results, read from a CSV file."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from math import isfinite, nan, prod
+from pathlib import Path
+from typing import cast
+
+from nets.errors import InputError, suggest
+from orchestrator import __version__
+from orchestrator.analysis.results import FORMULA_STARTS
+from orchestrator.analysis.tables import COSTS
+from orchestrator.analysis.wording import LABELS, listing
+from orchestrator.records import Status, Study, Trial, Variant
+
+MOST_BYTES = 50 * 2**20
+MOST_CELLS = 2_000_000
+"""Variants times distinct seeds."""
+ALIASES = {
+    "p": "precision",
+    "r": "recall",
+    "map_50": "map50",
+    "map_50_95": "map50_95",
+    "map_0_5": "map50",
+    "map_0_5_0_95": "map50_95",
+}
+STATUSES = {name: name for name in ("pending", "running", "finished", "pruned", "failed")} | {
+    **{"": "finished", "complete": "finished", "completed": "finished"},
+    **{"crashed": "failed", "diverged": "failed", "killed": "failed"},
+}
+NO_VALUE = {"", "-", "–", "na", "n/a", "#n/a", "nan", "null", "none"}
+
+Row = dict[str, str]
+
+
+def read_results(
+    path: Path,
+    *,
+    metric: str = "map50_95",
+    baseline: str | None = None,
+    margin: float | None = None,
+    factors: tuple[str, ...] = (),
+    command: str = "",
+) -> Study:
+    """One row per run, with `variant`, `seed` and the metric as fractions or percentages.
+
+    The baseline is the first variant unless named. `factors` are columns of crossed levels.
+    """
+    metric, factors = _key(metric), tuple(map(_key, factors))
+    if re.search("loss|error|latency", metric):
+        raise InputError(f"--metric must be a score where higher is better, not '{metric}'.")
+    rows = dict(_rows(path, ["variant", "seed", metric, *factors]))
+    if not rows:
+        raise InputError(f"{path} has a header and no runs. Add one row for each run.")
+    names = [key for key in next(iter(rows.values())) if key == metric or _is_score(key)]
+    scores = {
+        name: {line: _number(path, line, name, row[name]) for line, row in rows.items()}
+        for name in names
+    }
+    scales = {name: _scale(path, name, values) for name, values in scores.items()}
+
+    variants: dict[str, Variant] = {}
+    trials: dict[tuple[str, int, str], Trial] = {}
+    for line, row in rows.items():
+        metrics = {n: scores[n][line] / scales[n] for n in names if isfinite(scores[n][line])}
+        trial = _trial(path, line, row, metrics)
+        if trials.setdefault((trial.variant, trial.seed, trial.stage), trial) is not trial:
+            raise InputError(
+                f"{path}, line {line}: variant '{trial.variant}' has seed {trial.seed} twice. "
+                "Keep one row for each run."
+            )
+        cost = {key: _number(path, line, key, row[key]) for key in COSTS if key in row}
+        if trial.stage == "compare" and trial.variant not in variants:
+            variants[trial.variant] = Variant(
+                name=trial.variant,
+                levels={factor: row[factor] for factor in factors},
+                settings={},
+                initialisation=row.get("initialisation") or "not recorded",
+                cost={key: value for key, value in cost.items() if isfinite(value)},
+            )
+    compared = [trial for trial in trials.values() if trial.stage == "compare"]
+    if not compared:
+        raise InputError(f"{path} holds only search trials. Retrain the finalists on fresh seeds.")
+    baseline = next(iter(variants)) if baseline is None else baseline
+    if baseline not in variants:
+        raise InputError(f"{path} has no variant '{baseline}'. {suggest(baseline, variants)}")
+    if len(variants) * len({trial.seed for trial in compared}) > MOST_CELLS:
+        raise InputError(f"{path} has over {MOST_CELLS:,} variants × seeds. Split the file.")
+
+    notes = [f"The scores were read from {path.name}, so their protocol is that trainer's."]
+    if percent := [name for name in names if scales[name] == 100]:
+        notes.append(f"Read as percentages: {listing(percent)}.")
+    if searched := len(trials) - len(compared):
+        notes.append(f"{searched} search trials were left out.")
+    ordered = [variants[baseline], *variants.values()]
+    levels = {f: list(dict.fromkeys(str(v.levels[f]) for v in ordered)) for f in factors}
+    if factors and prod(map(len, levels.values())) != len(variants):
+        notes.append("The factors are not fully crossed, so their effects are not estimated.")
+    return Study(
+        name=path.stem,
+        question="",
+        notes=notes,
+        command=command,
+        metric=metric,
+        margin=margin,
+        seeds=sum(trial.variant == baseline for trial in compared),
+        baseline=baseline,
+        factors=levels,
+        variants=list(variants.values()),
+        trials=compared,
+        dataset=path.name,
+        dataset_digest="",
+        validation_digest="",
+        code_version=__version__,
+    )
+
+
+def _key(heading: str) -> str:
+    """`mAP50-95`, `mAP@0.5:0.95` and `metrics/mAP50-95(B)` all give `map50_95`."""
+    name = heading.strip()
+    if name.startswith(("class/", "set/")):
+        return name
+    name = re.sub(r"^metrics/|\(b\)$", "", name.lower())
+    name = re.sub(r"[^\w/]+", "_", name).strip("_")
+    return ALIASES.get(name, name)
+
+
+def _is_score(key: str) -> bool:
+    return key.rpartition("/")[2] in LABELS
+
+
+def _rows(path: Path, required: list[str]) -> Iterator[tuple[int, Row]]:
+    """Line numbers and cells by column. Title lines above the header and blank rows are skipped."""
+    try:
+        if path.stat().st_size > MOST_BYTES:
+            raise InputError(f"{path} is over {MOST_BYTES >> 20} MB. Keep one row for each run.")
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}. Check the path.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
+    try:
+        for separator in ",;\t|":
+            reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+            lines = ((reader.line_num, cells) for cells in reader)
+            headers = ([_key(cell) for cell in cells] for line, cells in lines if line < 50)
+            if header := next((keys for keys in headers if "variant" in keys), None):
+                break
+        else:
+            raise InputError(
+                f"{path} has no column 'variant'. Its header needs {', '.join(required)}."
+            )
+        records = [(line, [cell.strip() for cell in cells]) for line, cells in lines]
+    except csv.Error as error:
+        raise InputError(f"{path}, line {reader.line_num}: {error}. Check its quotes.") from None
+    for name in required:
+        if name not in header:
+            raise InputError(
+                f"{path} has no column '{name}'. {suggest(name, filter(None, header))}"
+            )
+    for name in header:
+        if (name in required or _is_score(name)) and header.count(name) > 1:
+            raise InputError(f"{path} has the column '{name}' twice. Keep one.")
+    for line, cells in records:
+        if any(cells[len(header) :]):
+            raise InputError(
+                f"{path}, line {line} has more cells than the header. "
+                f"Put quotes around a value that holds '{separator}'."
+            )
+        if any(cells) and [_key(cell) for cell in cells[:2]] != header[:2]:
+            yield line, dict(zip(header, cells + [""] * len(header), strict=False))
+
+
+def _number(path: Path, line: int, column: str, text: str) -> float:
+    if text.lower() in NO_VALUE:
+        return nan
+    # A score has no thousands, so its comma can only be a decimal one. A count's may be either.
+    plain = text
+    if column not in ("seed", *COSTS) or not re.search(r",\d{3}$", text):
+        plain = text.replace(",", ".")
+    elif text.count(",") > 1:
+        plain = text.replace(",", "")
+    try:
+        return float(plain.removesuffix("%")) / (100 if plain.endswith("%") else 1)
+    except ValueError:
+        raise InputError(
+            f"{path}, line {line}: {column} is '{text}'. Write a plain number, with a decimal "
+            "point and no thousands separator."
+        ) from None
+
+
+def _scale(path: Path, column: str, values: dict[int, float]) -> int:
+    """100 for a column of percentages, 1 for fractions."""
+    known = {line: value for line, value in values.items() if isfinite(value)}
+    for line, value in known.items():
+        if not 0 <= value <= 100:
+            raise InputError(
+                f"{path}, line {line}: {column} is {value:g}. Scores are fractions or "
+                "percentages; leave the cell empty for a run without one."
+            )
+    high = max(known, key=known.__getitem__, default=None)
+    if high is None or known[high] <= 1:
+        return 1
+    # A run that collapsed can score under 1%, but hardly just what the others score as fractions.
+    for line, value in known.items():
+        if 0.1 <= value <= 1 and known[high] / 2 < 100 * value < 2 * known[high]:
+            raise InputError(
+                f"{path}: {column} is {value:g} on line {line} and {known[high]:g} on line {high}, "
+                "which may mix fractions and percentages. Write all as fractions, or all with '%'."
+            )
+    return 100
+
+
+def _trial(path: Path, line: int, row: Row, metrics: dict[str, float]) -> Trial:
+    name, status = row["variant"], row.get("status", "").lower()
+    if name.startswith("'") and name[1:].startswith(FORMULA_STARTS):
+        name = name[1:]
+    if not name:
+        raise InputError(f"{path}, line {line} has no variant. Name it on every row.")
+    seed = _number(path, line, "seed", row["seed"])
+    if not seed.is_integer() or abs(seed) >= 2**53:
+        raise InputError(
+            f"{path}, line {line}: seed is '{row['seed']}'. Write a whole number below 2^53, "
+            "and delete rows that are not runs."
+        )
+    if status not in STATUSES:
+        raise InputError(
+            f"{path}, line {line}: status is '{status}'. {suggest(status, filter(None, STATUSES))}"
+        )
+    return Trial(
+        identity=f"line-{line}",
+        variant=name,
+        seed=int(seed),
+        stage="search" if row.get("stage", "").lower() == "search" else "compare",
+        status=cast(Status, STATUSES[status]),
+        error=row.get("error", ""),
+        metrics=metrics,
+        run_id=row.get("run_id", ""),
+    )

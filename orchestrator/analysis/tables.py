@@ -1,0 +1,158 @@
+"""The papers' table, as cells and as Markdown and LaTeX."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+from math import isfinite
+
+from orchestrator.analysis import wording
+from orchestrator.analysis.findings import Findings, Standing
+from orchestrator.analysis.results import ALWAYS
+from orchestrator.analysis.wording import ABSENT, points
+
+METRICS = (*ALWAYS, "yolov7_map50", "yolov7_map50_95")
+COSTS = {
+    "parameters": ("Params (M)", 1e-6, 2),
+    "gflops": ("GFLOPs", 1, 1),
+    "latency_ms": ("Latency (ms)", 1, 1),
+    "fps": ("FPS", 1, 0),
+}
+"""Heading, scale and decimals."""
+ROWS_PER_PAGE = 40
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    spread: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.text} ± {self.spread}" if self.spread else self.text
+
+
+Columns = dict[str, list[Cell]]
+
+
+def score_cell(standing: Standing, metric: str) -> Cell:
+    spread = standing.spread(metric)
+    return Cell(points(standing.mean(metric)), points(spread) if isfinite(spread) else "")
+
+
+def paper_table(findings: Findings, standings: list[Standing]) -> tuple[Columns, Columns, Columns]:
+    """The columns of scores, of verdicts and of costs. Those that no variant has are left out."""
+    scores = {"Seeds": [Cell(wording.seeds_text(standing)) for standing in standings]}
+    for metric in dict.fromkeys([*METRICS, findings.study.metric]):
+        if any(standing.values(metric) for standing in standings):
+            scores[wording.label(metric)] = [score_cell(standing, metric) for standing in standings]
+    found = [standing.comparison for standing in standings]
+    verdicts = {
+        "Δ": [Cell(points(c.difference, "+") if c else "") for c in found],
+        "95% interval": [Cell(wording.interval(c.low, c.high) if c else "") for c in found],
+        "Verdict": [Cell(wording.verdict_text(c)) for c in found],
+    }
+    costs = {}
+    for key, (heading, scale, decimals) in COSTS.items():
+        values = [standing.variant.cost.get(key) for standing in standings]
+        if any(value is not None for value in values):
+            costs[heading] = [
+                Cell(ABSENT if value is None else f"{value * scale:.{decimals}f}")
+                for value in values
+            ]
+    return scores, verdicts if findings.comparisons else {}, costs
+
+
+def footnotes(findings: Findings) -> list[str]:
+    lines = wording.legend(findings)
+    if any(standing.values("yolov7_map50") for standing in findings.standings):
+        lines.append("mAP follows the COCO protocol; YOLOv7 mAP follows the official code's.")
+    if findings.study.latency_method:
+        lines.append(f"Latency: {findings.study.latency_method.rstrip('.')}.")
+    return [*lines, wording.initialisation(findings)]
+
+
+def markdown(findings: Findings) -> str:
+    scores, verdicts, costs = paper_table(findings, findings.standings)
+    columns = scores | verdicts | costs
+    rows = [["Variant", *map(_markdown_text, columns)], [":--", *["--:"] * len(columns)]]
+    for standing, *cells in zip(findings.standings, *columns.values(), strict=True):
+        name = _markdown_text(standing.name)
+        texts = [str(cell).replace("*", r"\*") for cell in cells]
+        rows.append([f"**{name}**" if standing is findings.best else name, *texts])
+    notes = [" ".join(wording.answer(findings)), *footnotes(findings), *wording.caveats(findings)]
+    table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
+    return table + "\n" + "".join(f"- {_markdown_text(note)}\n" for note in notes)
+
+
+def _markdown_text(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&~$#]", r"\\\g<0>", " ".join(text.split()))
+
+
+def latex(findings: Findings) -> str:
+    """Floats to `\\input`. They need no package, and are cut to fit a page's width and height."""
+    scores, verdicts, costs = paper_table(findings, findings.standings)
+    notes = " ".join([*footnotes(findings), *wording.caveats(findings)])
+    title = findings.study.question or findings.study.name
+    parts = [(scores, "Scores"), (verdicts | costs, "Differences and cost")]
+    floats = []
+    for columns, subject in [part for part in parts if part[0]]:
+        heading = " & ".join(_latex_heading(name) for name in ["Variant", *columns])
+        rows = [
+            " & ".join(
+                [
+                    (r"\textbf" if standing is findings.best else r"\textmd")
+                    + f"{{{latex_text(standing.name)}}}",
+                    *map(_latex_cell, cells),
+                ]
+            )
+            + r" \\"
+            for standing, *cells in zip(findings.standings, *columns.values(), strict=True)
+        ]
+        for start in range(0, len(rows), ROWS_PER_PAGE):
+            floats += [
+                r"\begin{table*}[tp]",
+                r"\centering\scriptsize\setlength{\tabcolsep}{2.5pt}",
+                rf"\caption{{{subject}{' (continued)' if start else ''}: {latex_text(title)}}}",
+                rf"\smallskip\begin{{tabular}}{{l{'r' * len(columns)}}}",
+                rf"\hline {heading} \\ \hline",
+                *rows[start : start + ROWS_PER_PAGE],
+                r"\hline\end{tabular}",
+                *([] if start else [rf"\par\smallskip\raggedright {latex_text(notes)}"]),
+                r"\end{table*}",
+            ]
+    return "\n".join(floats) + "\n"
+
+
+def _latex_heading(name: str) -> str:
+    lines = name.split(" ") if name.startswith(("YOLO", "Params", "Latency")) else [name]
+    return r"\shortstack[r]{" + r"\\{}".join(map(latex_text, lines)) + "}"
+
+
+def _latex_cell(cell: Cell) -> str:
+    return latex_text(cell.text) + (rf"{{\tiny$\pm${cell.spread}}}" if cell.spread else "")
+
+
+_LATEX = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    **{character: f"${character}$" for character in "<>|"},
+    **{character: rf"\texttt{{\char{ord(character)}}}" for character in '"`~^\\'},
+    **{"-": "-{}", "−": "$-$", "–": "--", "—": "---", "’": "'", "“": "``", "”": "''"},
+    **{"±": r"$\pm$", "×": r"$\times$", "≈": r"$\approx$", "→": r"$\to$", "°": r"$^\circ$"},
+    **{"≤": r"$\le$", "≥": r"$\ge$", "ß": r"\ss{}", "ø": r"\o{}", "Ø": r"\O{}"},
+    **{c: f"$\\{unicodedata.name(c).split()[-1].lower()}$" for c in "αβγδεζηθικμνξπρστυφχψω"},
+    **{c: f"$\\{unicodedata.name(c).split()[-1].title()}$" for c in "ΓΔΘΞΠΣΦΨΩ"},
+    **{"λ": r"$\lambda$", "Λ": r"$\Lambda$"},
+}
+_ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"rvc", strict=True))
+
+
+def latex_text(text: str) -> str:
+    """ASCII that pdfLaTeX sets as `text`; a character that it lacks is shown by its code point."""
+    parts: list[str] = []
+    for character in unicodedata.normalize("NFKD", " ".join(text.split())):
+        if character in _LATEX:
+            parts.append(_LATEX[character])
+        elif character in _ACCENTS and parts and parts[-1].isalpha():
+            parts[-1] = f"\\{_ACCENTS[character]}{{{parts[-1]}}}"
+        else:
+            parts.append(character if " " <= character <= "~" else f"(U+{ord(character):04X})")
+    return "".join(parts)

@@ -1,0 +1,87 @@
+"""Print a sweep's comparison, finished or not, and rebuild its report files."""
+
+import argparse
+import json
+import shlex
+import sys
+from pathlib import Path
+
+from nets.errors import InputError
+from orchestrator.cli import command_parser, run
+
+
+def parse(argv: list[str]) -> argparse.Namespace:
+    parser = command_parser("report", __doc__)
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("name", nargs="?", metavar="NAME", help="the study, as the sweep named it")
+    source.add_argument(
+        "--results",
+        type=Path,
+        metavar="FILE.csv",
+        help="runs from any trainer: a row for each, with variant, seed and the metric",
+    )
+    parser.add_argument("--json", action="store_true", help="print the summary as JSON")
+    options = parser.add_argument_group("with --results")
+    options.add_argument("--metric", help="the column to compare (default: map50_95)")
+    options.add_argument("--baseline", help="the variant to compare with (default: the first)")
+    options.add_argument(
+        "--margin", type=float, help="differences below this fraction count as equivalent"
+    )
+    options.add_argument(
+        "--factor",
+        action="append",
+        metavar="COLUMN",
+        help="a column of crossed levels; give two or more for main effects and interactions",
+    )
+    args = parser.parse_args(argv)
+    for option in ("metric", "baseline", "margin", "factor"):
+        if args.results is None and getattr(args, option) is not None:
+            parser.error(
+                f"--{option} goes with --results; a sweep's is set in its search-space file"
+            )
+    if args.margin is not None and not 0 < args.margin < 1:
+        parser.error(f"--margin is a fraction, such as 0.005 for half a point, not {args.margin:g}")
+    return args
+
+
+def main(argv: list[str] | None = None) -> None:
+    argv = sys.argv[1:] if argv is None else argv
+    args = parse(argv)
+
+    from rich.console import Console
+
+    from orchestrator.analysis.external import read_results
+    from orchestrator.analysis.files import write_report
+    from orchestrator.analysis.summary import print_summary
+    from orchestrator.records import Study
+
+    if args.results is None:
+        study = Study.load(args.workspace, args.name)
+    else:
+        study = read_results(
+            args.results,
+            metric=args.metric or "map50_95",
+            baseline=args.baseline,
+            margin=args.margin,
+            factors=tuple(args.factor or ()),
+            command=shlex.join(["python", "-m", "orchestrator.report", *argv]),
+        )
+        # Neither a sweep's report nor the file being read may be overwritten.
+        while args.workspace.study_file(study.name).exists() or (
+            args.workspace.report(study.name) == args.results.resolve().parent
+        ):
+            study.name += "-imported"
+    try:
+        folder = write_report(study, args.workspace)
+    except OSError as error:
+        raise InputError(f"cannot write the report: {error}. Pass another --workspace.") from None
+    if args.json:
+        summary = json.loads((folder / "summary.json").read_bytes())
+        print(json.dumps(summary | {"report": str(folder)}, indent=2))
+    else:
+        print_summary(study, Console())
+        print(f"Report: {folder / 'report.html'}")
+
+
+if __name__ == "__main__":
+    run(main)
