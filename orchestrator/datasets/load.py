@@ -1,24 +1,162 @@
-"""From options to a dataset."""
+"""From options to a dataset that is read, audited, split and free of leaks."""
 
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from orchestrator.datasets.options import SPLITS, DataOptions
-from orchestrator.datasets.parts import Dataset, digest_of
+import numpy as np
+
+from nets.errors import InputError
+from orchestrator.datasets.audit import absent_classes, audit
+from orchestrator.datasets.corpus import Corpus, read_corpus
+from orchestrator.datasets.lists import NameIndex
+from orchestrator.datasets.options import SPLITS, DataOptions, ExtraSet
+from orchestrator.datasets.parts import Dataset, Indices, Part, digest_of, map_classes
+from orchestrator.datasets.problems import Problem
+from orchestrator.datasets.selection import Selection
 from orchestrator.datasets.simulated import simulate
 
+__all__ = ["Dataset", "Part", "Survey", "load_dataset", "load_parts", "survey"]
+_FILE_KEYS = ("format", "names", "subset", "resplit", "split_seed", "groups")
 
-def load_dataset(options: DataOptions, cache: Path) -> Dataset:
-    (train, _), (val, inshore), (test, _) = (
-        simulate(split, getattr(options.simulated, split)) for split in SPLITS
-    )
+
+@dataclass(frozen=True, kw_only=True)
+class Survey:
+    """Whatever a dataset has, even if that is too little to train on."""
+
+    splits: dict[str, Part]
+    sets: dict[str, Part]
+    whole: Part | None
+    """Every usable image once, whatever its split. None for simulated scenes."""
+    audit: dict[str, Any]
+
+
+def load_dataset(options: DataOptions, cache: Path, progress: bool = False) -> Dataset:
+    found = survey(options, cache, progress)
+    source = found.audit["source"]
+    if "train" not in found.splits:
+        raise InputError(
+            f"{source}: has no training split, only {' and '.join(found.splits)}. Give the whole "
+            "dataset's folder, or set data.resplit=true to split these images 7:2:1."
+        )
+    train, val = found.splits["train"], found.splits["val"]
+    for name, part in (("train", train), ("val", val)):
+        if part.truth.crowd.all():
+            raise InputError(
+                f"{source}: the {len(part)} images in {name} have no boxes. Check their labels, "
+                "or make another split with data.resplit and data.split_seed."
+            )
     return Dataset(
-        source="simulated",
+        source=source,
         classes=train.truth.classes,
         train=train,
         val=val,
-        test=test,
-        sets={"inshore": val.view(inshore)},
+        test=found.splits.get("test"),
+        sets=found.sets,
         digest=digest_of(train.digest, val.digest),
-        notes=[],
-        audit={},
+        notes=found.audit["notes"],
+        audit=found.audit,
+    )
+
+
+def load_parts(options: DataOptions, cache: Path, progress: bool = False) -> dict[str, Part]:
+    """For scoring: `all` (not of simulated scenes), the splits that exist, slices and extra sets."""
+    found = survey(options, cache, progress)
+    return {**({"all": found.whole} if found.whole else {}), **found.splits, **found.sets}
+
+
+def survey(options: DataOptions, cache: Path, progress: bool = False) -> Survey:
+    extras = {
+        name: _read_extra(name, extra, cache, progress) for name, extra in options.extra.items()
+    }
+    if options.path is None:
+        for key in _FILE_KEYS:
+            if getattr(options, key):
+                raise InputError(f"data.{key} needs a dataset. Give --data PATH, or remove it.")
+        counts = {split: getattr(options.simulated, split) for split in SPLITS}
+        scenes = {split: simulate(split, count) for split, count in counts.items() if count}
+        splits = {split: part for split, (part, _) in scenes.items()}
+        val, inshore = scenes["val"]
+        sets = {"inshore": val.view(inshore)} if len(inshore) else {}
+        source, format_name, whole, made = "simulated", "simulated", None, False
+        images, boxes = sum(counts.values()), sum(len(p.truth.boxes) for p in splits.values())
+        problems: list[Problem] = []
+        notes: list[str] = []
+    else:
+        corpus = read_corpus(options, cache, progress)
+        selection = Selection(corpus, options, cache)
+        whole = corpus.everything.take(selection.everything)
+        selection.drop_leaks(list(extras.values()))
+        splits = {
+            s: corpus.everything.take(selection.members[s])
+            for s in SPLITS
+            if s in selection.members
+        }
+        sets = {}
+        source, format_name, made = corpus.source, corpus.format, selection.made
+        images, boxes = len(corpus.everything), corpus.boxes_read
+        problems, notes = corpus.problems, corpus.notes
+
+    for name, file in options.slices.items():
+        sets[name] = _slice(name, file, splits, whole, problems, notes)
+    classes = next(iter(splits.values())).truth.classes
+    for name, (other, indices) in extras.items():
+        key = f"data.extra.{name}.classes"
+        part = other.everything.take(indices)
+        sets[name] = map_classes(part, classes, options.extra[name].classes, key)
+        problems += other.problems
+        notes += [f"Extra set {name}: {note}" for note in other.notes]
+        notes.append(
+            f"Extra set {name}: {len(part)} images, with {len(sets[name].truth.boxes)} of their "
+            f"{len(part.truth.boxes)} boxes in this dataset's classes."
+        )
+    report = audit(
+        source=source,
+        format=format_name,
+        images=images,
+        boxes=boxes,
+        splits=splits,
+        sets=sets,
+        made=made,
+        problems=problems,
+        notes=notes + absent_classes(splits),
+    )
+    return Survey(splits=splits, sets=sets, whole=whole, audit=report)
+
+
+def _read_extra(name: str, extra: ExtraSet, cache: Path, progress: bool) -> tuple[Corpus, Indices]:
+    key = f"data.extra.{name}"
+    options = DataOptions(path=extra.path, unlabelled=extra.unlabelled)
+    corpus = read_corpus(options, cache, progress, key)
+    indices = corpus.usable
+    if extra.split != "all":
+        indices = indices[corpus.given[indices] == extra.split]
+    if not len(indices):
+        raise InputError(f"{key}.split: {extra.path} has no {extra.split} split. Use `all`.")
+    return corpus, corpus.once_each(indices)
+
+
+def _slice(
+    name: str,
+    file: str,
+    splits: dict[str, Part],
+    whole: Part | None,
+    problems: list[Problem],
+    notes: list[str],
+) -> Part:
+    """The listed validation images or, if it lists none, the listed test images. Never both."""
+    files = whole.files if whole else [file for part in splits.values() for file in part.files]
+    listed = {files[index] for index in NameIndex(files).listed(file, problems)}
+    for split in ("val", "test"):
+        if split in splits and len(
+            found := np.flatnonzero([f in listed for f in splits[split].files])
+        ):
+            if split == "test" or len(found) < len(listed):
+                notes.append(
+                    f"Slice {name} is the {len(found)} of its {len(listed)} images in {split}."
+                )
+            return splits[split].view(found)
+    raise InputError(
+        f"{file}: slice {name} names only training images, which cannot be scored fairly. List "
+        "validation images, or use data.subset to restrict training."
     )

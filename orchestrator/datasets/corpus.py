@@ -1,0 +1,129 @@
+"""A dataset as it is on disk: every image and box, before anything is split or dropped."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nets.errors import InputError
+from orchestrator.datasets.cache import unwritable
+from orchestrator.datasets.duplicates import Fingerprints
+from orchestrator.datasets.folders import WORKSPACE_MARK
+from orchestrator.datasets.formats import recognise
+from orchestrator.datasets.formats.base import Entry, class_names
+from orchestrator.datasets.labels import read_labels
+from orchestrator.datasets.options import DataOptions
+from orchestrator.datasets.parts import Indices, Part, Pool, digest_of
+from orchestrator.datasets.probes import probe_images
+from orchestrator.datasets.problems import Problem
+
+
+@dataclass(frozen=True, kw_only=True)
+class Corpus:
+    source: str
+    format: str
+    everything: Part
+    given: NDArray[np.str_]
+    """(N,) each image's own split, or an empty string."""
+    usable: Indices
+    """The images, less those skipped for want of a label file."""
+    fingerprints: Fingerprints
+    boxes_read: int
+    problems: list[Problem]
+    notes: list[str]
+
+    def once_each(self, indices: Indices) -> Indices:
+        """Ascending, and without the repeats of a file that is listed in two splits."""
+        files = self.everything.pool.files
+        return np.array(sorted({files[i]: i for i in indices.tolist()}.values()), np.int64)
+
+
+def read_corpus(
+    options: DataOptions, cache: Path, progress: bool = False, key: str = "data"
+) -> Corpus:
+    """`key` is what messages call the options."""
+    path = Path(str(options.path)).expanduser().resolve()
+    format_name, listing = recognise(path, options.format)
+    listing.entries = entries = _distinct(listing.entries, listing.problems)
+    if not entries:
+        raise InputError(f"{path}: lists no images.")
+    if options.names:
+        if format_name != "yolo":
+            raise InputError(f"{key}.names: {format_name} labels name their classes. Remove it.")
+        listing.classes = class_names(options.names, f"{key}.names")
+    unlabelled = [entry.image for entry in entries if entry.annotation is None]
+    if options.unlabelled == "ask":
+        _refuse_mostly_unlabelled(entries, path, key)
+    fate = "skipped" if options.unlabelled == "skip" else "taken as background"
+    problems = [Problem("no label file", image, None, fate) for image in unlabelled]
+
+    _mark(cache)
+    files = [entry.image for entry in entries]
+    probes = probe_images(files, cache / "images" / f"{digest_of(str(path))}.arrow", progress)
+    prefix = f"{listing.root}/"
+    labels = read_labels(
+        listing, [file.removeprefix(prefix) for file in files], probes.sizes, cache
+    )
+    if not labels.truth.classes:
+        raise InputError(f"{path}: the label files hold no boxes. Check that they are complete.")
+    notes = list(listing.notes)
+    if format_name == "yolo" and not listing.classes:
+        notes.append(f"No class names found. Add a classes.txt, or set {key}.names.")
+    if unlabelled:
+        notes.append(f"{len(unlabelled)} images have no label file and are {fate}.")
+    return Corpus(
+        source=str(path),
+        format=format_name,
+        everything=Part.whole(labels.truth, Pool(files, probes.contents)),
+        given=np.array([entry.split or "" for entry in entries], "U5"),
+        usable=np.flatnonzero(
+            [options.unlabelled != "skip" or bool(e.annotation) for e in entries]
+        ),
+        fingerprints=probes.fingerprints,
+        boxes_read=labels.boxes_read,
+        problems=[*listing.problems, *labels.problems, *problems],
+        notes=notes,
+    )
+
+
+def _distinct(entries: list[Entry], problems: list[Problem]) -> list[Entry]:
+    """One entry per image and split, in the order of the paths."""
+    in_a_split = {entry.image for entry in entries if entry.split}
+    distinct: dict[tuple[str, str], Entry] = {}
+    for entry in entries:
+        if entry.split or entry.image not in in_a_split:
+            first = distinct.setdefault((entry.image, entry.split or ""), entry)
+            if first.annotation != entry.annotation:
+                raise InputError(
+                    f"{entry.image}: labelled in both {first.annotation} and {entry.annotation}. "
+                    "Give the path of one of them, or move the other away."
+                )
+            if first is not entry:
+                problems.append(Problem("repeated image", entry.image, None, "listed twice"))
+    return [distinct[key] for key in sorted(distinct)]
+
+
+def _refuse_mostly_unlabelled(entries: list[Entry], path: Path, key: str) -> None:
+    totals = Counter(entry.split for entry in entries)
+    missing = Counter(entry.split for entry in entries if entry.annotation is None)
+    for split, count in missing.items():
+        # Images outside the splits of a split dataset are never used.
+        if 2 * count > totals[split] and (split or len(totals) == 1):
+            example = next(e.image for e in entries if e.split == split and e.annotation is None)
+            raise InputError(
+                f"{path}: {count} of the {totals[split]} images{f' in {split}' if split else ''} "
+                f"have no label file, such as {example}. If they show no objects, set "
+                f"{key}.unlabelled=background. To leave them out, set {key}.unlabelled=skip."
+            )
+
+
+def _mark(cache: Path) -> None:
+    """Tag the cache, for backup tools and for a search of a dataset that holds the workspace."""
+    try:
+        cache.mkdir(parents=True, exist_ok=True)
+        if not (mark := cache / WORKSPACE_MARK).exists():
+            mark.write_text("Signature: 8a477f597d28d172789f06886806bc55\n")
+    except OSError as error:
+        raise unwritable(cache, error) from None

@@ -1,0 +1,106 @@
+"""Pascal VOC XML, with or without `ImageSets`."""
+
+from collections import defaultdict
+from os.path import commonprefix
+from xml.etree.ElementTree import Element, ParseError, TreeBuilder
+
+from defusedxml import DefusedXmlException
+from defusedxml.ElementTree import XMLParser
+
+from nets.errors import InputError
+from orchestrator.datasets.folders import MAX_LABEL_BYTES, Tree, parent, read_bytes, stem
+from orchestrator.datasets.formats.base import (
+    Annotation,
+    Box,
+    Entry,
+    Listing,
+    class_file,
+    given_splits,
+    numbers,
+    orphans,
+)
+from orchestrator.datasets.problems import place
+
+CORNERS = ("xmin", "ymin", "xmax", "ymax")
+MASK_FOLDERS = ("/SegmentationClass", "/SegmentationObject")
+
+
+def find(tree: Tree) -> Listing | None:
+    files = tree.ending(".xml")
+    by_stem = defaultdict(list)
+    for file in files:
+        by_stem[stem(file)].append(file)
+
+    def nearest(image: str) -> str | None:
+        found = by_stem.get(stem(image), [])
+        if len(found) < 2:
+            return found[0] if found else None
+        return max(
+            found,
+            key=lambda file: (
+                commonprefix([file, image]).count("/"),
+                len(set(file.split("/")) & set(image.split("/"))),
+            ),
+        )
+
+    # VOC's segmentation masks are named like the photographs.
+    images = [image for image in tree.images if not parent(image).endswith(MASK_FOLDERS)]
+    entries = [Entry(image, nearest(image), None) for image in images]
+    if not any(entry.annotation for entry in entries):
+        return None
+    problems = orphans(files, entries)
+    folders = sorted({parent(file) for file in tree.ending(".txt")})
+    lists = [f for f in folders if f.lower().endswith(("/imagesets", "/imagesets/main"))]
+    if len({folder.lower().rpartition("/imagesets")[0] for folder in lists}) > 1:
+        raise InputError(
+            f"{tree.root}: has several `ImageSets` folders. Give one dataset's folder."
+        )
+    return Listing(
+        root=tree.root,
+        entries=given_splits(tree, entries, [str(tree.root), *lists], problems),
+        parse=parse,
+        classes=class_file([str(tree.root), parent(files[0])]),
+        problems=problems,
+    )
+
+
+def _read(file: str) -> tuple[Element, dict[Element, int]]:
+    """The root element, and the line on which each element starts."""
+    lines = {}
+
+    def numbered(tag: str, attributes: dict[str, str]) -> Element:
+        element = Element(tag.lower(), attributes)
+        lines[element] = parser.parser.CurrentLineNumber
+        return element
+
+    parser = XMLParser(target=TreeBuilder(element_factory=numbered))
+    try:
+        parser.feed(read_bytes(file, MAX_LABEL_BYTES))
+        return parser.close(), lines
+    except DefusedXmlException:
+        raise InputError(f"{file}: XML entities are not allowed. Remove the DOCTYPE.") from None
+    except (ParseError, ValueError, LookupError) as error:
+        raise InputError(f"{file}: not well-formed UTF-8 XML ({error}).") from None
+
+
+def parse(entry: Entry) -> Annotation:
+    file = str(entry.annotation)
+    root, lines = _read(file)
+    if root.tag != "annotation":
+        raise InputError(f"{file}: the root element is <{root.tag}>, and VOC has <annotation>.")
+    boxes = []
+    for item in root.findall("object"):
+        where = place(file, lines[item])
+        name = item.findtext("name", "").strip()
+        bounds = item.find("bndbox")
+        texts = [] if bounds is None else [bounds.findtext(corner) for corner in CORNERS]
+        if not (name and texts and all(texts)):
+            raise InputError(
+                f"{where}: an object needs <name> and <bndbox> ({', '.join(CORNERS)})."
+            )
+        x1, y1, x2, y2 = numbers(texts, where)
+        difficult = item.findtext("difficult", "").strip().lower() in ("1", "true")
+        boxes.append(Box(lines[item], name, (x1, y1, x2, y2), difficult))
+    sides = [root.findtext(f"size/{side}", "").strip() or 0 for side in ("width", "height")]
+    width, height = numbers(sides, f"{file}: <size>")
+    return Annotation(boxes, size=(width, height))

@@ -1,0 +1,68 @@
+"""List files: one image per line, by path, name or stem."""
+
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import takewhile
+
+from nets.errors import InputError
+from nets.images import IMAGE_SUFFIXES
+from orchestrator.datasets.folders import MAX_LIST_BYTES, read_lines, suffix
+from orchestrator.datasets.problems import Problem
+
+
+def _steps(path: str) -> tuple[list[str], str]:
+    """A path's components from its stem upwards, and its image extension if it has one."""
+    path = unicodedata.normalize("NFC", path).lower().replace("\\", "/")
+    extension = suffix(path) if suffix(path) in IMAGE_SUFFIXES else ""
+    return path.removesuffix(extension).split("/")[::-1], extension
+
+
+class NameIndex:
+    """Finds images by the end of their path, so lists written on another machine still work."""
+
+    def __init__(self, files: Sequence[str]) -> None:
+        self._files = files
+        self._by_stem = defaultdict(list)
+        self._by_folder = defaultdict(list)
+        for index, file in enumerate(files):
+            steps, _ = _steps(file)
+            self._by_stem[steps[0]].append(index)
+            self._by_folder[tuple(steps[:2])].append(index)
+
+    def find(self, name: str) -> list[int]:
+        """The indices of the files that share the longest ending with `name`."""
+        steps, extension = _steps(name)
+        found = self._by_folder.get(tuple(steps[:2])) or self._by_stem.get(steps[0], [])
+        if len(found) < 2:
+            return found
+
+        def likeness(index: int) -> tuple[int, bool]:
+            theirs, their_extension = _steps(self._files[index])
+            shared = takewhile(lambda pair: pair[0] == pair[1], zip(steps, theirs, strict=False))
+            return len(list(shared)), extension == their_extension
+
+        scores = [likeness(index) for index in found]
+        best = max(scores)
+        return [index for index, score in zip(found, scores, strict=True) if score == best]
+
+    def listed(self, file: str, problems: list[Problem]) -> list[int]:
+        """The ascending indices of the images that a list file names."""
+        lines = list_lines(file)
+        found = [self.find(name) for _, name in lines]
+        if not any(found):
+            example = f" Line {lines[0][0]} is {lines[0][1][:80]!r}." if lines else ""
+            raise InputError(
+                f"{file}: names none of the dataset's images.{example} "
+                "Write one image name or path per line."
+            )
+        problems += [
+            Problem("unknown name", file, number, f"no image is called {name!r}")
+            for (number, name), matches in zip(lines, found, strict=True)
+            if not matches
+        ]
+        return sorted({index for matches in found for index in matches})
+
+
+def list_lines(file: str) -> list[tuple[int, str]]:
+    return [(number, line.strip('"')) for number, line in read_lines(file, MAX_LIST_BYTES)]

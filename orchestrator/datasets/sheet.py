@@ -1,0 +1,46 @@
+"""A contact sheet: the quickest check that the boxes sit on the objects."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import PIL.Image
+
+from nets.evaluation.drawing import draw_boxes, sheet
+from nets.files import atomic
+from nets.images import fit
+from nets.samples import Image
+from orchestrator.datasets.cache import unwritable
+from orchestrator.datasets.parts import Dataset, Part
+from orchestrator.datasets.store import original_image
+
+COLUMNS = 6
+ROWS = 4
+TILE = 320
+
+
+def contact_sheet(dataset: Dataset, path: Path) -> None:
+    draw_splits({"train": dataset.train, "val": dataset.val}, path)
+
+
+def draw_splits(splits: Mapping[str, Part], path: Path) -> None:
+    """A JPEG of evenly spaced images, with an equal number of rows for each split in turn."""
+    count = COLUMNS * max(1, ROWS // len(splits))
+    tiles = [
+        _tile(part, index)
+        for part in splits.values()
+        for index in np.linspace(0, len(part) - 1, min(count, len(part))).astype(int)
+    ]
+    try:
+        with atomic(path) as partial:
+            PIL.Image.fromarray(sheet(tiles, COLUMNS)).save(partial, "JPEG", quality=88)
+    except OSError as error:
+        raise unwritable(path.parent, error) from None
+
+
+def _tile(part: Part, index: int) -> Image:
+    truth = part.truth
+    image = fit(original_image(part.pool, part.rows[index]), TILE)
+    own = truth.image == index
+    boxes = truth.boxes[own] * TILE / truth.sizes[index].max()
+    return draw_boxes(image, boxes, truth.labels[own], truth.classes)
