@@ -1,6 +1,7 @@
 """Everything that decides what a training run computes. Importing this does not import PyTorch."""
 
-from typing import Annotated, Literal, Self, get_args
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
 
@@ -211,3 +212,12 @@ class DetectorConfig(Section):
     train: TrainConfig = TrainConfig()
     loss: LossConfig = LossConfig()
     augment: AugmentConfig = AugmentConfig()
+
+
+def nested(keys: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """`{"train.lr": 1}` as `{"train": {"lr": 1}}`."""
+    tree: dict[str, dict[str, Any]] = {}
+    for key, value in keys.items():
+        section, _, name = key.partition(".")
+        tree.setdefault(section, {})[name] = value
+    return tree

@@ -1,0 +1,1 @@
+"""YOLOv7's training loss: candidates, assignment and box losses."""

@@ -1,0 +1,90 @@
+"""YOLOv7's loss (Wang et al. 2022), with no host synchronisation."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
+
+from nets.config import LossConfig
+from nets.hardware import upload
+from nets.losses.boxes import box_quality
+from nets.losses.candidates import neighbour_cells
+from nets.losses.ota import assign
+from nets.samples import Targets
+
+LEVEL_WEIGHTS = (4.0, 1.0, 0.4)
+
+
+class YoloLoss:
+    """Each term is averaged within a level, then summed over the levels."""
+
+    def __init__(
+        self,
+        config: LossConfig,
+        *,
+        anchors: Tensor,
+        strides: Sequence[int],
+        classes: int,
+        image_size: int,
+    ) -> None:
+        self.config, self.classes, self.image_size = config, classes, image_size
+        self.quality = box_quality(config.box)
+        self.anchors, self.strides = anchors.cpu().numpy().copy(), np.array(strides)
+        cells = anchors.shape[1] * (image_size // self.strides) ** 2
+        gain = config.object_gain * (image_size / 640) ** 2
+        weights = np.repeat(gain * np.array(LEVEL_WEIGHTS) / cells, cells).astype(np.float32)
+        self.cell_weights = upload(weights, anchors.device)
+        self.levels = torch.arange(len(strides), device=anchors.device)[:, None]
+
+    def __call__(self, outputs: Sequence[Tensor], targets: Targets) -> dict[str, Tensor]:
+        """`outputs` are fp32, per level (B, anchors, H, W, 5 + classes)."""
+        with torch.autocast(outputs[0].device.type, enabled=False):
+            predictions = torch.cat([level.flatten(1, 3) for level in outputs], dim=1)
+            objectness = predictions[..., 4]
+            wanted = torch.zeros_like(objectness, memory_format=torch.contiguous_format)
+            box, classes = self._positives(predictions.flatten(0, 1), targets, wanted.view(-1))
+            missed = cross_entropy(objectness, wanted, self.cell_weights, reduction="sum")
+            return {"box": box, "object": missed / len(predictions), "class": classes}
+
+    def _positives(
+        self, predictions: Tensor, targets: Targets, objectness: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The box and class terms. Writes each positive's target into `objectness`."""
+        config, device = self.config, predictions.device
+        nothing = predictions.new_zeros(())
+        found = neighbour_cells(
+            targets, self.anchors, self.strides, self.image_size, config.anchor_ratio
+        )
+        if not len(found.row):
+            return nothing, nothing
+        row, level, owner = upload(np.stack([found.row, found.level, found.target]), device)
+        cell, stride, anchor = upload(found.frame, device).split([2, 1, 2], dim=1)
+        wanted, labels = upload(targets.boxes, device), upload(targets.labels, device)
+
+        logits = predictions.index_select(0, row)
+        xy, wh = logits[:, :4].sigmoid().split(2, dim=1)
+        centre, half = (2 * xy + (cell - 0.5)) * stride, wh.square() * (2 * anchor)
+        boxes = torch.cat([centre - half, centre + half], dim=1)
+
+        positive = torch.ones_like(row, dtype=torch.bool)
+        if config.assignment == "ota":
+            counts = np.bincount(targets.image[found.target], minlength=targets.image[-1] + 1)
+            spans = np.column_stack([counts.cumsum() - counts, counts])[targets.image]
+            owner, positive = assign(
+                logits, boxes, wanted, labels, upload(spans, device), int(counts.max())
+            )
+        members = (level == self.levels) & positive
+        share = (members / members.sum(1, keepdim=True).clamp(min=1)).sum(0)
+
+        quality = self.quality(boxes, wanted[owner])
+        # Where boxes share a cell and anchor, the best quality is the target, whatever their order.
+        objectness.scatter_reduce_(0, row, quality.detach() * positive, "amax")
+        box = config.box_gain * ((1 - quality) * share).sum()
+        if self.classes == 1:
+            return box, nothing
+        one_hot = labels[owner, None] == torch.arange(self.classes, device=device)
+        wrong = cross_entropy(logits[:, 5:], one_hot.float(), share[:, None], reduction="sum")
+        # The mean over classes and the gain's factor of classes / 80 cancel to this.
+        return box, wrong * (config.class_gain / 80)

@@ -1,0 +1,73 @@
+"""Named sets of training defaults. A key that the user sets always wins over its recipe."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from nets.config import YOLO_ARCHS, DetectorConfig, nested
+
+# The comparison detectors' rates are their usual ones divided by the batch of 16 or 32, since
+# losses here are summed over images. They train on single images, as they were designed to.
+_COMPARISON = {
+    "train.nominal_batch": 16,
+    "train.momentum": 0.9,
+    "train.weight_decay": 0.0016,
+    "train.final_lr": 0.01,
+    "train.warmup_epochs": 1.0,
+    "train.warmup_min_batches": 500,
+    "train.warmup_bias_lr": 0.0,
+    "train.clip_norm": 35.0,
+    "augment.mosaic": 0.0,
+    "augment.mixup": 0.0,
+    "augment.scale": 0.3,
+    "augment.translate": 0.1,
+}
+
+RECIPES: dict[str, dict[str, Any]] = {
+    "p5": {},
+    "tiny": {
+        "train.final_lr": 0.01,
+        "loss.class_gain": 0.5,
+        "loss.object_gain": 1.0,
+        "augment.translate": 0.1,
+        "augment.scale": 0.5,
+        "augment.mixup": 0.05,
+    },
+    "short": {
+        "train.optimizer": "adamw",
+        "train.lr": 0.004,
+        "train.final_lr": 0.02,
+        "train.momentum": 0.9,
+        "train.weight_decay": 0.05,
+        "train.nominal_batch": 16,
+        "train.warmup_epochs": 1.0,
+        "train.warmup_min_batches": 30,
+        "train.warmup_bias_lr": 0.0,
+        "train.ema_decay": 0.999,
+        "train.ema_ramp": 4000,
+        "loss.class_gain": 4.0,
+        "loss.object_gain": 4.0,
+        "augment.mosaic9": 0.0,
+        "augment.close_mosaic": 0.2,
+        "augment.translate": 0.1,
+        "augment.scale": 0.3,
+        "augment.mixup": 0.0,
+    },
+    "ssd": _COMPARISON
+    | {"train.lr": 0.0026 / 16, "train.weight_decay": 0.008, "augment.scale": 0.6},
+    "retinanet": _COMPARISON | {"train.lr": 0.01 / 16},
+    "faster-rcnn": _COMPARISON | {"train.lr": 0.02 / 16},
+}
+"""`p5` is empty because the schema's defaults are that recipe."""
+
+
+def with_recipe(keys: Mapping[str, Any]) -> dict[str, Any]:
+    """Dotted `keys` on top of their recipe's defaults. Unknown names are left for validation."""
+    name, arch = keys.get("train.recipe", "auto"), keys.get("model.arch", "yolov7")
+    if name == "auto":
+        name = ("p5", "tiny")[YOLO_ARCHS.index(arch)] if arch in YOLO_ARCHS else arch
+    return {**RECIPES.get(str(name), {}), **keys}
+
+
+def configure(keys: Mapping[str, Any]) -> DetectorConfig:
+    """The run that these dotted keys describe."""
+    return DetectorConfig.model_validate(nested(with_recipe(keys)))

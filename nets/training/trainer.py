@@ -1,0 +1,197 @@
+"""One detector's training, an epoch at a time, on one device or one of several workers."""
+
+import copy
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from nets.config import DetectorConfig, Precision
+from nets.hardware import DTYPES, autocast, best_precision, keep_freed_memory
+from nets.models.base import Detector, ModelSpec
+from nets.models.build import build, source_digest
+from nets.models.weights import load_starting_weights
+from nets.models.yolo import Yolo
+from nets.samples import Samples, Targets
+from nets.training.anchors import fit_anchors
+from nets.training.flat import FlatState
+from nets.training.layout import Composer
+from nets.training.passes import EagerPass, GraphedPass
+from nets.training.photometric import distort
+from nets.training.render import Renderer
+from nets.training.schedule import Rates, Schedule
+
+
+class Trainer:
+    """Every random draw derives from (seed, epoch, micro-batch), never from what ran before.
+
+    So variants see the same batches, a resumed run needs no generator state, and workers that
+    share out a batch's micro-batches compute what one worker would.
+    """
+
+    def __init__(
+        self,
+        config: DetectorConfig,
+        seed: int,
+        samples: Samples,
+        device: torch.device,
+        *,
+        starting_weights: Path | None = None,
+        compiled: bool = False,
+    ) -> None:
+        self.config, self.seed, self.device = config, seed, device
+        train = config.train
+        self.precision: Precision = (
+            best_precision(device) if train.precision == "auto" else train.precision
+        )
+        self.rank, self.workers = (
+            (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+        )
+        self.micro_batch = min(train.micro_batch, train.batch)
+        self.epoch = self.updates = 0
+        _prepare(device, train.deterministic)
+
+        self.composer, self.renderer = Composer(samples, config.augment), Renderer(samples, device)
+        self.schedule = Schedule(train, len(samples.images))
+        self.model = self._initial_model(samples, starting_weights).to(device).train()
+        self.average = copy.deepcopy(self.model).eval()
+        self.state = FlatState(self.model, trainable=True)
+        self.average_state = FlatState(self.average, trainable=False)
+        self.criterion = self.model.criterion(config.loss)
+        self.optimizer = self._optimizer()
+        self.scaler = torch.GradScaler(device.type, enabled=self.precision == "fp16")
+        self.passes = self._passes(compiled)
+
+    def _initial_model(self, samples: Samples, weights: Path | None) -> Detector:
+        config = self.config
+        spec = ModelSpec(
+            config=config.model, classes=samples.truth.classes, image_size=samples.image_size
+        )
+        model = build(spec, self.seed, download=True)
+        if weights:
+            load_starting_weights(model, weights)
+        if isinstance(model, Yolo) and config.model.anchors == "auto":
+            sizes = self.composer.boxes[:, 2:] - self.composer.boxes[:, :2]
+            anchors = fit_anchors(model.anchors.numpy(), sizes, config.loss.anchor_ratio)
+            model.anchors.copy_(torch.tensor(anchors))
+        return model
+
+    def _optimizer(self) -> torch.optim.Optimizer:
+        train = self.config.train
+        decay = train.weight_decay * train.batch * self.schedule.accumulate / train.nominal_batch
+        groups = [
+            {"params": [self.state.parameter(group)], "weight_decay": rate, "name": group}
+            for group, rate in [("weights", decay), ("scales", 0), ("biases", 0)]
+        ]
+        if train.optimizer == "adamw":
+            return torch.optim.AdamW(groups, fused=True)
+        return torch.optim.SGD(groups, momentum=train.momentum, nesterov=True, fused=True)
+
+    def _passes(self, compiled: bool) -> EagerPass | GraphedPass:
+        size = self.config.train.image_size
+        images = torch.zeros(self.micro_batch, size, size, 3, device=self.device)
+        images = images.permute(0, 3, 1, 2).to(DTYPES[self.precision])
+        model = torch.compile(self.model, dynamic=False) if compiled else self.model
+        mixed = autocast(self.device, self.precision)
+
+        def network(images: Tensor) -> Sequence[Tensor]:
+            with mixed:
+                return model(images)
+
+        # A user's module may branch on its input, which a graph would silently freeze.
+        if self.device.type != "cuda" or source_digest(self.config.model):
+            return EagerPass(network, images)
+        with torch.backends.cudnn.flags(
+            enabled=True, benchmark=not self.config.train.deterministic, allow_tf32=True
+        ):
+            graphed = GraphedPass(network, images.uniform_())
+        self.state.values.copy_(self.average_state.values)
+        self.state.gradients.zero_()
+        return graphed
+
+    def micro_batches(self, epoch: int) -> np.ndarray:
+        """Image indices (batches, micro-batches, images). The last batch is topped up."""
+        order = np.random.default_rng([self.seed, epoch, 0]).permutation(len(self.composer.shapes))
+        per_batch = self.config.train.batch // self.micro_batch
+        return np.resize(order, (self.schedule.batches_per_epoch, per_batch, self.micro_batch))
+
+    def augmented(self, indices: np.ndarray, epoch: int, number: int) -> tuple[Tensor, Targets]:
+        """The epoch's micro-batch of that `number`. Also seeds PyTorch for the rest of its step."""
+        rng = np.random.default_rng([self.seed, epoch, 1 + number])
+        noise_seed = int(rng.integers(2**63))
+        torch.default_generator.manual_seed(noise_seed)
+        if self.device.type == "cuda":
+            torch.cuda.manual_seed(noise_seed)
+        epochs, augment = self.config.train.epochs, self.config.augment
+        mosaics = epoch < epochs - round(epochs * augment.close_mosaic)
+        layout = self.composer.compose(indices, rng, mosaics)
+        return distort(self.renderer.render(layout), augment, rng), layout.targets
+
+    def train_epoch(self, after_batch: Callable[[int], None] | None = None) -> dict[str, float]:
+        """Returns `lr`, the mean `loss` per image, and each `loss/<term>`."""
+        batches = self.micro_batches(self.epoch)
+        totals, pending = torch.zeros((), device=self.device), 0
+        for batch, parts in enumerate(batches):
+            for part in range(self.rank, len(parts), self.workers):
+                images, targets = self.augmented(parts[part], self.epoch, batch * len(parts) + part)
+                terms = self.accumulate(images, targets)
+                totals = totals + torch.stack(list(terms.values())).detach()
+            rates, pending = self.schedule.at(self.epoch, batch), pending + 1
+            # Stepping at the epoch's end leaves no gradient for a checkpoint to carry.
+            if pending >= rates.accumulate or batch == len(batches) - 1:
+                self.step(rates, pending * self.config.train.batch)
+                pending = 0
+            if after_batch:
+                after_batch(batch + 1)
+
+        if self.workers > 1:
+            dist.all_reduce(totals)
+            for statistics in (self.state.statistics, self.average_state.statistics):
+                dist.all_reduce(statistics)
+                statistics /= self.workers
+        self.epoch += 1
+        means = (totals * self.micro_batch / batches.size).tolist()
+        losses = {f"loss/{name}": mean for name, mean in zip(terms, means, strict=True)}
+        return {"lr": rates.lr, "loss": sum(means), **losses}
+
+    def accumulate(self, images: Tensor, targets: Targets) -> dict[str, Tensor]:
+        """Add the gradient of one micro-batch's summed loss."""
+        outputs = self.passes.forward(images)
+        with autocast(self.device, self.precision):
+            terms = self.criterion(outputs, targets)
+        total = torch.stack(list(terms.values())).sum() * len(images)
+        self.passes.backward(self.scaler.scale(total))
+        return terms
+
+    def step(self, rates: Rates, images: int) -> None:
+        """Apply and clear the gradient accumulated over `images`, then update the average."""
+        if self.workers > 1:
+            dist.all_reduce(self.state.gradients)
+        for group in self.optimizer.param_groups:
+            group["lr"] = rates.bias_lr if group["name"] == "biases" else rates.lr
+            if "betas" in group:
+                group["betas"] = (rates.momentum, group["betas"][1])
+            else:
+                group["momentum"] = rates.momentum
+        if limit := self.config.train.clip_norm:
+            self.scaler.unscale_(self.optimizer)
+            self.state.gradients *= (limit * images / self.state.gradients.norm()).clamp(max=1)
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self.state.gradients.zero_()
+        self.updates += 1
+        self.average_state.values.lerp_(
+            self.state.values, 1 - self.schedule.ema_decay(self.updates)
+        )
+
+
+def _prepare(device: torch.device, deterministic: bool) -> None:
+    if device.type == "cpu":
+        keep_freed_memory()
+        return
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    torch.use_deterministic_algorithms(deterministic)
