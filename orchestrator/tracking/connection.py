@@ -19,6 +19,12 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
+_ARTIFACT_COLUMNS = (
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("model_versions", "source"),
+    ("model_versions", "storage_location"),
+)
 log = logging.getLogger("orchestrator.tracking")
 log.addHandler(logging.NullHandler())
 
@@ -67,7 +73,10 @@ def connect(workspace: Workspace) -> "MlflowClient":
     with FileLock(workspace.root / ".mlflow.lock"):
         if not chosen_uri() and not workspace.mlflow_database.exists():
             _create_database(workspace)
-        return MlflowClient(uri, os.environ.get("MLFLOW_REGISTRY_URI") or uri)
+        client = MlflowClient(uri, os.environ.get("MLFLOW_REGISTRY_URI") or uri)
+        if not chosen_uri():
+            _follow_move(workspace)
+        return client
 
 
 @contextmanager
@@ -105,7 +114,7 @@ def log_to_file(workspace: Workspace) -> None:
     workspace.logs.mkdir(parents=True, exist_ok=True)
     handler = logging.FileHandler(workspace.logs / "mlflow.log", encoding="utf-8", delay=True)
     handler.setFormatter(_Redacting("%(asctime)s %(levelname)s %(name)s: %(message)s"))
-    for logger in (log, *map(logging.getLogger, ("mlflow", "alembic", "sqlalchemy"))):
+    for logger in (log, *map(logging.getLogger, ("mlflow", "alembic", "sqlalchemy", "uvicorn"))):
         for earlier in logger.handlers:
             earlier.close()
         logger.handlers = [handler]
@@ -118,8 +127,28 @@ def _create_database(workspace: Workspace) -> None:
 
     engine = SqlAlchemyStore("sqlite:///:memory:", workspace.artifacts.as_uri()).engine
     try:
-        with atomic(workspace.mlflow_database) as path, closing(sqlite3.connect(path)) as file:
-            with closing(engine.raw_connection()) as memory:
-                memory.backup(file)
+        with (
+            atomic(workspace.mlflow_database) as path,
+            closing(sqlite3.connect(path)) as file,
+            closing(engine.raw_connection()) as memory,
+        ):
+            memory.backup(file)
     finally:
         engine.dispose()
+
+
+def _follow_move(workspace: Workspace) -> None:
+    """MLflow stores absolute artifact paths, which go stale when a workspace is moved or copied."""
+    new = f"{workspace.artifacts.as_uri()}/"
+    with closing(sqlite3.connect(workspace.mlflow_database, timeout=20)) as database, database:
+        query = "SELECT artifact_location FROM experiments WHERE experiment_id = 0"
+        (default,) = database.execute(query).fetchone()
+        old = default.removesuffix("0")
+        if old == new or not old.endswith(f"/{workspace.artifacts.name}/"):
+            return
+        for table, column in _ARTIFACT_COLUMNS:
+            database.execute(
+                f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
+                f"WHERE substr({column}, 1, length(:old)) = :old",
+                {"old": old, "new": new},
+            )

@@ -1,6 +1,9 @@
 """What the runs of a study say: names, parameters, tags and metrics."""
 
+import json
 from dataclasses import dataclass
+
+from pydantic import JsonValue
 
 from orchestrator.records import Study, Trial, Variant
 from orchestrator.tracking.text import digest, key_name, value_text
@@ -10,6 +13,8 @@ STATUS = "status"
 REUSED_FROM = "reused_from"
 PARENT = "mlflow.parentRunId"
 DESCRIPTION = "mlflow.note.content"
+VIEW = "trials"
+VIEW_TAG = f"mlflow.sharedViewState.{VIEW}"
 RUN_STATUS = {
     "running": "RUNNING",
     "finished": "FINISHED",
@@ -50,9 +55,7 @@ class Snapshot:
         return digest([self.name, trial.stage, trial.error, self.variant.levels, progress])
 
     def parameters(self) -> dict[str, str]:
-        settings = self.variant.settings
-        levels = {f"factor.{k}": v for k, v in self.variant.levels.items() if k not in settings}
-        values = {**levels, "seed": self.trial.seed, **settings}
+        values = {**_levels(self.variant), "seed": self.trial.seed, **self.variant.settings}
         return {key_name(key): value_text(value) for key, value in values.items()}
 
     def tags(self) -> dict[str, str]:
@@ -81,8 +84,24 @@ class Snapshot:
         return {key_name(key): value for key, value in metrics.items()}
 
 
+def _levels(variant: Variant) -> dict[str, JsonValue]:
+    """By parameter name. A searched key is a setting already."""
+    items = variant.levels.items()
+    return {key if key in variant.settings else f"factor.{key}": level for key, level in items}
+
+
+def table_view(study: Study, parent_id: str) -> str:
+    """A saved state of MLflow's run table, which by default shows no parameter or metric."""
+    factors = dict.fromkeys(key for variant in list(study.variants) for key in _levels(variant))
+    metrics = dict.fromkeys([study.metric, "map50_95", "map50", "precision", "recall", "epoch"])
+    columns = [f"params.`{key_name(key)}`" for key in [*factors, "seed"]]
+    columns += [f"metrics.`{key_name(key)}`" for key in metrics]
+    columns += [f"tags.`{STATUS}`", "attributes.`Models`"]
+    return json.dumps({"selectedColumns": columns, "runsExpanded": {parent_id: True}})
+
+
 def lineage(study: Study) -> dict[str, str]:
-    """Tags shared by the study's runs and model versions."""
+    """Tags of every run, which its model versions inherit."""
     return {
         "dataset": value_text(study.dataset),
         "dataset_digest": study.dataset_digest,

@@ -11,11 +11,11 @@ import PIL.Image
 from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, DataType, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import Array, Object, Property
-from nets.models.weights import load_model
 
 import nets
 from nets.evaluation.names import DEFAULT_CONFIDENCE
 from nets.models.base import ModelSpec
+from nets.models.weights import load_model
 
 REQUIREMENTS = (
     "mlflow",

@@ -6,27 +6,29 @@ from statistics import fmean
 from orchestrator.records import Study, Trial
 
 
-def variant_scores(study: Study, trial: Trial) -> list[float]:
-    """The study's metric for each finished seed of the trial's variant."""
-    return [
+def score_tags(study: Study, identity: str, metrics: Mapping[str, float]) -> dict[str, str]:
+    """The evidence that a model version carries, for comparison with later ones."""
+    if study.metric not in metrics:
+        return {}
+    score, trial = metrics[study.metric], _finished(study, identity)
+    seeds = [
         each.metrics[study.metric]
         for each in study.trials
-        if (each.variant, each.stage, each.status) == (trial.variant, trial.stage, "finished")
+        if trial
+        and (each.variant, each.stage, each.status) == (trial.variant, trial.stage, "finished")
         and study.metric in each.metrics
-    ]
-
-
-def score_tags(study: Study, trial: Trial) -> dict[str, str]:
-    """The evidence that a model version carries, for comparison with later ones."""
-    if study.metric not in trial.metrics:
-        return {}
-    scores = variant_scores(study, trial) or [trial.metrics[study.metric]]
+    ] or [score]
     return {
         "metric": study.metric,
-        "score": repr(trial.metrics[study.metric]),
-        "variant_mean": repr(fmean(scores)),
-        "variant_seeds": str(len(scores)),
+        "score": repr(score),
+        "variant_mean": repr(fmean(seeds)),
+        "variant_seeds": str(len(seeds)),
     }
+
+
+def _finished(study: Study, identity: str) -> Trial | None:
+    trials = (each for each in reversed(study.trials) if each.identity == identity)
+    return next((each for each in trials if each.status == "finished"), None)
 
 
 def objection(study: Study, trial: Trial, champion: Mapping[str, str]) -> str:
@@ -38,12 +40,9 @@ def objection(study: Study, trial: Trial, champion: Mapping[str, str]) -> str:
     """
     if champion.get("validation_digest") != study.validation_digest:
         return "it was scored on different validation data"
-    identity = champion.get("identity")
-    for same in reversed(study.trials):
-        if same.identity == identity and same.status == "finished":
-            champion = score_tags(study, same)
-            break
-    new = score_tags(study, trial)
+    if same := _finished(study, champion.get("identity", "")):
+        champion = score_tags(study, same.identity, same.metrics)
+    new = score_tags(study, trial.identity, trial.metrics)
     if not new or champion.get("metric") != study.metric:
         return f"the two have not both been ranked by {study.metric}"
     theirs, ours = float(champion["score"]), float(new["score"])

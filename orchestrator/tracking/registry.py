@@ -67,33 +67,48 @@ class Registry:
             raise InputError(f"The model '{self.name}' has no alias '{alias}'. {fix}")
         return self._client.get_model_version(self.name, str(aliases[alias]))
 
-    def add(self, study: Study, trial: Trial) -> tuple[int, bool]:
-        """The trial's version number, and whether it is new."""
+    def run_of(self, trial: Trial) -> "Run":
+        experiment = self._client.get_experiment_by_name(self.name)
+        query = f"tags.{IDENTITY} = '{trial.identity}'"
+        runs = self._client.search_runs([experiment.experiment_id], query) if experiment else []
+        if not runs:
+            raise InputError(
+                f"{describe(self._workspace)} has no run for {trial.variant}, seed {trial.seed}. "
+                "The sweep sends missing runs each time it is run."
+            )
+        return runs[0]
+
+    def run(self, run_id: str) -> "Run":
+        run = _get_run(self._client, self._workspace, run_id)
+        if IDENTITY not in run.data.tags or run.info.status != "FINISHED":
+            raise InputError(f"Run {run_id} ({run.info.run_name}) is not a finished trial.")
+        if run.info.lifecycle_stage == "deleted":
+            raise InputError(f"Run {run_id} is deleted. Restore it in MLflow first.")
+        return run
+
+    def add(self, study: Study, run: "Run") -> tuple[int, bool]:
+        """The version number of a trial's run, and whether it is new."""
+        run_id, facts = run.info.run_id, run.data.tags
         exists = self._find() is not None
         for version in self.versions() if exists else []:
-            if version.tags.get(IDENTITY) == trial.identity:
+            if version.tags.get(IDENTITY) == facts[IDENTITY]:
                 return int(version.version), False
         from orchestrator.tracking.package import save_package
 
-        run = self._run(trial)
-        weights = TrialFiles.of(self._workspace, trial.identity).weights
+        weights = TrialFiles.of(self._workspace, facts[IDENTITY]).weights
         if not weights.is_file():
-            weights = _run_weights(self._client, self._workspace, run.info.run_id)
-        facts = {"variant": value_text(trial.variant), "seed": str(trial.seed)}
-        tags = {IDENTITY: trial.identity, **facts, **score_tags(study, trial), **lineage(study)}
-        variant = next(each for each in study.variants if each.name == trial.variant)
+            weights = _run_weights(self._client, self._workspace, run_id)
+        tags = {key: facts[key] for key in (IDENTITY, "variant", *lineage(study))}
+        tags["seed"] = run.data.params["seed"]
+        tags |= score_tags(study, facts[IDENTITY], run.data.metrics)
         with tempfile.TemporaryDirectory() as folder:
             package = Path(folder) / "model"
-            save_package(package, weights, run.info.run_id, {"study": study.name, **tags})
-            self._client.log_artifacts(run.info.run_id, str(package), "model")
+            save_package(package, weights, run_id, {"study": study.name, **tags})
+            self._client.log_artifacts(run_id, str(package), "model")
         if not exists:
             self._client.create_registered_model(self.name, description=value_text(study.question))
         version = self._client.create_model_version(
-            self.name,
-            f"{run.info.artifact_uri}/model",
-            run.info.run_id,
-            tags,
-            description=value_text(f"{trial.variant}, seed {trial.seed}: {variant.initialisation}"),
+            self.name, f"{run.info.artifact_uri}/model", run_id, tags, description=run.info.run_name
         )
         return int(version.version), True
 
@@ -137,23 +152,12 @@ class Registry:
         fix = suggest(self.name, names) if names else "Finish a sweep first, or pass --workspace."
         raise InputError(f"{describe(self._workspace)} has no model named '{self.name}'. {fix}")
 
-    def _run(self, trial: Trial) -> "Run":
-        experiment = self._client.get_experiment_by_name(self.name)
-        query = f"tags.{IDENTITY} = '{trial.identity}'"
-        runs = self._client.search_runs([experiment.experiment_id], query) if experiment else []
-        if not runs:
-            raise InputError(
-                f"{describe(self._workspace)} has no run for {trial.variant}, seed {trial.seed}. "
-                "Run the sweep again to send it."
-            )
-        return runs[0]
-
 
 def register_champion(workspace: Workspace, study: Study, trial: Trial) -> str:
     """Register the sweep's pick, once `Tracker.flush` has sent its run. Returns what to print."""
     try:
         with Registry.open(workspace, study.name) as registry:
-            number, new = registry.add(study, trial)
+            number, new = registry.add(study, registry.run_of(trial))
             what = f"{trial.variant}, seed {trial.seed},"
             start = f"Registered {what} as" if new else f"{what} is already registered as"
             start += f" version {number} of '{study.name}'"
@@ -169,7 +173,7 @@ def register_champion(workspace: Workspace, study: Study, trial: Trial) -> str:
             registry.move(CHAMPION, number)
             return f"{start}: models:/{study.name}@{CHAMPION}"
     except InputError as error:
-        return f"No model was registered. {error} Running the same command again registers it."
+        return f"No model was registered. {error} To register it, run the same command again."
 
 
 def _promotion(workspace: Workspace, study: Study, number: int) -> str:
@@ -206,10 +210,23 @@ def resolve_model(workspace: Workspace, model: str) -> Path:
         return _fetch(client, workspace, f"{source}/artifacts", model)
 
 
+def _get_run(client: "MlflowClient", workspace: Workspace, run_id: str) -> "Run":
+    from mlflow.exceptions import MlflowException
+
+    try:
+        return client.get_run(run_id)
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+            raise
+        raise InputError(
+            f"{describe(workspace)} has no run {run_id}. A report's results.csv lists the run ids."
+        ) from None
+
+
 def _run_weights(client: "MlflowClient", workspace: Workspace, run_id: str) -> Path:
-    run = client.get_run(run_id)
+    run = _get_run(client, workspace, run_id)
     if REUSED_FROM in run.data.tags:
-        run = client.get_run(run.data.tags[REUSED_FROM])
+        run = _get_run(client, workspace, run.data.tags[REUSED_FROM])
     return _fetch(client, workspace, run.info.artifact_uri, f"runs:/{run_id}")
 
 

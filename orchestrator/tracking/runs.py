@@ -131,6 +131,7 @@ class Runs:
             if child.running:
                 self._end(child, "interrupted")
         if self._parent:
+            self._save_view(self._parent)  # a search has added variants since the start
             self._end(self._parent, status, fingerprint if status == "finished" else "")
 
     def _open_experiment(self) -> str:
@@ -167,8 +168,13 @@ class Runs:
             }
             run = self._create(f"{study.name} {time.strftime('%Y-%m-%d %H:%M')}", tags)
             self._parent = _Known(run.info.run_id)
+            self._save_view(self._parent)
         self.parent_id = self._parent.run_id
         return self._parent
+
+    def _save_view(self, parent: _Known) -> None:
+        view = content.table_view(self._study, parent.run_id)
+        self._client.set_experiment_tag(self._experiment, content.VIEW_TAG, view)
 
     def _create_child(self, snapshot: Snapshot) -> Run:
         identity = snapshot.trial.identity

@@ -19,10 +19,9 @@ class ServedDetector(PythonModel):
         # MLflow runs this file when it saves a package, which should not have to import PyTorch.
         from pathlib import Path
 
-        from nets.models.weights import load_model
-
         from nets.evaluation.predictor import Predictor
         from nets.hardware import default_device
+        from nets.models.weights import load_model
 
         config = context.model_config
         device = default_device() if config["device"] == "auto" else config["device"]

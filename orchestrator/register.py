@@ -1,0 +1,106 @@
+"""Register a trial of a study as a model version, or move or roll back an alias.
+
+With no choice given, the best variant's median seed is registered. The alias always moves.
+"""
+
+import argparse
+import re
+
+from nets.errors import InputError, suggest
+from orchestrator.cli import command_parser, run
+from orchestrator.records import Study, Trial
+from orchestrator.tracking.registry import CHAMPION, Registry
+
+
+def _alias(text: str) -> str:
+    if not re.fullmatch(r"(?!latest$|v\d+$)[\w-]{1,200}", text, re.ASCII | re.IGNORECASE):
+        raise argparse.ArgumentTypeError(
+            f"'{text}' cannot be an alias. Use letters, digits, - and _, "
+            "but not 'latest' or a version such as 'v2'"
+        )
+    return text
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = command_parser("register", __doc__)
+    parser.add_argument("name", metavar="NAME", help="the study, which is also the model's name")
+    choice = parser.add_mutually_exclusive_group().add_argument
+    choice("--variant", help="register this variant's median seed, or its --seed")
+    choice("--run", metavar="RUN_ID", help="register this MLflow run")
+    choice("--version", type=int, metavar="N", help="move the alias to an existing version")
+    choice("--rollback", action="store_true", help="move the alias back to where it was before")
+    choice("--list", action="store_true", help="show the versions and change nothing")
+    parser.add_argument("--seed", type=int, metavar="N", help="with --variant: the seed to take")
+    parser.add_argument("--alias", type=_alias, default=CHAMPION, help="default: %(default)s")
+    return parser
+
+
+def _choose(study: Study, variant: str | None, seed: int | None) -> Trial:
+    from orchestrator.analysis.summary import champion
+
+    if variant is None:
+        if trial := champion(study):
+            return trial
+        raise InputError(f"The study '{study.name}' has no finished trial. Run its sweep first.")
+    names = [each.name for each in study.variants]
+    if variant not in names:
+        raise InputError(f"'{study.name}' has no variant '{variant}'. {suggest(variant, names)}")
+    finished = [t for t in study.trials if t.variant == variant and t.status == "finished"]
+    if seed is None:
+        trial = champion(study.model_copy(update={"trials": finished}))
+    else:
+        trial = next((each for each in finished if each.seed == seed), None)
+    if trial is None:
+        seeds = ", ".join(str(each.seed) for each in finished) or "none"
+        raise InputError(
+            f"The variant '{variant}' has no such finished trial. Its finished seeds: {seeds}."
+        )
+    return trial
+
+
+def _print_versions(registry: Registry) -> None:
+    from rich.console import Console
+    from rich.table import Table
+
+    table = Table("Version", "Aliases", "Trial", "Score", "Variant mean", "Validation", box=None)
+    aliases = registry.aliases()
+    for version in registry.versions():
+        tags = version.tags
+        scored = "score" in tags
+        table.add_row(
+            str(version.version),
+            ", ".join(alias for alias, number in aliases.items() if number == int(version.version)),
+            version.description,
+            f"{float(tags['score']):.4f} {tags['metric']}" if scored else "",
+            f"{float(tags['variant_mean']):.4f} (n={tags['variant_seeds']})" if scored else "",
+            tags.get("validation_digest", "")[:8],
+        )
+    Console(markup=False, emoji=False).print(table)
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = _parser()
+    args = parser.parse_args(argv)
+    if args.seed is not None and args.variant is None:
+        parser.error("--seed needs --variant")
+
+    with Registry.open(args.workspace, args.name) as registry:
+        if args.list:
+            _print_versions(registry)
+            return
+        if args.rollback:
+            number = registry.roll_back(args.alias)
+        elif (number := args.version) is None:
+            study = Study.load(args.workspace, args.name)
+            if args.run is None:
+                chosen = registry.run_of(_choose(study, args.variant, args.seed))
+            else:
+                chosen = registry.run(args.run)
+            number, _ = registry.add(study, chosen)
+        registry.move(args.alias, number)
+        trial = registry.version(number).description
+    print(f"models:/{args.name}@{args.alias} is version {number}: {trial}")
+
+
+if __name__ == "__main__":
+    run(main)

@@ -1,0 +1,123 @@
+"""A folded detector as one ONNX graph, with the NMS that `predict` applies."""
+
+import json
+import logging
+import warnings
+
+import numpy as np
+import onnx
+import torch
+from torch import Tensor, nn
+
+from nets.errors import InputError
+from nets.evaluation.nms import IOU, MAX_DETECTIONS
+from nets.evaluation.predictor import STRIDE, padded_shape
+from nets.models.base import Detector
+from orchestrator.tracking.connection import reason
+
+OPSET = 18
+
+# ONNX limits the boxes per class, so the limit per image is applied by rank afterwards.
+_NMS = """
+suppress (float[batch, K, 4] candidate_boxes, float[batch, K, C] candidate_scores)
+    => (int64[detections] image, float[detections, 4] boxes, float[detections] scores,
+        int64[detections] labels)
+{{
+    limit = Constant <value_int = {limit}> ()
+    iou = Constant <value_float = {iou}> ()
+    threshold = Constant <value_float = {threshold:.12e}> ()
+    zero = Constant <value_int = 0> ()
+    one = Constant <value_int = 1> ()
+    last_axis = Constant <value_ints = [1]> ()
+    image_and_row = Constant <value_ints = [0, 2]> ()
+
+    by_class = Transpose <perm = [0, 2, 1]> (candidate_scores)
+    survivors = NonMaxSuppression (candidate_boxes, by_class, limit, iou, threshold)
+    survivor_scores = GatherND (by_class, survivors)
+    count = Shape (survivor_scores)
+    sorted_scores, order = TopK (survivor_scores, count)
+    ranked = Gather (survivors, order)
+
+    shape = Shape (candidate_boxes)
+    batch_size = Gather (shape, zero)
+    all_images = Range (zero, batch_size, one)
+    owner = Gather <axis = 1> (ranked, zero)
+    owner_column = Unsqueeze (owner, last_axis)
+    is_owner = Equal (owner_column, all_images)
+    owned = Cast <to = 7> (is_owner)
+    running = CumSum (owned, zero)
+    rank_column = GatherElements <axis = 1> (running, owner_column)
+    rank = Squeeze (rank_column, last_axis)
+    keep = LessOrEqual (rank, limit)
+
+    kept = Compress <axis = 0> (ranked, keep)
+    scores = Compress <axis = 0> (sorted_scores, keep)
+    image = Gather <axis = 1> (kept, zero)
+    labels = Gather <axis = 1> (kept, one)
+    places = Gather <axis = 1> (kept, image_and_row)
+    boxes = GatherND (candidate_boxes, places)
+}}
+"""
+
+
+class _Candidates(nn.Module):
+    def __init__(self, model: Detector) -> None:
+        super().__init__()
+        self.model = model.folded()
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        return self.model.decode(self.model(images), (images.shape[2], images.shape[3]))
+
+
+def to_onnx(
+    model: Detector, confidence: float, *, size: tuple[int, int] | None = None, nms: bool = True
+) -> onnx.ModelProto:
+    """`size` fixes the input at one image of that height and width; otherwise all three vary."""
+    graph = _trace(model, size)
+    if nms:
+        # ONNX keeps scores above its threshold, and `predict` those at it too.
+        threshold = (
+            float(np.nextafter(np.float32(confidence), np.float32(-1))) if confidence else -1
+        )
+        text = _NMS.format(limit=MAX_DETECTIONS, iou=IOU, threshold=threshold)
+        tail = onnx.compose.add_prefix_graph(
+            onnx.parser.parse_graph(text), "nms/", rename_inputs=False, rename_outputs=False
+        )
+        graph.graph.node.extend(tail.node)
+        del graph.graph.output[:]
+        graph.graph.output.extend(tail.output)
+    facts = {
+        "format": 1,
+        "classes": model.spec.classes,
+        "image_size": model.spec.image_size,
+        "confidence": confidence,
+        "iou": IOU,
+    }
+    onnx.helper.set_model_props(graph, {key: json.dumps(value) for key, value in facts.items()})
+    return graph
+
+
+def _trace(model: Detector, size: tuple[int, int] | None) -> onnx.ModelProto:
+    side, _ = padded_shape(model.spec.image_size, model.spec.image_size)
+    example = torch.zeros(1, 3, *size) if size else torch.zeros(2, 3, side, side + STRIDE)
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            program = torch.onnx.export(
+                _Candidates(model).eval(),
+                (example,),
+                input_names=["images"],
+                output_names=["candidate_boxes", "candidate_scores"],
+                dynamic_shapes=None if size else ({0: "batch", 2: "height", 3: "width"},),
+                opset_version=OPSET,
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        fix = "" if size else " A fixed input, such as --size 640 640, may work."
+        raise InputError(f"PyTorch cannot export this model: {reason(error)}.{fix}") from None
+    assert program is not None
+    graph = program.model_proto
+    for node in graph.graph.node:
+        del node.metadata_props[:]  # stack traces, with this machine's paths
+    return graph

@@ -1,0 +1,52 @@
+"""MLflow's UI, served from this process so that nothing can outlive it."""
+
+import os
+import socket
+
+from nets.errors import InputError
+from orchestrator.tracking.connection import DATABASES, chosen_uri, describe, existing, tracking_uri
+from orchestrator.tracking.content import VIEW, VIEW_TAG
+from orchestrator.workspace import Workspace
+
+LOOPBACK = "127.0.0.1"
+STUDIES_SHOWN = 20
+
+
+def serve(workspace: Workspace, port: int) -> None:
+    """Run until interrupted."""
+    if chosen_uri() and not chosen_uri().startswith(DATABASES):
+        print(f"MLFLOW_TRACKING_URI is set, and that server has its own UI: {describe(workspace)}")
+        return
+    try:
+        listener = socket.create_server((LOOPBACK, port))
+    except OSError as error:
+        raise InputError(
+            f"Cannot listen on port {port}: {os.strerror(error.errno or 0)}. "
+            "Choose another with --port; 0 picks a free one."
+        ) from None
+    os.environ["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
+    os.environ["MLFLOW_MODEL_CATALOG_URI"] = ""  # otherwise it is fetched from GitHub
+    with listener, existing(workspace) as client:
+        import uvicorn
+        from mlflow.server import constants
+
+        uri = tracking_uri(workspace)
+        os.environ[constants.BACKEND_STORE_URI_ENV_VAR] = uri
+        os.environ[constants.REGISTRY_STORE_URI_ENV_VAR] = uri
+        os.environ[constants.ARTIFACT_ROOT_ENV_VAR] = workspace.artifacts.as_uri()
+        os.environ["MLFLOW_TRACKING_URI"] = uri  # for handlers that make a client of their own
+        config = uvicorn.Config(
+            "mlflow.server.fastapi_app:app",
+            lifespan="off",  # it only tidies up after MLflow's assistant, Docker containers included
+            log_config=None,
+            timeout_graceful_shutdown=2,
+        )
+        config.load()
+        address = f"http://{LOOPBACK}:{listener.getsockname()[1]}"
+        lines = [f"MLflow is at {address}"]
+        for each in client.search_experiments(max_results=STUDIES_SHOWN):
+            if VIEW_TAG in each.tags:
+                page = f"#/experiments/{each.experiment_id}/runs?viewStateShareKey={VIEW}"
+                lines.append(f"  {each.name}: {address}/{page}")
+        print(*lines, "Ctrl-C stops it.", sep="\n", flush=True)
+        uvicorn.Server(config).run([listener])

@@ -1,0 +1,27 @@
+"""Open MLflow's UI on a workspace. It listens on this machine only; Ctrl-C stops it."""
+
+import argparse
+
+from orchestrator.cli import command_parser, run
+
+
+def _port(text: str) -> int:
+    if not text.isdecimal() or int(text) > 65535:
+        raise argparse.ArgumentTypeError(f"{text} is not a port from 0 to 65535")
+    return int(text)
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = command_parser("ui", __doc__)
+    parser.add_argument(
+        "--port", type=_port, default=5000, help="0 picks a free one (default: %(default)s)"
+    )
+    args = parser.parse_args(argv)
+
+    from orchestrator.tracking.server import serve
+
+    serve(args.workspace, args.port)
+
+
+if __name__ == "__main__":
+    run(main)
