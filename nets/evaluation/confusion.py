@@ -31,5 +31,5 @@ def confusion_matrix(truth: Truth, detections: Detections) -> NDArray[np.int64]:
     counted[in_crowd] = actual[in_crowd] != background
     matrix = np.zeros((background + 1, background + 1), np.int64)
     np.add.at(matrix, (actual[counted], detections.labels[counted]), 1)
-    np.add.at(matrix, (truth.labels[missed], background), 1)
+    np.add.at(matrix[:, background], truth.labels[missed], 1)
     return matrix

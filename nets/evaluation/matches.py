@@ -172,4 +172,4 @@ class Matches:
                 arrays = {field.name: file[field.name] for field in fields(cls)}
         except (OSError, EOFError, ValueError, KeyError, BadZipFile) as error:
             raise InputError(f"{path}: not readable as saved matches ({error}).") from None
-        return cls(**arrays | {"images": int(arrays["images"])})
+        return cls(images=int(arrays.pop("images")), **arrays)

@@ -35,8 +35,8 @@ def match(truth: Truth, detections: Detections) -> Matches:
     counted = np.full_like(hits, EVERY_IOU)
     wanted = np.tile(~truth.crowd, (len(View), 1))
 
-    within_limit = places_in_group(groups.astype(np.min_scalar_type(images * classes)))
-    within_limit = within_limit < COCO_MAX_DETECTIONS
+    places = places_in_group(groups.astype(np.min_scalar_type(images * classes)))
+    within_limit = places < COCO_MAX_DETECTIONS
     area, target_area = areas(found.boxes), areas(truth.boxes)
     for view, (low, high) in _BANDS.items():
         wanted[view] &= (low <= target_area) & (target_area <= high)

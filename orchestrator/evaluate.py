@@ -1,0 +1,95 @@
+"""Score a model on a dataset, or on a split or slice of one."""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+
+from nets.errors import InputError
+from orchestrator.cli import command_parser, run
+from orchestrator.datasets.arguments import add_set_argument, data_options
+from orchestrator.inference.model import add_model_arguments, open_model
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = command_parser("evaluate", __doc__)
+    add_model_arguments(parser)
+    add = parser.add_argument
+    add(
+        "--data",
+        metavar="PATH",
+        help="a dataset's folder, data.yaml or COCO JSON file (default: simulated scenes)",
+    )
+    add("--split", metavar="NAME", help="train, val, test or all (default: val)")
+    add("--slice", type=Path, metavar="FILE", help="score only the split's images listed here")
+    add(
+        "--classes",
+        default="{}",
+        metavar="MAP",
+        help="the dataset's class names to the model's, as in '{People: person, Dog: null}'; "
+        "equal names match anyway",
+    )
+    add_set_argument(parser)
+    add("--figures", type=Path, metavar="DIR", help="write curves, confusion and examples here")
+    add("--json", action="store_true", help="print the scores as JSON")
+    return parser
+
+
+def main(argv: list[str] | None = None) -> None:
+    args = _parser().parse_args(argv)
+    options = data_options(args.data, args.set)
+
+    import numpy as np
+    from rich.console import Console
+
+    from nets.evaluation.metrics import score
+    from orchestrator.datasets.store import open_part
+    from orchestrator.inference.subject import choose_split, in_classes, parse_class_map, sliced
+    from orchestrator.inference.table import print_result
+    from orchestrator.tracking.registry import resolve_model
+
+    cache, mapping = args.workspace.datasets, parse_class_map(args.classes)
+    weights = resolve_model(args.workspace, args.model)
+    subject = choose_split(options, args.split, cache)
+    if args.slice:
+        subject = sliced(subject, args.slice.expanduser())
+    predictor, _ = open_model(weights, args)
+    subject = in_classes(subject, predictor.spec.classes, mapping)
+    for note in subject.notes:
+        print(note, file=sys.stderr)
+
+    samples = open_part(subject.part, predictor.spec.image_size, cache, progress=True)
+    truth = samples.truth
+    detections = predictor.detect(samples.images, truth.sizes)
+    scores = score(truth, detections)
+    boxes = np.bincount(truth.labels[~truth.crowd]).tolist()
+    result = {
+        "model": args.model,
+        "data": options.path or "simulated",
+        "split": subject.split,
+        "slice": args.slice and str(args.slice),
+        "images": len(subject.part),
+        "boxes": sum(boxes),
+        "metrics": scores.metrics,
+        "per_class": {
+            name: {"boxes": boxes[truth.classes.index(name)], **values}
+            for name, values in scores.per_class.items()
+        },
+        "notes": subject.notes,
+    }
+    if args.json:
+        print(json.dumps(result, indent=2))
+    else:
+        print_result(result, Console())
+
+    if args.figures:
+        from nets.evaluation.figures import draw_figures
+
+        try:
+            draw_figures(samples, detections, scores, args.figures.expanduser())
+        except OSError as error:
+            raise InputError(f"--figures {args.figures}: {error.strerror}. Change it.") from None
+
+
+if __name__ == "__main__":
+    run(main)

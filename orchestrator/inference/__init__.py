@@ -1,0 +1,1 @@
+"""What `predict` and `evaluate` are made of."""

@@ -1,0 +1,36 @@
+"""From command-line arguments to a model that is ready to run."""
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from nets.errors import InputError
+
+if TYPE_CHECKING:
+    from nets.evaluation.predictor import Predictor
+
+
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "model", metavar="MODEL", help="a weights file, or a URI such as models:/placement@champion"
+    )
+    parser.add_argument("--device", choices=("cpu", "cuda"), help="default: a GPU if there is one")
+    parser.add_argument(
+        "--precision",
+        choices=("bf16", "fp16", "fp32"),
+        help="default: the fastest that the device computes natively",
+    )
+
+
+def open_model(weights: Path, args: argparse.Namespace) -> tuple["Predictor", float | None]:
+    """The predictor, and the confidence threshold stored with its weights."""
+    from nets.evaluation.predictor import Predictor
+    from nets.hardware import default_device, keep_freed_memory
+    from nets.models.weights import load_model
+
+    if args.device == "cuda" and default_device().type != "cuda":
+        raise InputError("--device cuda: PyTorch finds no GPU here. Use --device cpu.")
+    keep_freed_memory()
+    loaded = load_model(weights)
+    predictor = Predictor(loaded.model, args.device or default_device(), args.precision)
+    return predictor, loaded.confidence
