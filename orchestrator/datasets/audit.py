@@ -49,13 +49,14 @@ def audit(
     format: str,
     images: int,
     boxes: int,
+    given: Mapping[str, int],
     splits: Mapping[str, Part],
     sets: Mapping[str, Part],
     made: bool,
     problems: Sequence[Problem],
     notes: Sequence[str],
 ) -> dict[str, Any]:
-    """`images` and `boxes` are counts as read; the splits' are of what is used."""
+    """`images`, `boxes` and `given` are counts as read; the splits' are of what is used."""
     return {
         "images": images,
         "boxes": boxes,
@@ -64,6 +65,7 @@ def audit(
         "problems": [problem._asdict() for problem in problems],
         "problem_counts": dict(Counter(problem.kind for problem in problems)),
         "sets": {name: describe(part) for name, part in sets.items()},
+        "splits_given": dict(given),
         "split_made": made,
         "notes": list(notes),
         "source": source,

@@ -14,15 +14,15 @@ from orchestrator.datasets.parts import Indices, digest_of
 
 SIDE = 32
 FINGERPRINT_BYTES = SIDE * SIDE
-NEAR = 0.9
+NEAR = 0.8
 """The cosine between fingerprints from which two images count as copies."""
 NOISE_FLOOR = 0.5
 """Detail below this many grey levels is mostly rounding and compression."""
 MIN_DETAILED_SHARE = 0.15
 SIGNATURE_BITS = 256
-MAX_DIFFERING_BITS = 64
-"""Copies differ in at most 37 bits on average, and unrelated images in 128."""
-ROUNDS = 64
+MAX_DIFFERING_BITS = 80
+"""At the threshold, signatures differ in 52 bits on average; unrelated ones in 128."""
+ROUNDS = 96
 BLOCK = 4096
 Fingerprints = NDArray[np.int8]
 
@@ -84,7 +84,7 @@ def _search(prints: Fingerprints, queries: Indices, references: Indices) -> Indi
     blocks = range(0, len(prints), BLOCK)
     bits = np.vstack([prints[i : i + BLOCK].astype(np.float32) @ planes > 0 for i in blocks])
     signatures = np.packbits(bits, axis=1).view(np.uint64)
-    detailed = prints.any(axis=1)
+    detailed = np.asarray(prints.any(axis=1))
     queries, references = queries[detailed[queries]], references[detailed[references]]
     if not len(references):
         return np.zeros(0, np.int64)

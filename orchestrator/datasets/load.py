@@ -16,7 +16,6 @@ from orchestrator.datasets.problems import Problem
 from orchestrator.datasets.selection import Selection
 from orchestrator.datasets.simulated import simulate
 
-__all__ = ["Dataset", "Part", "Survey", "load_dataset", "load_parts", "survey"]
 _FILE_KEYS = ("format", "names", "subset", "resplit", "split_seed", "groups")
 
 
@@ -60,7 +59,7 @@ def load_dataset(options: DataOptions, cache: Path, progress: bool = False) -> D
 
 
 def load_parts(options: DataOptions, cache: Path, progress: bool = False) -> dict[str, Part]:
-    """For scoring: `all` (not of simulated scenes), the splits that exist, slices and extra sets."""
+    """For scoring: `all` (not of simulated scenes), each split, slice and extra set."""
     found = survey(options, cache, progress)
     return {**({"all": found.whole} if found.whole else {}), **found.splits, **found.sets}
 
@@ -95,6 +94,7 @@ def survey(options: DataOptions, cache: Path, progress: bool = False) -> Survey:
         sets = {}
         source, format_name, made = corpus.source, corpus.format, selection.made
         images, boxes = len(corpus.everything), corpus.boxes_read
+        counts = {split: int((corpus.given == split).sum()) for split in SPLITS}
         problems, notes = corpus.problems, corpus.notes
 
     for name, file in options.slices.items():
@@ -115,6 +115,7 @@ def survey(options: DataOptions, cache: Path, progress: bool = False) -> Survey:
         format=format_name,
         images=images,
         boxes=boxes,
+        given={split: count for split, count in counts.items() if count},
         splits=splits,
         sets=sets,
         made=made,

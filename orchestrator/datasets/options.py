@@ -36,18 +36,18 @@ class ExtraSet(Section):
     """The dataset, in any format that `data.path` takes."""
     split: Literal["all", "train", "val", "test"] = "all"
     """Which of its own splits to use."""
-    classes: dict[ClassName, ClassName | None] = {}
+    classes: dict[ClassName, ClassName | None] = Field(default={})
     """Its class names to the study's, or to null. Equal names match anyway; the rest is ignored."""
     unlabelled: Unlabelled = "ask"
     """As `data.unlabelled`, for this set."""
 
 
 class SimulatedOptions(Section):
-    train: int = Field(384, ge=2, le=100_000)
+    train: int = Field(default=384, ge=2, le=100_000)
     """Simulated training scenes."""
-    val: int = Field(96, ge=1, le=100_000)
+    val: int = Field(default=96, ge=1, le=100_000)
     """Simulated validation scenes."""
-    test: int = Field(96, ge=0, le=100_000)
+    test: int = Field(default=96, ge=0, le=100_000)
     """Simulated test scenes."""
 
 
@@ -66,13 +66,13 @@ class DataOptions(Section):
     """List files naming the images to use. A given split that they never name stays whole."""
     resplit: bool = False
     """Ignore the dataset's own splits and make a 7:2:1 split."""
-    split_seed: int = Field(0, ge=0)
+    split_seed: int = Field(default=0, ge=0)
     """Seed of the split that is made when the dataset gives none."""
     groups: str | None = None
     """Regular expression on image paths. Images with equal captures stay in one made split."""
-    slices: dict[str, str] = {}
+    slices: dict[str, str] = Field(default={})
     """Named list files of held-out images, each scored separately."""
-    extra: dict[str, ExtraSet] = {}
+    extra: dict[str, ExtraSet] = Field(default={})
     """Named evaluation sets from other datasets, each `{path, split, classes}`."""
     simulated: SimulatedOptions = SimulatedOptions()
 

@@ -17,9 +17,11 @@ def print_audit(audit: dict[str, Any], console: Console, every_problem: bool = F
     def say(text: str) -> None:
         console.print(Text(text), soft_wrap=True)
 
+    given = " + ".join(f"{count} {split}" for split, count in audit["splits_given"].items())
+    say(f"{audit['source']} ({audit['format']})")
     say(
-        f"{audit['source']} ({audit['format']}): {audit['images']} images, "
-        f"{audit['boxes']} boxes, {len(audit['classes'])} classes"
+        f"Images: {audit['images']} ({given or 'no split'}). Boxes: {audit['boxes']}. "
+        f"Classes: {len(audit['classes'])}."
     )
     console.print(_counts(audit))
     shown: Counter[str] = Counter()

@@ -55,7 +55,8 @@ def probe_images(files: Sequence[str], path: Path, progress: bool) -> Probes:
         rows = {key: row for row, key in enumerate(known)}
         new = {key: file for key, file in zip(stamps, files, strict=True) if key not in rows}
         results = in_parallel(_probe, list(new.values()), "Reading images", progress)
-        records, errors = [], []
+        records: list[dict[str, object]] = []
+        errors = []
         for key, result in zip(new, results, strict=True):
             if isinstance(result, InputError):
                 errors.append(result)

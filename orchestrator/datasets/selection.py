@@ -129,7 +129,7 @@ class Selection:
         if {"val", "test"} <= self.members.keys():
             copies, counts = self._report_copies("test", self.members["val"], [], "kept")
             if copies:
-                notes.append(f"{len(copies)} test images copy validation images ({counts}).")
+                notes.append(f"Test images that copy validation images: {len(copies)} ({counts}).")
         if "train" not in self.members:
             return
         keep = self.options.duplicates == "keep"
@@ -137,8 +137,8 @@ class Selection:
         copies, counts = self._report_copies("train", self.held_out, extras, fate)
         if not copies:
             return
-        found = f"{len(copies)} training images that copy held-out images ({counts})"
-        notes.append(f"Kept {found}, so scores are inflated." if keep else f"Dropped {found}.")
+        found = f"training copies of held-out images: {len(copies)} ({counts})"
+        notes.append(f"Kept {found}. Scores are inflated." if keep else f"Dropped {found}.")
         if not keep:
             self.members["train"] = np.setdiff1d(self.members["train"], copies)
         if not len(self.members["train"]):

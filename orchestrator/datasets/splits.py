@@ -42,7 +42,7 @@ def make_split(
     block_of = {index: number for number, block in enumerate(blocks) for index in block}
 
     # Copies move to one block, instead of joining blocks: a few would chain a whole video together.
-    units = defaultdict(list)
+    units: dict[tuple[str, int], list[int]] = defaultdict(list)
     for members in _components(len(names), [*copies.tolist(), *named, *versions.values()]):
         block = next((block_of[index] for index in members if index in block_of), None)
         units[("alone", members[0]) if block is None else ("block", block)] += members
@@ -56,17 +56,23 @@ def make_split(
 
 
 def _share_out(units: list[list[int]], splits: Sequence[str]) -> dict[str, Indices]:
-    """Each unit goes to the split that is furthest below its share."""
-    total = sum(map(len, units))
-    wanted = {split: total * SHARES[split] / sum(SHARES[s] for s in splits) for split in splits}
-    members: dict[str, list[int]] = {split: [] for split in splits}
-    # Units too large for the smallest split go first, while there is room for them.
-    units = sorted(units, key=lambda unit: -len(unit) * (len(unit) > min(wanted.values())))
-    for position, unit in enumerate(units):
-        empty = [split for split in splits if not members[split]]
-        choices = empty if len(units) - position <= len(empty) else splits
-        members[max(choices, key=lambda split: wanted[split] - len(members[split]))] += unit
-    return {split: np.array(sorted(indices), np.int64) for split, indices in members.items()}
+    """A held-out split takes each unit that brings it nearer its share. The rest is training."""
+    per_share = sum(map(len, units)) / sum(SHARES[split] for split in splits)
+    members: dict[str, list[int]] = {}
+    for split in (split for split in splits if split != "train"):
+        taken = members[split] = []
+        left = []
+        for unit in units:
+            if len(taken) + len(unit) / 2 <= per_share * SHARES[split]:
+                taken += unit
+            else:
+                left.append(unit)
+        if not taken and len(left) > 1:
+            left.sort(key=len, reverse=True)
+            taken += left.pop()
+        units = left
+    members["train"] = [index for unit in units for index in unit]
+    return {split: np.array(sorted(members[split]), np.int64) for split in splits}
 
 
 def _named_groups(names: Sequence[str], pattern: str) -> list[list[int]]:

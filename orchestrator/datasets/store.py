@@ -29,8 +29,19 @@ class StoredImages(Sequence[Image]):
         table = load_table(path)
         if table is None:
             raise FileNotFoundError(path)
-        self._path, self._rows, self._pixels = path, rows, table["pixels"]
-        self._shapes = [table[side].to_numpy() for side in ("height", "width")]
+        self._path, self._rows = path, rows
+        # Arrow's own scalars copy their bytes, so images are cut out of the mapped buffers.
+        chunks = table["pixels"].chunks
+        self._buffers = [chunk.buffers()[2] for chunk in chunks]
+        starts = [np.frombuffer(chunk.buffers()[1], np.int64, len(chunk)) for chunk in chunks]
+        self._places = np.column_stack(
+            [
+                np.repeat(np.arange(len(chunks)), [len(chunk) for chunk in chunks]),
+                np.concatenate(starts),
+                table["height"].to_numpy(),
+                table["width"].to_numpy(),
+            ]
+        )[rows]
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -42,10 +53,9 @@ class StoredImages(Sequence[Image]):
     def __getitem__(self, index: int | slice) -> Image | list[Image]:
         if isinstance(index, slice):
             return [self[i] for i in range(len(self))[index]]
-        row = int(self._rows[index])
-        pixels = np.frombuffer(self._pixels[row].as_buffer(), np.uint8)
-        pixels.flags.writeable = False
-        return pixels.reshape(self._shapes[0][row], self._shapes[1][row], 3)
+        chunk, start, height, width = self._places[index].tolist()
+        pixels = np.frombuffer(self._buffers[chunk], np.uint8, height * width * 3, start)
+        return pixels.reshape(height, width, 3)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return StoredImages, (self._path, self._rows)

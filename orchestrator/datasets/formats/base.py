@@ -102,7 +102,7 @@ def orphans(label_files: Iterable[str], entries: list[Entry]) -> list[Problem]:
 def given_splits(
     tree: Tree, entries: list[Entry], list_folders: Iterable[str], problems: list[Problem]
 ) -> list[Entry]:
-    """Entries split by `train.txt` and its kin in these folders, or else by their folders' names."""
+    """Entries split by `train.txt` and its kin in these folders, or else by folder names."""
     files = {
         stem(file): file
         for folder in list_folders

@@ -1,7 +1,7 @@
 """Pascal VOC XML, with or without `ImageSets`."""
 
 from collections import defaultdict
-from os.path import commonprefix
+from os.path import commonpath
 from xml.etree.ElementTree import Element, ParseError, TreeBuilder
 
 from defusedxml import DefusedXmlException
@@ -38,7 +38,7 @@ def find(tree: Tree) -> Listing | None:
         return max(
             found,
             key=lambda file: (
-                commonprefix([file, image]).count("/"),
+                len(commonpath([file, image])),
                 len(set(file.split("/")) & set(image.split("/"))),
             ),
         )
@@ -66,7 +66,7 @@ def find(tree: Tree) -> Listing | None:
 
 def _read(file: str) -> tuple[Element, dict[Element, int]]:
     """The root element, and the line on which each element starts."""
-    lines = {}
+    lines: dict[Element, int] = {}
 
     def numbered(tag: str, attributes: dict[str, str]) -> Element:
         element = Element(tag.lower(), attributes)

@@ -1,11 +1,13 @@
 """The `data.yaml` of Ultralytics, YOLOv7 and Roboflow. Its `download` script is never run."""
 
 import os
+from difflib import get_close_matches
+from itertools import starmap
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from nets.errors import InputError
-from orchestrator.datasets.folders import Tree, list_folder, read_lines, stem, suffix
+from orchestrator.datasets.folders import Tree, list_folder, read_lines, split_named, stem, suffix
 from orchestrator.datasets.formats.base import SPLIT_LISTS, class_names
 from orchestrator.datasets.lists import list_lines
 from orchestrator.datasets.problems import place, raise_all
@@ -13,6 +15,7 @@ from orchestrator.yamlfile import read_yaml
 
 SUFFIXES = (".yaml", ".yml")
 _SPLIT_KEYS = {key: split for split, keys in SPLIT_LISTS.items() for key in keys}
+_KEYS = {*_SPLIT_KEYS, "path", "names"}
 
 
 class Description(NamedTuple):
@@ -45,10 +48,16 @@ def _describe(file: Path) -> Description:
     keys = {str(key).strip().lower(): value for key, value in document.items()}
     if len(keys) < len(document):
         raise InputError(f"{file}: two keys differ only in letter case. Keep one of the two.")
-    root = _normal(file.parent / _path(keys.get("path") or ""))
+    for key in keys.keys() - _KEYS:
+        if near := get_close_matches(key, _KEYS - keys.keys(), n=1, cutoff=0.8):
+            raise InputError(f"{file}: `{key}` is not a key. Did you mean `{near[0]}`?")
+    root = Path(_join(file.parent, _path(keys.get("path") or "")))
     bases = [root, file.parent, file.parent.parent]
     splits: dict[str, list[str]] = {}
     notes = []
+    if "roboflow" in keys and keys.get("test") and not _locate(keys["test"], bases):
+        del keys["test"]
+        notes.append("There is no test split. Roboflow names one even when it exports none.")
     for key, split in _SPLIT_KEYS.items():
         if keys.get(key) and split not in splits:
             paths = keys[key] if isinstance(keys[key], list) else [keys[key]]
@@ -67,39 +76,36 @@ def _describe(file: Path) -> Description:
     return Description(file, root, images, _classes(keys, file), "kpt_shape" in keys, notes)
 
 
-def _path(text: object) -> Path:
-    return Path(os.path.expanduser(str(text).strip().replace("\\", "/")))  # noqa: PTH111
+def _path(text: object) -> str:
+    return os.path.expanduser(str(text).strip().replace("\\", "/"))  # noqa: PTH111
 
 
-def _normal(path: Path) -> Path:
+def _join(folder: Path, path: str) -> str:
     """Without `..`, but with links left alone: labels are found by the path as it is written."""
-    return Path(os.path.normpath(path))
+    return os.path.normpath(path if path.startswith("/") else f"{folder}/{path}")
 
 
-def _locate(text: object, bases: list[Path]) -> Path | None:
-    """Try each base, then the same with leading folders removed.
+def _locate(text: object, bases: list[Path]) -> str | None:
+    """Try the first two bases, then the same with leading folders removed, then the last base.
 
-    Roboflow's `../train/images` and the absolute paths of another machine resolve that way. Two
-    components always stay, or `val/images` could turn into an `images` that holds every split.
+    Roboflow's `../train/images` and the absolute paths of another machine resolve that way. A lone
+    last step must name a split, or `val/images` could turn into an `images` that holds them all.
     """
     path = _path(text)
-    steps = path.parts
-    tails = (
-        Path(*steps[i:]) for i in range(1, len(steps)) if i < len(steps) - 1 or steps[0] == ".."
-    )
-    candidates = [base / path for base in bases[:2]]
-    candidates += [base / tail for tail in tails for base in bases[:2]]
-    candidates += [base / path for base in bases[2:]]
-    return next((_normal(c) for c in candidates if os.path.exists(_normal(c))), None)  # noqa: PTH110
+    steps = path.rstrip("/").split("/")
+    tails = ["/".join(steps[i:]) for i in range(1, len(steps) - (not split_named(steps[-1])))]
+    attempts = [*((base, tail) for tail in [path, *tails] for base in bases[:2]), (bases[2], path)]
+    return next(filter(os.path.exists, starmap(_join, attempts)), None)
 
 
 def _images(text: object, bases: list[Path], where: str) -> list[str]:
-    path = _locate(text, bases)
-    if path is None:
+    found = _locate(text, bases)
+    if found is None:
         raise InputError(
             f"{where} points to {text!r}, which does not exist in {bases[0]}. "
             "Correct it or `path`, or remove the key."
         )
+    path = Path(found)
     images = Tree(path).images if path.is_dir() else _listed_images(path, bases[0])
     if not images:
         raise InputError(
@@ -110,7 +116,8 @@ def _images(text: object, bases: list[Path], where: str) -> list[str]:
 
 def _listed_images(file: Path, root: Path) -> list[str]:
     lines = list_lines(str(file))
-    found = [_locate(name, [file.parent, root, root.parent]) for _, name in lines]
+    bases = [file.parent, root, root.parent]
+    found = [_locate(name, bases) for _, name in lines]
     raise_all(
         [
             f"{place(str(file), line)}: no image at {name!r}. Correct or remove the line."
