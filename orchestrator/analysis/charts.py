@@ -75,8 +75,8 @@ def frontier(x: Sequence[float], y: Sequence[float]) -> Mark:
     )
 
 
-def difference_axis(intervals: Sequence[tuple[float, float, float]]) -> Axis:
-    """Percent positions for (difference, low, high) in points.
+def difference_axis(intervals: Sequence[tuple[float, float, float]], also: Sequence[float]) -> Axis:
+    """Percent positions for (difference, low, high) in points, with room for `also`.
 
     Intervals far wider than the median run off the edge, or one would flatten all the others.
     """
@@ -87,4 +87,4 @@ def difference_axis(intervals: Sequence[tuple[float, float, float]]) -> Axis:
         for middle, low, high in intervals
         for end in ((low, high) if high - low <= 2 * reach else (middle,))
     ]
-    return Axis.covering([0, *ends], 2, 98)
+    return Axis.covering([0, *ends, *also], 2, 98)

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections import Counter
 from collections.abc import Iterator
 from math import isfinite, nan, prod
 from pathlib import Path
@@ -31,6 +32,7 @@ STATUSES = {name: name for name in ("pending", "running", "finished", "pruned", 
     **{"crashed": "failed", "diverged": "failed", "killed": "failed"},
 }
 NO_VALUE = {"", "-", "–", "na", "n/a", "#n/a", "nan", "null", "none"}
+SUMMARY_ROWS = {"total", "totals", "grand total", "sum", "mean", "average"}
 
 Row = dict[str, str]
 
@@ -54,6 +56,13 @@ def read_results(
     rows = dict(_rows(path, ["variant", "seed", metric, *factors]))
     if not rows:
         raise InputError(f"{path} has a header and no runs. Add one row for each run.")
+    runs = Counter(row["variant"].lower() for row in rows.values())
+    for line, row in rows.items():
+        if row["variant"].lower() in SUMMARY_ROWS and runs[row["variant"].lower()] == 1:
+            raise InputError(
+                f"{path}, line {line}: '{row['variant']}' looks like a summary of other rows. "
+                "Delete the row, or rename the variant."
+            )
     names = [key for key in next(iter(rows.values())) if key == metric or _is_score(key)]
     scores = {
         name: {line: _number(path, line, name, row[name]) for line, row in rows.items()}
@@ -152,7 +161,9 @@ def _rows(path: Path, required: list[str]) -> Iterator[tuple[int, Row]]:
             raise InputError(
                 f"{path} has no column 'variant'. Its header needs {', '.join(required)}."
             )
-        records = [(line, [cell.strip() for cell in cells]) for line, cells in lines]
+        records = [
+            (line, [cell.replace("\xa0", " ").strip() for cell in cells]) for line, cells in lines
+        ]
     except csv.Error as error:
         raise InputError(f"{path}, line {reader.line_num}: {error}. Check its quotes.") from None
     for name in required:
@@ -219,6 +230,8 @@ def _trial(path: Path, line: int, row: Row, metrics: dict[str, float]) -> Trial:
         name = name[1:]
     if not name:
         raise InputError(f"{path}, line {line} has no variant. Name it on every row.")
+    if re.search(r"[\x00-\x08\x0e-\x1f\x7f]", name):
+        raise InputError(f"{path}, line {line}: variant {name!r} has a control code. Remove it.")
     seed = _number(path, line, "seed", row["seed"])
     if not seed.is_integer() or abs(seed) >= 2**53:
         raise InputError(

@@ -22,8 +22,19 @@ def page(findings: Findings, workspace: Workspace, image_widths: dict[str, float
     rest = findings.ranked if len(findings.standings) > 12 else findings.standings
     listed = [findings.baseline, *(s for s in rest if s is not findings.baseline)]
     scores, verdicts, costs = tables.paper_table(findings, listed)
+    if verdicts:
+        # An interval goes under its difference, as a spread goes under its mean.
+        pairs = zip(verdicts.pop("Δ"), verdicts.pop("95% interval"), strict=True)
+        cells = [tables.Cell(delta.text, interval.text) for delta, interval in pairs]
+        verdicts = {f"Δ {wording.label(study.metric)}": cells} | verdicts
     variants = {variant.name: variant for variant in study.variants}
     searched = [(trial, variants[trial.variant]) for trial in findings.searched[:BEST_SEARCHED]]
+    bars = [
+        100 * (found.difference + side * image_widths[found.variant])
+        for found in findings.comparisons
+        for side in (-1, 1)
+        if found.variant in image_widths
+    ]
     environment = Environment(
         loader=PackageLoader("orchestrator.analysis"),
         autoescape=True,
@@ -40,8 +51,9 @@ def page(findings: Findings, workspace: Workspace, image_widths: dict[str, float
         listed=listed,
         columns=scores | verdicts | costs,
         footnotes=tables.footnotes(findings),
-        difference_axis=_axis(findings.comparisons),
-        effect_axis=_axis(findings.effects),
+        difference_axis=_axis(findings.comparisons, bars),
+        effects=sorted(findings.effects, key=lambda e: e.kind != "main" and e.verdict == "unclear"),
+        effect_axis=_axis(findings.effects, []),
         image_widths=image_widths,
         curves=figures.learning_curves(findings, shown),
         cost_charts=figures.cost_charts(findings, shown),
@@ -61,8 +73,10 @@ def page(findings: Findings, workspace: Workspace, image_widths: dict[str, float
     )
 
 
-def _axis(rows: list[Any]) -> charts.Axis:
-    return charts.difference_axis([(100 * r.difference, 100 * r.low, 100 * r.high) for r in rows])
+def _axis(rows: list[Any], also: list[float]) -> charts.Axis:
+    return charts.difference_axis(
+        [(100 * r.difference, 100 * r.low, 100 * r.high) for r in rows], also
+    )
 
 
 def _breakdown(shown: list[Standing], prefix: str, metric: str) -> dict[str, list[float]]:

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri
+from xxhash import xxh3_128_hexdigest
 
 from nets.evaluation.matches import Matches
 from nets.files import atomic
@@ -48,9 +49,12 @@ def image_uncertainty(findings: Findings, workspace: Workspace) -> dict[str, flo
 
 def _resampled(trial: Trial, metric: str, workspace: Workspace) -> NDArray:
     """Cached, since a finished trial never changes and reports are written again and again."""
-    cache = workspace.root / "resamples" / f"v1-{trial.identity}-{metric}.npy"
+    source = TrialFiles.of(workspace, trial.identity).matches
+    cache = (
+        workspace.root / "resamples" / f"v1-{xxh3_128_hexdigest(source.read_bytes())}-{metric}.npy"
+    )
     if not cache.is_file():
-        matches = Matches.load(TrialFiles.of(workspace, trial.identity).matches)
+        matches = Matches.load(source)
         # RandomState's stream is frozen, so cached resamples stay paired across NumPy releases.
         chances = np.full(matches.images, 1 / matches.images)
         counts = np.random.RandomState(0).multinomial(matches.images, chances, RESAMPLES)

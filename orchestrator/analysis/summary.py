@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import asdict
+from io import TextIOWrapper
 from math import isfinite
 from typing import Any
 
@@ -15,7 +16,7 @@ from orchestrator.analysis.findings import Findings, Standing
 from orchestrator.analysis.wording import interval, points
 from orchestrator.records import Study, Trial
 
-MOST_ROWS = 25
+MOST_ROWS = 16
 COLOURS = {"better": "green", "worse": "red", "unclear": ""}
 
 
@@ -26,6 +27,8 @@ def champion(study: Study) -> Trial | None:
 
 def print_summary(study: Study, console: Console) -> None:
     findings = Findings(study)
+    if isinstance(console.file, TextIOWrapper):
+        console.file.reconfigure(errors="replace")  # Δ and ± must not end a sweep in ASCII locales
 
     def say(words: str, style: str = "") -> None:
         if words:
@@ -33,7 +36,7 @@ def print_summary(study: Study, console: Console) -> None:
 
     say(f"{study.name}: {study.question}" if study.question else study.name, "bold")
     shown = findings.leaders(MOST_ROWS)
-    console.print(_variants_table(findings, shown))
+    console.print(_variants_table(findings, shown, console.width))
     if hidden := len(findings.standings) - len(shown):
         say(f"The report has the {wording.plural(hidden, 'variant')} that scored lower.", "dim")
     say(" ".join(wording.legend(findings)), "dim")
@@ -59,7 +62,7 @@ def _table(first: str, *others: str) -> Table:
     return table
 
 
-def _variants_table(findings: Findings, shown: list[Standing]) -> Table:
+def _variants_table(findings: Findings, shown: list[Standing], width: int) -> Table:
     metric = findings.study.metric
     rows = []
     for standing in shown:
@@ -78,10 +81,24 @@ def _variants_table(findings: Findings, shown: list[Standing]) -> Table:
     columns = list(dict.fromkeys(name for row in rows for name in row))
     table = _table("Variant", *columns)
     rows[0]["Verdict"] = Text("baseline", "dim")
+    taken = sum(2 + max(len(name), *(len(row.get(name, "")) for row in rows)) for name in columns)
     for standing, row in zip(shown, rows, strict=True):
-        name = Text(standing.name, "bold" if standing is findings.best else "")
+        name = Text(
+            _wrapped(standing.name, width - taken), "bold" if standing is findings.best else ""
+        )
         table.add_row(name, *(row.get(column, "") for column in columns))
     return table
+
+
+def _wrapped(name: str, width: int) -> str:
+    """Broken between its levels, where it does not fit."""
+    first, *levels = name.split("+")
+    lines = [first]
+    for level in levels:
+        if len(lines[-1]) + 1 + len(level) > width:
+            lines.append(" ")
+        lines[-1] += f"+{level}"
+    return "\n".join(lines)
 
 
 def _effects_table(findings: Findings) -> Table:

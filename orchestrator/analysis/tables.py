@@ -24,10 +24,11 @@ ROWS_PER_PAGE = 40
 @dataclass(frozen=True)
 class Cell:
     text: str
-    spread: str = ""
+    detail: str = ""
+    """Set in small type."""
 
     def __str__(self) -> str:
-        return f"{self.text} ± {self.spread}" if self.spread else self.text
+        return f"{self.text} {self.detail}".strip()
 
 
 Columns = dict[str, list[Cell]]
@@ -35,7 +36,7 @@ Columns = dict[str, list[Cell]]
 
 def score_cell(standing: Standing, metric: str) -> Cell:
     spread = standing.spread(metric)
-    return Cell(points(standing.mean(metric)), points(spread) if isfinite(spread) else "")
+    return Cell(points(standing.mean(metric)), f"±{points(spread)}" if isfinite(spread) else "")
 
 
 def paper_table(findings: Findings, standings: list[Standing]) -> tuple[Columns, Columns, Columns]:
@@ -88,7 +89,7 @@ def _markdown_text(text: str) -> str:
 
 
 def latex(findings: Findings) -> str:
-    """Floats to `\\input`. They need no package, and are cut to fit a page's width and height."""
+    """Floats to `\\input`. They need no package, and are cut to fit a page's height."""
     scores, verdicts, costs = paper_table(findings, findings.standings)
     notes = " ".join([*footnotes(findings), *wording.caveats(findings)])
     title = findings.study.question or findings.study.name
@@ -112,10 +113,10 @@ def latex(findings: Findings) -> str:
                 r"\begin{table*}[tp]",
                 r"\centering\scriptsize\setlength{\tabcolsep}{2.5pt}",
                 rf"\caption{{{subject}{' (continued)' if start else ''}: {latex_text(title)}}}",
-                rf"\smallskip\begin{{tabular}}{{l{'r' * len(columns)}}}",
+                rf"\smallskip\makebox[\linewidth]{{\begin{{tabular}}{{l{'r' * len(columns)}}}",
                 rf"\hline {heading} \\ \hline",
                 *rows[start : start + ROWS_PER_PAGE],
-                r"\hline\end{tabular}",
+                r"\hline\end{tabular}}",
                 *([] if start else [rf"\par\smallskip\raggedright {latex_text(notes)}"]),
                 r"\end{table*}",
             ]
@@ -124,11 +125,13 @@ def latex(findings: Findings) -> str:
 
 def _latex_heading(name: str) -> str:
     lines = name.split(" ") if name.startswith(("YOLO", "Params", "Latency")) else [name]
-    return r"\shortstack[r]{" + r"\\{}".join(map(latex_text, lines)) + "}"
+    return r"\shortstack[r]{\strut " + r"\\{}".join(map(latex_text, lines)) + "}"
 
 
 def _latex_cell(cell: Cell) -> str:
-    return latex_text(cell.text) + (rf"{{\tiny$\pm${cell.spread}}}" if cell.spread else "")
+    return latex_text(cell.text.replace("-", "−")) + (
+        rf"{{\tiny {latex_text(cell.detail)}}}" if cell.detail else ""
+    )
 
 
 _LATEX = {

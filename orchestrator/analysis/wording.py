@@ -33,7 +33,7 @@ def label(metric: str) -> str:
 def points(value: float | None, sign: str = "") -> str:
     if value is None or not isfinite(value):
         return ABSENT
-    return f"{100 * value:{sign}z.2f}".replace("-", "−")
+    return f"{100 * value:{sign}z.2f}"
 
 
 def interval(low: float, high: float) -> str:
@@ -79,7 +79,8 @@ def level_text(level: object) -> str:
 def answer(findings: Findings) -> list[str]:
     """Sentences that answer the study's question; the first can stand alone."""
     study, best = findings.study, findings.best
-    metric, baseline = label(study.metric), study.baseline
+    metric = label(study.metric)
+    baseline = "baseline" if study.baseline == "baseline" else f"baseline ({study.baseline})"
     if best is None:
         if findings.searched:
             return ["No answer yet: the search's finalists have not been retrained on fresh seeds."]
@@ -89,15 +90,15 @@ def answer(findings: Findings) -> list[str]:
     if not findings.comparisons:
         lines = [f"{best.name} scores {score}, over {plural(len(best.finished), 'seed')}."]
     elif found is None:
-        lines = [f"The baseline, {baseline}, stays the champion, with {score}."]
+        lines = [f"The {baseline} stays the champion, with {score}."]
     else:
         gap = f"{points(found.difference, '+')} points"
         gap += f", 95% interval {interval(found.low, found.high)}" if isfinite(found.low) else ""
         if found.verdict == "better":
             caveat = ", on the seeds that survived" if found.survivors else ""
-            lines = [f"{best.name} is better than the baseline, {baseline}{caveat}."]
+            lines = [f"{best.name} is better than the {baseline}{caveat}."]
         else:
-            lines = [f"{best.name} leads, but is not clearly better than the baseline, {baseline}."]
+            lines = [f"{best.name} leads, but is not clearly better than the {baseline}."]
         lines.append(f"It scores {score}" + (f" ({gap})." if isfinite(found.difference) else "."))
         if found.equivalent:
             lines.append(f"The gap is within the margin of {points(study.margin)} points.")
@@ -105,6 +106,9 @@ def answer(findings: Findings) -> list[str]:
             lines.append(
                 f"About {needed_count(found)} seeds would resolve {points(found.resolves)} points."
             )
+        if study.search:
+            levels = (f"{key}={level_text(value)}" for key, value in best.variant.levels.items())
+            lines.append(f"It has {', '.join(levels)}.")
     if len(findings.comparisons) > 1 or (findings.comparisons and found is None):
         verdicts = Counter(comparison.verdict for comparison in findings.comparisons)
         counts: dict[str, int] = {name: verdicts[name] for name in ("better", "worse", "unclear")}
