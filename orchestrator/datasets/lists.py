@@ -3,7 +3,6 @@
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import takewhile
 
 from nets.errors import InputError
 from nets.images import IMAGE_SUFFIXES
@@ -22,29 +21,26 @@ class NameIndex:
     """Finds images by the end of their path, so lists written on another machine still work."""
 
     def __init__(self, files: Sequence[str]) -> None:
-        self._files = files
-        self._by_stem = defaultdict(list)
-        self._by_folder = defaultdict(list)
-        for index, file in enumerate(files):
-            steps, _ = _steps(file)
-            self._by_stem[steps[0]].append(index)
-            self._by_folder[tuple(steps[:2])].append(index)
+        self._paths = [_steps(file) for file in files]
+        self._endings: dict[int, dict[tuple[str, ...], list[int]]] = {}
+
+    def _ending_in(self, steps: list[str]) -> list[int]:
+        depth = len(steps)
+        if depth not in self._endings:
+            self._endings[depth] = defaultdict(list)
+            for index, (theirs, _) in enumerate(self._paths):
+                self._endings[depth][tuple(theirs[:depth])].append(index)
+        return self._endings[depth].get(tuple(steps), [])
 
     def find(self, name: str) -> list[int]:
         """The indices of the files that share the longest ending with `name`."""
         steps, extension = _steps(name)
-        found = self._by_folder.get(tuple(steps[:2])) or self._by_stem.get(steps[0], [])
-        if len(found) < 2:
-            return found
-
-        def likeness(index: int) -> tuple[int, bool]:
-            theirs, their_extension = _steps(self._files[index])
-            shared = takewhile(lambda pair: pair[0] == pair[1], zip(steps, theirs, strict=False))
-            return len(list(shared)), extension == their_extension
-
-        scores = [likeness(index) for index in found]
-        best = max(scores)
-        return [index for index, score in zip(found, scores, strict=True) if score == best]
+        found = self._ending_in(steps[:1])
+        for depth in range(2, len(steps) + 1):
+            if len(found) < 2 or not (narrower := self._ending_in(steps[:depth])):
+                break
+            found = narrower
+        return [index for index in found if self._paths[index][1] == extension] or found
 
     def listed(self, file: str, problems: list[Problem]) -> list[int]:
         """The ascending indices of the images that a list file names."""

@@ -180,3 +180,23 @@ def test_boxes_drawn_on_unrotated_pixels_follow_the_exif_rotation(files, root, r
     y, x = read_image(root / "val/a.png")[..., 0].nonzero()
     expected = [("a", x.min(), y.min(), x.max() + 1, y.max() + 1)]
     assert boxes_of(read(root).splits["val"], 0) == expected
+
+
+@pytest.mark.parametrize(("layout", "masks"), [("yolo", "masks/{}"), ("voc", "SegmentationClass")])
+def test_masks_are_not_taken_for_images(files, root, read, layout, masks):
+    items = files.items()
+    getattr(files, layout)(root, items)
+    for item in items:
+        files.put(root / masks.format(item.split) / item.name, item.pixels // 2)
+    assert read(root).audit["images"] == len(items)
+
+
+def test_voc_labels_never_come_from_a_namesake_in_another_split(files, root, read):
+    corners = "<xmin>1</xmin><ymin>1</ymin><xmax>9</xmax><ymax>9</ymax>"
+    for seed, name in enumerate(["train/1", "train/2", "val/1", "val/2"]):
+        files.put(root / f"images/{name}.png", files.picture(seed))
+        if name != "val/2":
+            box = f"<object><name>{name}</name><bndbox>{corners}</bndbox></object>"
+            files.put(root / f"xml/{name}.xml", f"<annotation>{box}</annotation>")
+    val = read(root).splits["val"]
+    assert [boxes_of(val, 0), boxes_of(val, 1)] == [[("val/1", 1, 1, 9, 9)], []]

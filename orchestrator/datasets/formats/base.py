@@ -1,17 +1,20 @@
 """What a format provides, and what several formats share."""
 
 import math
+import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from nets.errors import InputError
-from orchestrator.datasets.folders import Tree, base, list_folder, read_lines, stem, suffix
+from orchestrator.datasets.folders import Tree, base, list_folder, parent, read_lines, stem, suffix
 from orchestrator.datasets.lists import NameIndex, list_lines
 from orchestrator.datasets.problems import Problem
 
 CLASS_FILES = ("classes.txt", "classes.names", "obj.names", "_darknet.labels", "labels.txt")
+IMAGE_FOLDER = re.compile(r"(jpe?g|png)?(image|img)s?", re.IGNORECASE)
 SPLIT_LISTS = {
     "train": ("train", "trainval"),
     "val": ("val", "valid", "validation"),
@@ -88,6 +91,29 @@ def class_names(names: Iterable[object], where: str) -> tuple[str, ...]:
             raise InputError(f"{where}: two classes are called {text!r}. Rename one.")
         seen[text] = None
     return tuple(seen)
+
+
+def without_masks(entries: list[Entry], notes: list[str]) -> list[Entry]:
+    """Less the folders of masks or previews, which are named like the images and claim labels."""
+    claims = defaultdict(set)
+    for entry in entries:
+        claims[entry.annotation].add(parent(entry.image))
+    unused: set[str] = set()
+    for annotation, folders in claims.items():
+        if annotation and len(folders) > 1:
+            real = {f for f in folders if f == parent(annotation)} or {
+                f for f in folders if any(map(IMAGE_FOLDER.fullmatch, f.split("/")[-2:]))
+            }
+            if len(real) != 1:
+                raise InputError(
+                    f"{annotation}: fits images in {' and '.join(sorted(folders)[:3])}. Keep the "
+                    "dataset's images in a folder called `images`, and move the others out."
+                )
+            unused |= folders - real
+    notes += [
+        f"Ignored {folder}: its files are named like the images." for folder in sorted(unused)
+    ]
+    return [entry for entry in entries if parent(entry.image) not in unused]
 
 
 def orphans(label_files: Iterable[str], entries: list[Entry]) -> list[Problem]:

@@ -1,7 +1,6 @@
 """Pascal VOC XML, with or without `ImageSets`."""
 
 from collections import defaultdict
-from os.path import commonpath
 from xml.etree.ElementTree import Element, ParseError, TreeBuilder
 
 from defusedxml import DefusedXmlException
@@ -18,34 +17,36 @@ from orchestrator.datasets.formats.base import (
     given_splits,
     numbers,
     orphans,
+    without_masks,
 )
 from orchestrator.datasets.problems import place
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
-MASK_FOLDERS = ("/SegmentationClass", "/SegmentationObject")
 
 
 def find(tree: Tree) -> Listing | None:
     files = tree.ending(".xml")
-    by_stem = defaultdict(list)
+    by_stem: dict[str, dict[str, str]] = defaultdict(dict)
     for file in files:
-        by_stem[stem(file)].append(file)
+        by_stem[stem(file)][parent(file)] = file
+    nearest: dict[str, str] = {}
 
-    def nearest(image: str) -> str | None:
-        found = by_stem.get(stem(image), [])
-        if len(found) < 2:
-            return found[0] if found else None
-        return max(
-            found,
-            key=lambda file: (
-                len(commonpath([file, image])),
-                len(set(file.split("/")) & set(image.split("/"))),
-            ),
-        )
+    def annotation(image: str) -> str | None:
+        """The XML of the same stem, from the folder that is most like the image's."""
+        own, found = parent(image), by_stem.get(stem(image), {})
+        if nearest.get(own) not in found:
+            split = tree.split_of(image)
+            fitting = [f for f in found if not split or tree.split_of(found[f]) in (split, None)]
+            if not fitting:
+                return None
+            steps = set(own.split("/"))
+            nearest[own] = min(fitting, key=lambda folder: len(steps ^ set(folder.split("/"))))
+        return found[nearest[own]]
 
-    # VOC's segmentation masks are named like the photographs.
-    images = [image for image in tree.images if not parent(image).endswith(MASK_FOLDERS)]
-    entries = [Entry(image, nearest(image), None) for image in images]
+    if not files:
+        return None
+    notes: list[str] = []
+    entries = without_masks([Entry(i, annotation(i), None) for i in tree.images], notes)
     if not any(entry.annotation for entry in entries):
         return None
     problems = orphans(files, entries)
@@ -61,6 +62,7 @@ def find(tree: Tree) -> Listing | None:
         parse=parse,
         classes=class_file([str(tree.root), parent(files[0])]),
         problems=problems,
+        notes=notes,
     )
 
 

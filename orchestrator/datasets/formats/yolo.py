@@ -1,6 +1,6 @@
 """YOLO text labels: `class x y width height`, or a polygon, in fractions of the image."""
 
-import re
+import os
 from collections import defaultdict
 from functools import cache, partial
 from pathlib import Path
@@ -10,6 +10,7 @@ from orchestrator.datasets.folders import Tree, base, list_folder, parent, read_
 from orchestrator.datasets.formats import coco, yolo_yaml
 from orchestrator.datasets.formats.base import (
     CLASS_FILES,
+    IMAGE_FOLDER,
     SPLIT_LISTS,
     Annotation,
     Box,
@@ -19,6 +20,7 @@ from orchestrator.datasets.formats.base import (
     given_splits,
     numbers,
     orphans,
+    without_masks,
 )
 from orchestrator.datasets.problems import Problem, place
 
@@ -48,7 +50,10 @@ def find(tree: Tree) -> Listing | None:
     entries, problems = _pair([(image, None) for image in tree.images])
     if not any(entry.annotation for entry in entries):
         return None
+    notes: list[str] = []
+    entries = without_masks(entries, notes)
     return Listing(
+        notes=notes,
         root=tree.root,
         entries=given_splits(tree, entries, [str(tree.root)], problems),
         parse=parse,
@@ -76,13 +81,15 @@ def _pair(images: list[tuple[str, str | None]]) -> tuple[list[Entry], list[Probl
         siblings = [
             "/".join([sibling, *steps[depth + 1 :]])
             for depth in range(len(steps) - 1, 0, -1)
-            if depth >= len(steps) - 2 or re.match("(jpeg)?(image|img)", steps[depth].lower())
+            if depth >= len(steps) - 2 or IMAGE_FOLDER.match(steps[depth])
             for sibling in label_folders("/".join(steps[:depth]))
         ]
         return [*siblings[:1], folder, *siblings[1:], *label_folders(folder)]
 
+    @cache
     def label_folders(folder: str) -> list[str]:
-        children = listed(folder)[1]
+        # The search reaches above the dataset, into folders that may be someone else's.
+        children = listed(folder)[1] if os.access(folder or "/", os.R_OK) else []
         return [
             child for name in LABEL_FOLDERS for child in children if base(child).lower() == name
         ]
