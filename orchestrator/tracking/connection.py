@@ -114,7 +114,7 @@ def log_to_file(workspace: Workspace) -> None:
     workspace.logs.mkdir(parents=True, exist_ok=True)
     handler = logging.FileHandler(workspace.logs / "mlflow.log", encoding="utf-8", delay=True)
     handler.setFormatter(_Redacting("%(asctime)s %(levelname)s %(name)s: %(message)s"))
-    for logger in (log, *map(logging.getLogger, ("mlflow", "alembic", "sqlalchemy", "uvicorn"))):
+    for logger in (log, *map(logging.getLogger, ("mlflow", "alembic", "sqlalchemy"))):
         for earlier in logger.handlers:
             earlier.close()
         logger.handlers = [handler]

@@ -76,10 +76,8 @@ def to_onnx(
     graph = _trace(model, size)
     if nms:
         # ONNX keeps scores above its threshold, and `predict` those at it too.
-        threshold = (
-            float(np.nextafter(np.float32(confidence), np.float32(-1))) if confidence else -1
-        )
-        text = _NMS.format(limit=MAX_DETECTIONS, iou=IOU, threshold=threshold)
+        below = float(np.nextafter(np.float32(confidence), np.float32(-1)))
+        text = _NMS.format(limit=MAX_DETECTIONS, iou=IOU, threshold=below if confidence else -1)
         tail = onnx.compose.add_prefix_graph(
             onnx.parser.parse_graph(text), "nms/", rename_inputs=False, rename_outputs=False
         )
@@ -100,6 +98,8 @@ def to_onnx(
 def _trace(model: Detector, size: tuple[int, int] | None) -> onnx.ModelProto:
     side, _ = padded_shape(model.spec.image_size, model.spec.image_size)
     example = torch.zeros(1, 3, *size) if size else torch.zeros(2, 3, side, side + STRIDE)
+    rows, columns = torch.export.dims("rows", "columns", min=2)
+    free = {0: torch.export.Dim("batch"), 2: STRIDE * rows, 3: STRIDE * columns}
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -108,7 +108,7 @@ def _trace(model: Detector, size: tuple[int, int] | None) -> onnx.ModelProto:
                 (example,),
                 input_names=["images"],
                 output_names=["candidate_boxes", "candidate_scores"],
-                dynamic_shapes=None if size else ({0: "batch", 2: "height", 3: "width"},),
+                dynamic_shapes=None if size else (free,),
                 opset_version=OPSET,
                 dynamo=True,
                 verbose=False,

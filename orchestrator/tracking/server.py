@@ -1,10 +1,18 @@
 """MLflow's UI, served from this process so that nothing can outlive it."""
 
+import logging
 import os
 import socket
 
 from nets.errors import InputError
-from orchestrator.tracking.connection import DATABASES, chosen_uri, describe, existing, tracking_uri
+from orchestrator.tracking.connection import (
+    DATABASES,
+    chosen_uri,
+    describe,
+    existing,
+    log,
+    tracking_uri,
+)
 from orchestrator.tracking.content import VIEW, VIEW_TAG
 from orchestrator.workspace import Workspace
 
@@ -27,6 +35,9 @@ def serve(workspace: Workspace, port: int) -> None:
     os.environ["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
     os.environ["MLFLOW_MODEL_CATALOG_URI"] = ""  # otherwise it is fetched from GitHub
     with listener, existing(workspace) as client:
+        logging.captureWarnings(True)
+        for name in ("uvicorn", "py.warnings"):
+            logging.getLogger(name).handlers = log.handlers
         import uvicorn
         from mlflow.server import constants
 
@@ -37,7 +48,7 @@ def serve(workspace: Workspace, port: int) -> None:
         os.environ["MLFLOW_TRACKING_URI"] = uri  # for handlers that make a client of their own
         config = uvicorn.Config(
             "mlflow.server.fastapi_app:app",
-            lifespan="off",  # it only tidies up after MLflow's assistant, Docker containers included
+            lifespan="off",  # it only clears up after MLflow's assistant, in Docker too
             log_config=None,
             timeout_graceful_shutdown=2,
         )

@@ -1,6 +1,16 @@
+import contextlib
+import json
+import os
 import shutil
+import signal
+import socket
+import subprocess
+import time
 
+import numpy as np
+import PIL.Image
 import pytest
+import requests
 
 from orchestrator.records import Study, Trial, TrialFiles, Variant
 from orchestrator.tracking.connection import connect
@@ -95,3 +105,93 @@ def make_study(workspace):
         return Study(variants=variants, trials=trials, **fields | changes)
 
     return make
+
+
+@pytest.fixture(scope="session")
+def images(tmp_path_factory):
+    """A wide image and a tall one, which are padded differently."""
+    folder = tmp_path_factory.mktemp("images")
+    generator = np.random.default_rng(0)
+    for name, size in {"wide": (200, 70), "tall": (90, 120)}.items():
+        blocks = generator.integers(0, 256, (6, 6, 3), np.uint8)
+        PIL.Image.fromarray(blocks).resize(size, PIL.Image.BICUBIC).save(folder / f"{name}.png")
+    return sorted(folder.iterdir())
+
+
+@pytest.fixture(scope="session")
+def make_weights(tmp_path_factory):
+    """An untrained model's file, scaled so that its scores vary with the image."""
+    import torch
+
+    from nets.config import ModelConfig
+    from nets.models.base import ModelSpec
+    from nets.models.build import build
+    from nets.models.weights import save_model
+
+    def make(**settings):
+        config = ModelConfig(**{"arch": "yolov7-tiny", "width": 0.125} | settings)
+        model = build(ModelSpec(config=config, classes=("ship", "pier (old)"), image_size=128))
+        for layer in model.modules():
+            if isinstance(layer, torch.nn.BatchNorm2d):
+                layer.momentum = 1.0
+        with torch.no_grad():
+            noise = torch.rand(8, 3, 8, 8, generator=torch.Generator().manual_seed(0))
+            model.train()(torch.nn.functional.interpolate(noise, size=128, mode="bilinear"))
+        path = tmp_path_factory.mktemp("model") / "weights.safetensors"
+        save_model(model, path, confidence=0.01)
+        return path
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def weights(make_weights):
+    return make_weights(attention=[{"kind": "simam", "at": 64}])
+
+
+@pytest.fixture
+def predicted(tmp_path, images):
+    """The `predict` command's rows of x1, y1, x2, y2, score and label, for each of `images`."""
+    from orchestrator import predict
+
+    def run(model, *options):
+        out = tmp_path / "predicted.json"
+        predict.main([str(model), *map(str, images), "--out", str(out), *map(str, options)])
+        rows = {image.stem: [] for image in images}
+        for box in json.loads(out.read_text()):
+            x, y, width, height = box["bbox"]
+            rows[box["image_id"]].append(
+                [x, y, x + width, y + height, box["score"], box["category_id"]]
+            )
+        return [np.array(each) for each in rows.values()]
+
+    return run
+
+
+@pytest.fixture
+def start():
+    """Runs a server's command until it answers on `port`, and stops it after the test."""
+    servers = []
+
+    def run(command, port, **options):
+        server = subprocess.Popen(command, start_new_session=True, **options)
+        servers.append(server)
+        while server.poll() is None:
+            with contextlib.suppress(requests.ConnectionError):
+                requests.get(f"http://127.0.0.1:{port}/health", timeout=120)
+                return server
+            time.sleep(0.1)
+        pytest.fail(f"{command} exited with {server.returncode}")
+
+    yield run
+    for server in servers:
+        if server.poll() is None:
+            os.killpg(server.pid, signal.SIGTERM)
+        server.wait()
+
+
+@pytest.fixture
+def port():
+    """A free port on loopback."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]

@@ -1,0 +1,252 @@
+import base64
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import requests
+
+import nets
+from nets.errors import InputError
+from orchestrator import register
+from orchestrator.analysis.summary import champion
+from orchestrator.records import TrialFiles
+from orchestrator.tracking.connection import connect
+from orchestrator.tracking.promotion import objection, score_tags
+from orchestrator.tracking.registry import Registry, register_champion, resolve_model
+from orchestrator.tracking.tracker import Tracker
+from orchestrator.workspace import Workspace
+
+
+@pytest.fixture
+def sweep(workspace, make_study, weights):
+    """Ends a sweep with these scores. Returns the study and the registry's sentence."""
+
+    def run(scores, weights=weights, **changes):
+        study = make_study(scores, **changes)
+        for trial in study.trials:
+            shutil.copy(weights, TrialFiles.of(workspace, trial.identity).weights)
+        with Tracker(workspace, study) as tracker:
+            tracker.flush()
+            study.save(workspace)
+            return study, register_champion(workspace, study, champion(study))
+
+    return run
+
+
+@pytest.fixture
+def registry(workspace, client):
+    return Registry(client, workspace, "placement")
+
+
+@pytest.fixture
+def command(workspace):
+    return lambda *words: register.main(["placement", "--workspace", str(workspace.root), *words])
+
+
+def test_the_first_model_is_champion_and_a_rerun_adds_none(sweep, registry, workspace, weights):
+    study, sentence = sweep({"none": [0.3], "simam": [0.5]})
+    assert sentence.endswith("models:/placement@champion")
+    assert "already" in sweep({"none": [0.3], "simam": [0.5]})[1]
+    (version,) = registry.versions()
+    assert (version.run_id, version.tags["variant"]) == (study.trials[1].run_id, "simam")
+    shutil.rmtree(workspace.trials)
+    for uri in ("models:/placement@champion", "models:/placement/1", f"runs:/{version.run_id}"):
+        assert resolve_model(workspace, uri).read_bytes() == weights.read_bytes()
+
+
+def test_a_better_model_takes_over_and_a_rollback_lasts(sweep, registry, command):
+    sweep({"none": [0.3]})
+    sweep({"none": [0.3], "simam": [0.5]})
+    assert registry.aliases() == {"champion": 2}
+    command("--rollback")
+    assert "stays champion" in sweep({"none": [0.3], "simam": [0.5]})[1]
+    assert registry.aliases() == {"champion": 1}
+    with pytest.raises(InputError, match="No earlier version"):
+        command("--rollback")
+
+
+def test_other_validation_data_needs_the_printed_command(sweep, registry):
+    sweep({"none": [0.3]})
+    _, sentence = sweep({"simam": [0.9]}, validation_digest="f" * 32)
+    assert "different validation data" in sentence
+    assert registry.aliases() == {"champion": 1}
+    register.main(shlex.split(sentence.split("orchestrator.register")[1]))
+    assert registry.aliases() == {"champion": 2}
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "moves"),
+    [
+        ({"a": [0.5]}, {"a": [0.5, 0.6, 0.7]}, True),
+        ({"a": [0.5]}, {"a": [0.5, 0.4, 0.3]}, False),
+        ({"a": [0.5]}, {"b": [0.5]}, False),
+        ({"a": [0.5]}, {"b": [0.1, 0.6, 0.6]}, False),
+        ({"a": [0.5]}, {"a": [0.5, 0.1, 0.1], "b": [0.1, 0.6, 0.6]}, True),
+        ({"a": [0.5]}, {"a": [0.5, 0.1, 0.1], "b": [0.4, 0.4, 0.4]}, False),
+    ],
+)
+def test_better_means_a_higher_score_and_no_lower_a_mean(make_study, before, after, moves):
+    earlier, study = make_study(before), make_study(after)
+    old = champion(earlier)
+    tags = {"identity": old.identity, "validation_digest": earlier.validation_digest}
+    tags |= score_tags(earlier, old.identity, old.metrics)
+    assert (objection(study, champion(study), tags) == "") == moves
+
+
+def test_register_picks_a_variant_a_seed_or_an_earlier_run(sweep, registry, command, capsys):
+    earlier, _ = sweep({"old": [0.1, 0.2]})
+    sweep({"none": [0.3, 0.1, 0.2], "[bold]": [0.5]})
+    for words, trial in [
+        (["--variant", "none"], "none seed 2"),
+        (["--variant", "none", "--seed", "1"], "none seed 1"),
+        (["--run", earlier.trials[1].run_id], "old seed 1"),
+        ([], "[bold] seed 0"),
+    ]:
+        command(*words, "--alias", "trying")
+        assert registry.aliased("trying").description == trial
+    assert registry.aliases() == {"champion": 2, "trying": 2}
+    capsys.readouterr()
+    command("--list")
+    assert "[bold] seed 0" in capsys.readouterr().out
+
+
+def test_mistakes_name_their_fix_and_change_nothing(sweep, registry, command, workspace):
+    study, _ = sweep({"none": [0.3]})
+    for words, message in [
+        (["--variant", "nome"], "Did you mean 'none'"),
+        (["--variant", "none", "--seed", "4"], "finished seeds: 0"),
+        (["--version", "7"], "It has: 1"),
+        (["--run", "0" * 32], "has no run"),
+        (["--run", study.parent_run_id], "not a finished trial"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            command(*words)
+    for model, message in [
+        ("models:/placment@champion", "Did you mean 'placement'"),
+        ("models:/it's@champion", "no model named"),
+        ("models:/placement@champ", "Did you mean 'champion'"),
+        ("models:/placement", "not a model URI"),
+        (f"runs:/{study.parent_run_id}", "holds no weights"),
+        ("absent.safetensors", "no such weights file"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            resolve_model(workspace, model)
+    assert (len(registry.versions()), registry.aliases()) == (1, {"champion": 1})
+
+
+def test_a_mistyped_workspace_is_not_created(tmp_path):
+    with pytest.raises(InputError, match="no MLflow database"):
+        resolve_model(Workspace(tmp_path / "typo"), "models:/placement@champion")
+    assert not (tmp_path / "typo").exists()
+
+
+def test_a_plain_path_does_not_import_mlflow(weights):
+    script = (
+        "import sys\n"
+        "from orchestrator.tracking.registry import resolve_model\n"
+        "print(resolve_model(None, sys.argv[1]), 'mlflow' in sys.modules)"
+    )
+    output = subprocess.check_output([sys.executable, "-c", script, weights], text=True)
+    assert output == f"{weights} False\n"
+
+
+def test_a_moved_workspace_still_has_its_models(tmp_path, sweep, workspace):
+    sweep({"none": [0.3]})
+    moved = Workspace(tmp_path / "moved")
+    shutil.move(workspace.root, moved.root)
+    assert resolve_model(moved, "models:/placement@champion").is_relative_to(moved.root)
+    location = connect(moved).get_experiment_by_name("placement").artifact_location
+    assert location.startswith(moved.artifacts.as_uri())
+
+
+@pytest.fixture
+def elsewhere(tmp_path, workspace):
+    """Variables for a process that has our dependencies, and cannot import the checkout."""
+    folder = tmp_path / "elsewhere"
+    folder.mkdir()
+    (folder / "sitecustomize.py").write_text(
+        "import sys\n"
+        "sys.meta_path[:] = [f for f in sys.meta_path if '__editable__' not in f.__module__]\n"
+        f"sys.path[:] = [p for p in sys.path if p != {str(Path(nets.__file__).parents[1])!r}]\n"
+    )
+    return os.environ | {
+        "PYTHONPATH": str(folder),
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        "MLFLOW_TRACKING_URI": f"sqlite:///{workspace.mlflow_database}",
+    }
+
+
+def assert_same_boxes(answers, expected):
+    for answer, rows in zip(answers, expected, strict=True):
+        found = [[box[key] for key in ("x1", "y1", "x2", "y2", "score", "label")] for box in answer]
+        assert len(found) > 0
+        np.testing.assert_allclose(found, rows, atol=0.02)
+        assert all(box["name"] == ("ship", "pier (old)")[box["label"]] for box in answer)
+
+
+def test_the_model_loads_without_the_checkout_or_the_users_module(
+    sweep, make_weights, workspace, images, predicted, elsewhere, tmp_path, monkeypatch
+):
+    (tmp_path / "own").mkdir()
+    (tmp_path / "own" / "own_gate.py").write_text(
+        "import torch\n"
+        "class Gate(torch.nn.Module):\n"
+        "    def __init__(self, channels): super().__init__()\n"
+        "    def forward(self, x): return x * x.sigmoid()\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path / "own")
+    sweep({"own": [0.3]}, make_weights(attention=[{"kind": "own_gate:Gate", "at": 76}]))
+    script = (
+        "import importlib.util, json, pathlib, sys, mlflow, pandas\n"
+        "assert not importlib.util.find_spec('nets')\n"
+        "model = mlflow.pyfunc.load_model('models:/placement@champion')\n"
+        "files = [pathlib.Path(name).read_bytes() for name in sys.argv[1:]]\n"
+        "print(json.dumps(list(model.predict(pandas.DataFrame({'image': files})).detections)))"
+    )
+    output = subprocess.check_output([sys.executable, "-c", script, *images], env=elsewhere)
+    expected = predicted("models:/placement@champion", "--workspace", workspace.root)
+    assert_same_boxes(json.loads(output), expected)
+    assert not list(workspace.artifacts.rglob("*.pkl"))
+
+
+@pytest.mark.slow
+def test_mlflow_serves_the_boxes_of_predict(
+    sweep, weights, images, predicted, elsewhere, port, start
+):
+    def ask(files, **params):
+        records = [{"image": base64.b64encode(file).decode()} for file in files]
+        body = {"dataframe_records": records, "params": params}
+        return requests.post(f"http://127.0.0.1:{port}/invocations", json=body, timeout=60)
+
+    sweep({"none": [0.3]})
+    serve = f"mlflow models serve -m models:/placement@champion --env-manager local -p {port}"
+    start(serve.split(), port, env=elsewhere)
+    files = [image.read_bytes() for image in images]
+    answers = [row["detections"] for row in ask(files).json()["predictions"]]
+    assert_same_boxes(answers, predicted(weights))
+    assert ask(files, confidence=1.0).json()["predictions"] == [{"detections": []}] * 2
+    refusal = ask([files[0], b"not an image"])
+    assert (refusal.status_code, "Row 1" in refusal.text) == (400, True)
+
+
+@pytest.mark.slow
+def test_a_server_that_stores_the_artifacts(
+    sweep, workspace, weights, port, start, tmp_path, monkeypatch
+):
+    command = [sys.executable, "-m", "mlflow", "server", "--workers", "1", "--port", str(port)]
+    (tmp_path / "server").mkdir()
+    quiet = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_MODEL_CATALOG_URI": ""}
+    start(command, port, cwd=tmp_path / "server", env=os.environ | quiet)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{port}")
+    study, sentence = sweep({"none": [0.3]})
+    assert sentence.endswith("models:/placement@champion")
+    assert "already" in sweep({"none": [0.3]})[1]
+    assert not workspace.artifacts.exists()
+    for uri in ("models:/placement@champion", f"runs:/{study.trials[0].run_id}"):
+        assert resolve_model(workspace, uri).read_bytes() == weights.read_bytes()
