@@ -5,11 +5,11 @@ survivors are settled by a prefix of the candidates in score order. Equal scores
 in bf16, go by position in both implementations.
 """
 
+import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torchvision.ops import nms
 
 from nets.evaluation.detections import Detections
 
@@ -67,13 +67,19 @@ def _survivors(boxes: NDArray, scores: NDArray, confidence: float) -> tuple[NDAr
         fresh = np.sort(np.partition(keys, length - 1)[:length])[start:] & _POSITION
         candidates = np.concatenate([kept, fresh])
         rows, labels = np.divmod(candidates, scores.shape[1])
-        # Moving each class to its own region is exact in float64.
-        apart = boxes[rows] + (labels * 4 * _REACH)[:, None]
-        order = torch.arange(len(rows), 0, -1, dtype=torch.float64)
-        chosen = nms(torch.from_numpy(apart), order, IOU).numpy()[:MAX_DETECTIONS]
+        chosen = _greedy(boxes[rows], labels)[:MAX_DETECTIONS]
         if len(chosen) == MAX_DETECTIONS or length == limit:
             return rows[chosen], labels[chosen]
         kept, start, length = candidates[chosen], length, min(2 * length, limit)
+
+
+def _greedy(boxes: NDArray, labels: NDArray) -> NDArray[np.int64]:
+    """The survivors among boxes in score order. Importing torchvision's NMS takes over a second."""
+    rectangles = boxes.astype(np.float64)
+    rectangles[:, 2:] -= rectangles[:, :2]
+    rectangles[:, 0] += labels * 4 * _REACH  # Each class gets its own region.
+    order = np.arange(len(boxes), 0, -1, dtype=np.float32)
+    return np.asarray(cv2.dnn.NMSBoxes(rectangles, order, 0, IOU), np.int64)  # type: ignore[arg-type]
 
 
 def suppress_together(boxes: Tensor, scores: Tensor, confidence: float) -> Detections:

@@ -23,7 +23,7 @@ GREY = 114
 _SHORT_SIDE_STEP = 2 * STRIDE
 _MAX_BATCH = 64
 # A CPU is fastest while the activations stay in its cache; a GPU needs work to fill it.
-_CPU_BATCH_PIXELS = 2**19
+_CPU_BATCH_PIXELS = 2**20
 _GPU_BATCH_PIXELS = 2**23
 
 
