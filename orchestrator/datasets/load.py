@@ -58,12 +58,6 @@ def load_dataset(options: DataOptions, cache: Path, progress: bool = False) -> D
     )
 
 
-def load_parts(options: DataOptions, cache: Path, progress: bool = False) -> dict[str, Part]:
-    """For scoring: `all` (not of simulated scenes), each split, slice and extra set."""
-    found = survey(options, cache, progress)
-    return {**({"all": found.whole} if found.whole else {}), **found.splits, **found.sets}
-
-
 def survey(options: DataOptions, cache: Path, progress: bool = False) -> Survey:
     extras = {
         name: _read_extra(name, extra, cache, progress) for name, extra in options.extra.items()

@@ -144,5 +144,6 @@ class Selection:
         if not len(self.members["train"]):
             raise InputError(
                 f"{self.corpus.source}: every training image copies a held-out one ({counts}). "
-                "Separate the splits and extra sets, or set data.resplit=true."
+                "Separate the splits and extra sets or, for a fixed camera, set "
+                "data.duplicates=exact."
             )

@@ -4,7 +4,7 @@ import pytest
 from nets.errors import InputError
 from nets.images import fit
 from orchestrator.datasets.duplicates import FINGERPRINT_BYTES, fingerprint, near_copies
-from orchestrator.datasets.load import load_dataset, load_parts
+from orchestrator.datasets.load import load_dataset, survey
 from orchestrator.datasets.options import DataOptions
 from orchestrator.datasets.splits import make_split
 
@@ -128,6 +128,6 @@ def test_extra_sets_are_mapped_and_do_not_leak(files, leaky, read, tmp_path):
 def test_a_dataset_without_training_images_can_only_be_scored(cache, files, tmp_path):
     root = files.flat(tmp_path / "held", {"val/a.png": files.picture(0)})
     options = DataOptions(path=str(root))
-    assert list(load_parts(options, cache)) == ["all", "val"]
+    assert list(survey(options, cache).splits) == ["val"]
     with pytest.raises(InputError, match="no training split"):
         load_dataset(options, cache)
