@@ -1,0 +1,1 @@
+"""Detectors: their structure, starting weights, files and cost."""

@@ -1,0 +1,56 @@
+"""From a model's settings to the model."""
+
+from nets.config import YOLO_ARCHS, ModelConfig
+from nets.errors import InputError
+from nets.models.attention.registry import source_digest
+from nets.models.base import Detector, ModelSpec
+from nets.models.yolo import Yolo
+
+__all__ = ["assemble", "build", "source_digest"]
+
+
+def build(spec: ModelSpec, seed: int = 0, *, download: bool = False) -> Detector:
+    """A model on the CPU, in training mode. Layers of equal name and shape start equal for a seed.
+
+    ImageNet weights are fetched only if both `download` and `model.pretrained_backbone` are set.
+    `model.weights` is not read here: see `nets.models.weights.load_starting_weights`.
+    """
+    model = assemble(spec, seed, download=download)
+    if isinstance(model, Yolo):
+        model.draw(seed)
+    return model
+
+
+def assemble(spec: ModelSpec, seed: int = 0, *, download: bool = False) -> Detector:
+    """The model's structure, for counting or loading into. Its weights may be unset memory."""
+    _check_keys(spec.config)
+    if not spec.classes:
+        raise InputError("A detector needs at least one class, and the dataset names none.")
+    download = download and spec.config.pretrained_backbone
+    if spec.config.arch in YOLO_ARCHS:
+        return Yolo(spec, seed, download)
+    # torchvision's detectors and timm take seconds to import, and YOLO needs neither.
+    from nets.models.comparison.registry import DETECTORS
+
+    return DETECTORS[spec.config.arch](spec, seed, download)
+
+
+def _check_keys(config: ModelConfig) -> None:
+    if config.arch in YOLO_ARCHS:
+        if config.pretrained_backbone and config.backbone is None:
+            raise InputError(
+                f"model.pretrained_backbone: the backbone of {config.arch} has no ImageNet weights."
+                " Set model.backbone to a timm model, or start from a file with model.weights."
+            )
+        return
+    for key in ("attention", "c3", "backbone"):
+        if getattr(config, key) != ModelConfig.model_fields[key].default:
+            raise InputError(
+                f"model.{key} applies only to {' and '.join(YOLO_ARCHS)}, and model.arch is "
+                f"{config.arch}. Remove model.{key} from this variant."
+            )
+    if config.pretrained_backbone and config.width != 1:
+        raise InputError(
+            f"model.pretrained_backbone: ImageNet weights fit only model.width 1, not "
+            f"{config.width:g}. Change one of the two."
+        )

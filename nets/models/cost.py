@@ -1,0 +1,79 @@
+"""What a model costs: parameters, arithmetic and time."""
+
+import statistics
+import time
+from functools import lru_cache
+
+import torch
+from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
+
+from nets.config import Precision
+from nets.hardware import DTYPES, autocast
+from nets.models.base import Detector, ModelSpec
+from nets.models.build import assemble
+from nets.models.layers import precast
+
+WARM_UP_PASSES = 3
+MIN_PASSES, MAX_PASSES, ENOUGH_SECONDS = 5, 100, 0.5
+
+
+def count(spec: ModelSpec) -> dict[str, float]:
+    """`parameters`, `parameters_folded`, and `gflops` of the folded model on one square image.
+
+    A multiply-add is two operations. Convolutions, matrix products and attention products count.
+    """
+    return dict(_count(spec.model_dump_json()))
+
+
+@lru_cache(maxsize=1024)
+def _count(spec_json: str) -> dict[str, float]:
+    spec = ModelSpec.model_validate_json(spec_json)
+    model = assemble(spec)
+    parameters = _parameters(model)
+    folded = model.to("meta").folded()
+    return {
+        "parameters": parameters,
+        "parameters_folded": _parameters(folded),
+        "gflops": _operations(folded) / 1e9,
+    }
+
+
+def _parameters(model: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in model.parameters())
+
+
+def _operations(model: Detector) -> int:
+    size = model.spec.image_size
+    with torch.no_grad(), FlopCounterMode(display=False) as counter:
+        model(torch.empty(1, 3, size, size, device="meta"))
+    return counter.get_total_flops()
+
+
+def latency(
+    model: Detector, device: torch.device, precision: Precision, batch: int = 1
+) -> dict[str, float]:
+    """`latency_ms`, the median time of a batch, and `fps`, in images per second.
+
+    It times a folded copy from square images on the device to decoded boxes, before NMS.
+    """
+    folded = precast(model.folded().to(device), DTYPES[precision])
+    size = (model.spec.image_size, model.spec.image_size)
+    images = torch.rand(batch, *size, 3, generator=torch.Generator().manual_seed(0))
+    images = images.to(device).permute(0, 3, 1, 2)
+
+    def one_pass() -> float:
+        start = time.perf_counter()
+        with torch.inference_mode(), autocast(device, precision):
+            folded.decode(folded(images), size)
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
+        return time.perf_counter() - start
+
+    for _ in range(WARM_UP_PASSES):
+        one_pass()
+    times = [one_pass() for _ in range(MIN_PASSES)]
+    while len(times) < MAX_PASSES and sum(times) < ENOUGH_SECONDS:
+        times.append(one_pass())
+    seconds = statistics.median(times)
+    return {"latency_ms": seconds * 1000, "fps": batch / seconds}

@@ -1,0 +1,139 @@
+"""The convolutions that every YOLO block is made of."""
+
+import math
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from nets.models.folding import Foldable, M, fold_norm
+
+Activation = Literal["silu", "leaky", "none"]
+Gate = Callable[[Tensor], Tensor]
+NORM_EPS, NORM_MOMENTUM = 1e-3, 0.03
+
+
+def scaled(channels: int, width: float) -> int:
+    """`channels` times the width multiplier, rounded up to a multiple of 8."""
+    return max(math.ceil(round(channels * width / 8, 6)), 1) * 8
+
+
+def activate(x: Tensor, activation: Activation) -> Tensor:
+    """Apply the activation, overwriting `x` unless the backward pass needs it."""
+    if activation == "silu":
+        return F.silu(x, inplace=not x.requires_grad)
+    return F.leaky_relu_(x, 0.1) if activation == "leaky" else x
+
+
+class Kernel(nn.Conv2d):
+    """A convolution whose weights are unset until `draw`, so counting and loading are quick."""
+
+    def reset_parameters(self) -> None:
+        """Leave the memory untouched."""
+
+    def draw(self) -> None:
+        super().reset_parameters()
+
+
+class Norm(nn.BatchNorm2d):
+    """Batch norm that does not count batches, which would cost a kernel launch per layer."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__(channels, NORM_EPS, NORM_MOMENTUM)
+
+    def forward(self, x: Tensor) -> Tensor:
+        statistics = self.running_mean, self.running_var
+        assert self.momentum is not None
+        return F.batch_norm(
+            x, *statistics, self.weight, self.bias, self.training, self.momentum, self.eps
+        )
+
+
+class FoldedConv(nn.Module):
+    """A biased convolution and its activation."""
+
+    def __init__(self, weight: Tensor, bias: Tensor, stride: int, activation: Activation) -> None:
+        super().__init__()
+        self.weight, self.bias = nn.Parameter(weight), nn.Parameter(bias)
+        self.stride, self.padding = stride, weight.shape[-1] // 2
+        self.activation: Activation = activation
+
+    def forward(self, x: Tensor, gate: Gate | None = None) -> Tensor:
+        x = F.conv2d(x, self.weight, self.bias, self.stride, self.padding)
+        return activate(x if gate is None else gate(x), self.activation)
+
+
+class Conv(Foldable):
+    """Convolution, batch norm, activation: the papers' CBS. A gate acts before the activation."""
+
+    def __init__(
+        self, inputs: int, outputs: int, activation: Activation, kernel: int = 1, stride: int = 1
+    ) -> None:
+        super().__init__()
+        self.conv = Kernel(inputs, outputs, kernel, stride, kernel // 2, bias=False)
+        self.bn = Norm(outputs)
+        self.activation: Activation = activation
+
+    def forward(self, x: Tensor, gate: Gate | None = None) -> Tensor:
+        x = self.bn(self.conv(x))
+        if gate is not None:
+            # The gate's backward pass may need its own output, which the activation overwrites.
+            x = gate(x).clone()
+        return activate(x, self.activation)
+
+    def fold(self) -> FoldedConv:
+        weight, bias = fold_norm(self.conv.weight, self.bn)
+        return FoldedConv(weight, bias, self.conv.stride[0], self.activation)
+
+
+class RepConv(Foldable):
+    """A 3×3 and a 1×1 branch, summed, that fold into one 3×3 convolution (Ding et al., 2021)."""
+
+    def __init__(self, inputs: int, outputs: int, activation: Activation) -> None:
+        super().__init__()
+        self.dense = Conv(inputs, outputs, "none", 3)
+        self.point = Conv(inputs, outputs, "none")
+        self.activation: Activation = activation
+
+    def forward(self, x: Tensor) -> Tensor:
+        return activate(self.dense(x).add_(self.point(x)), self.activation)
+
+    def fold(self) -> FoldedConv:
+        weight, bias = fold_norm(self.dense.conv.weight, self.dense.bn)
+        point_weight, point_bias = fold_norm(self.point.conv.weight, self.point.bn)
+        weight[:, :, 1:2, 1:2] += point_weight
+        return FoldedConv(weight, bias + point_bias, 1, self.activation)
+
+
+def no_autocast(x: Tensor) -> AbstractContextManager:
+    """Turns mixed precision off on the device of `x`."""
+    return nullcontext() if x.is_meta else torch.autocast(x.device.type, enabled=False)
+
+
+class Precise(nn.Module):
+    """Runs an output layer in fp32 in evaluation mode: bf16 would round boxes and tie scores."""
+
+    def __init__(self, layer: nn.Module) -> None:
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.training:
+            return self.layer(x)
+        with no_autocast(x):
+            return self.layer(x.float())
+
+
+def precast(model: M, dtype: torch.dtype) -> M:
+    """Ready a folded model, in place, for many passes under autocast to `dtype`.
+
+    Weights become channels-last, and those that autocast would cast at each pass are cast once.
+    """
+    outputs = {layer.layer for layer in model.modules() if isinstance(layer, Precise)}
+    for layer in model.modules():
+        if isinstance(layer, FoldedConv) and layer not in outputs:
+            layer.to(dtype)
+    return model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

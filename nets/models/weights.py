@@ -1,0 +1,149 @@
+"""Weights files: writing ours, reading ours and the official ones, and starting from either."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from nets.config import YOLO_ARCHS, Fraction, Section
+from nets.errors import InputError
+from nets.files import atomic
+from nets.models.base import Detector, ModelSpec
+from nets.models.build import assemble
+from nets.models.official import read_official
+
+FORMAT_VERSION = 1
+METADATA_KEY = "detector"
+"""One key holds everything, because safetensors writes several in a different order each time."""
+OFFICIAL_SUFFIXES = (".pt", ".pth")
+
+
+class Header(Section):
+    format: int = FORMAT_VERSION
+    spec: ModelSpec
+    confidence: Fraction | None = None
+
+
+@dataclass(frozen=True)
+class LoadedModel:
+    model: Detector
+    """On the CPU, in evaluation mode, unfolded."""
+    confidence: float | None
+    """The score threshold that was stored with it."""
+
+
+@dataclass(frozen=True)
+class WeightReport:
+    loaded: int
+    fresh: list[str]
+    """The model's tensors that keep their initial values."""
+    unused: list[str]
+    """The file's tensors that have no place in the model."""
+
+    def summary(self) -> str:
+        sentences = [f"Loaded {self.loaded} of {self.loaded + len(self.fresh)} tensors."]
+        if self.fresh:
+            sentences.append(f"Not loaded: {_by_block(self.fresh)}.")
+        if self.unused:
+            sentences.append(f"Unused in the file: {_by_block(self.unused)}.")
+        return " ".join(sentences)
+
+
+def _by_block(names: Sequence[str]) -> str:
+    blocks = [".".join(name.split(".")[:2]) for name in names]
+    return ", ".join(f"{block} ({blocks.count(block)})" for block in dict.fromkeys(blocks))
+
+
+def save_model(model: Detector, path: Path, confidence: float | None = None) -> None:
+    """Write `model`, unfolded, with all that is needed to rebuild it."""
+    tensors = {
+        name: tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)
+        for name, tensor in model.state_dict().items()
+    }
+    header = Header(spec=model.spec, confidence=confidence).model_dump(mode="json")
+    with atomic(path) as partial:
+        partial.write_bytes(save(tensors, {METADATA_KEY: json.dumps(header, sort_keys=True)}))
+
+
+def load_model(path: Path) -> LoadedModel:
+    """The model in one of our files or in an official `.pt` file."""
+    header, tensors = _read(path)
+    try:
+        model = assemble(header.spec)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    report = _match(model, tensors)
+    if report.fresh or report.unused:
+        raise InputError(
+            f"{path}: its tensors do not fit the model that it describes. {report.summary()} "
+            "If it uses your own module, restore the version that it was trained with."
+        )
+    model.load_state_dict(tensors)
+    return LoadedModel(model.eval(), header.confidence)
+
+
+def load_starting_weights(model: Detector, path: Path) -> WeightReport:
+    """Copy in each of the file's tensors whose name and shape the model has, anchors included."""
+    header, tensors = _read(path)
+    report = _match(model, tensors)
+    for name in report.unused:
+        del tensors[name]
+    ours, theirs = model.spec.config, header.spec.config
+    # Across sizes a few tensors agree in name and shape by chance, which is no starting point.
+    if ours.width != theirs.width or (
+        ours.arch != theirs.arch and {ours.arch, theirs.arch} & set(YOLO_ARCHS)
+    ):
+        raise InputError(
+            f"model.weights: {path} holds {theirs.arch} at width {theirs.width:g}, which cannot "
+            f"start {ours.arch} at width {ours.width:g}. Match model.arch and model.width to the "
+            "file, or set model.weights to scratch."
+        )
+    model.load_state_dict(tensors, strict=False)
+    return report
+
+
+def _match(model: Detector, tensors: dict[str, Tensor]) -> WeightReport:
+    own = model.state_dict()
+    fitting = {name for name in own if name in tensors and tensors[name].shape == own[name].shape}
+    return WeightReport(
+        loaded=len(fitting),
+        fresh=[name for name in own if name not in fitting],
+        unused=[name for name in tensors if name not in fitting],
+    )
+
+
+def _read(path: Path) -> tuple[Header, dict[str, Tensor]]:
+    if not path.is_file():
+        raise InputError(f"{path} is not a file. Give a .safetensors or official .pt weights file.")
+    if path.suffix.lower() in OFFICIAL_SUFFIXES:
+        checkpoint = read_official(path)
+        return Header(spec=checkpoint.spec), checkpoint.tensors
+    try:
+        with safe_open(path, "pt") as file:
+            header = _header(path, (file.metadata() or {}).get(METADATA_KEY))
+            return header, {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except (SafetensorError, OSError) as error:
+        raise InputError(
+            f"{path} is not a readable safetensors file ({error}). If it is incomplete, copy it "
+            "again. An official checkpoint's name must end in .pt."
+        ) from error
+
+
+def _header(path: Path, text: str | None) -> Header:
+    if text is None:
+        raise InputError(f"{path} describes no detector. Give a weights file from this product.")
+    try:
+        fields = json.loads(text)
+        if fields["format"] > FORMAT_VERSION:
+            raise InputError(
+                f"{path} has weights format {fields['format']}, and this version reads up to "
+                f"{FORMAT_VERSION}. Upgrade to read it."
+            )
+        return Header.model_validate(fields)
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} has a damaged model description: {error}") from error
