@@ -90,14 +90,15 @@ def _levels(variant: Variant) -> dict[str, JsonValue]:
     return {key if key in variant.settings else f"factor.{key}": level for key, level in items}
 
 
-def table_view(study: Study, parent_id: str) -> str:
+def table_view(study: Study) -> str:
     """A saved state of MLflow's run table, which by default shows no parameter or metric."""
     factors = dict.fromkeys(key for variant in list(study.variants) for key in _levels(variant))
-    metrics = dict.fromkeys([study.metric, "map50_95", "map50", "precision", "recall", "epoch"])
+    metrics = dict.fromkeys([study.metric, "map50_95", "map50", "epoch"])
     columns = [f"params.`{key_name(key)}`" for key in [*factors, "seed"]]
     columns += [f"metrics.`{key_name(key)}`" for key in metrics]
-    columns += [f"tags.`{STATUS}`", "attributes.`Models`"]
-    return json.dumps({"selectedColumns": columns, "runsExpanded": {parent_id: True}})
+    columns += [f"tags.`{STATUS}`"]
+    # Sorting by a metric also lifts the children out of their folded parent.
+    return json.dumps({"selectedColumns": columns, "orderByKey": f"metrics.`{study.metric}`"})
 
 
 def lineage(study: Study) -> dict[str, str]:

@@ -131,7 +131,7 @@ class Runs:
             if child.running:
                 self._end(child, "interrupted")
         if self._parent:
-            self._save_view(self._parent)  # a search has added variants since the start
+            self._save_view()  # a search has added variants since the start
             self._end(self._parent, status, fingerprint if status == "finished" else "")
 
     def _open_experiment(self) -> str:
@@ -168,12 +168,12 @@ class Runs:
             }
             run = self._create(f"{study.name} {time.strftime('%Y-%m-%d %H:%M')}", tags)
             self._parent = _Known(run.info.run_id)
-            self._save_view(self._parent)
+            self._save_view()
         self.parent_id = self._parent.run_id
         return self._parent
 
-    def _save_view(self, parent: _Known) -> None:
-        view = content.table_view(self._study, parent.run_id)
+    def _save_view(self) -> None:
+        view = content.table_view(self._study)
         self._client.set_experiment_tag(self._experiment, content.VIEW_TAG, view)
 
     def _create_child(self, snapshot: Snapshot) -> Run:
@@ -196,9 +196,9 @@ class Runs:
         """Returns the fingerprint, or "" if the run must be looked at again."""
         client, run_id, had = self._client, run.info.run_id, run.data
         status = content.RUN_STATUS[snapshot.status]
-        if not run.inputs.dataset_inputs:
+        if not (run.inputs and run.inputs.dataset_inputs):
             client.log_inputs(run_id, [self._dataset()])
-        for batch in _metric_batches(run, snapshot):
+        for batch in _metric_batches(run, snapshot, self._study.metric):
             client.log_batch(run_id, batch)
         tags = snapshot.tags()
         if snapshot.status == "finished" and FILES not in had.tags:
@@ -245,7 +245,7 @@ class Runs:
         run.running, run.fingerprint = False, fingerprint
 
 
-def _metric_batches(run: Run, snapshot: Snapshot) -> list[list[Metric]]:
+def _metric_batches(run: Run, snapshot: Snapshot, first: str) -> list[list[Metric]]:
     """The points that `run` lacks.
 
     A batch is one transaction and holds whole epochs, so the latest `epoch` in MLflow says exactly
@@ -259,7 +259,8 @@ def _metric_batches(run: Run, snapshot: Snapshot) -> list[list[Metric]]:
         timestamp += round(1000 * epoch.get("seconds", 0))
         step = int(epoch["epoch"])
         if step > sent:
-            points = {key_name(key): value for key, value in epoch.items()}
+            # MLflow's compare view plots the metric that was logged first.
+            points = {key_name(key): epoch[key] for key in sorted(epoch, key=first.__ne__)}
             if len(batches[-1]) + len(points) > MAX_METRICS_PER_BATCH:
                 batches.append([])
             batches[-1] += [Metric(key, value, timestamp, step) for key, value in points.items()]

@@ -3,6 +3,7 @@
 import logging
 import os
 import socket
+from typing import TYPE_CHECKING
 
 from nets.errors import InputError
 from orchestrator.tracking.connection import (
@@ -15,6 +16,9 @@ from orchestrator.tracking.connection import (
 )
 from orchestrator.tracking.content import VIEW, VIEW_TAG
 from orchestrator.workspace import Workspace
+
+if TYPE_CHECKING:
+    from starlette.types import ASGIApp, Receive, Scope, Send
 
 LOOPBACK = "127.0.0.1"
 STUDIES_SHOWN = 20
@@ -33,6 +37,7 @@ def serve(workspace: Workspace, port: int) -> None:
             "Choose another with --port; 0 picks a free one."
         ) from None
     os.environ["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
+    os.environ["MLFLOW_ENABLE_AI_GATEWAY"] = "false"
     os.environ["MLFLOW_MODEL_CATALOG_URI"] = ""  # otherwise it is fetched from GitHub
     with listener, existing(workspace) as client:
         logging.captureWarnings(True)
@@ -47,17 +52,28 @@ def serve(workspace: Workspace, port: int) -> None:
         os.environ[constants.ARTIFACT_ROOT_ENV_VAR] = workspace.artifacts.as_uri()
         os.environ["MLFLOW_TRACKING_URI"] = uri  # for handlers that make a client of their own
         config = uvicorn.Config(
-            "mlflow.server.fastapi_app:app",
-            lifespan="off",  # it only clears up after MLflow's assistant, in Docker too
-            log_config=None,
-            timeout_graceful_shutdown=2,
+            _application(), lifespan="off", log_config=None, timeout_graceful_shutdown=2
         )
-        config.load()
         address = f"http://{LOOPBACK}:{listener.getsockname()[1]}"
         lines = [f"MLflow is at {address}"]
         for each in client.search_experiments(max_results=STUDIES_SHOWN):
             if VIEW_TAG in each.tags:
-                page = f"#/experiments/{each.experiment_id}/runs?viewStateShareKey={VIEW}"
+                query = f"workflowType=machine_learning&viewStateShareKey={VIEW}"
+                page = f"#/experiments/{each.experiment_id}/runs?{query}"
                 lines.append(f"  {each.name}: {address}/{page}")
         print(*lines, "Ctrl-C stops it.", sep="\n", flush=True)
         uvicorn.Server(config).run([listener])
+
+
+def _application() -> "ASGIApp":
+    """MLflow's server without its AI assistant, which looks for language models to send runs to."""
+    from mlflow.server.fastapi_app import create_fastapi_app
+    from starlette.responses import Response
+
+    mlflow = create_fastapi_app()
+
+    async def application(scope: "Scope", receive: "Receive", send: "Send") -> None:
+        refused = "/mlflow/assistant/" in scope["path"]
+        await (Response(status_code=404) if refused else mlflow)(scope, receive, send)
+
+    return application

@@ -31,6 +31,8 @@ def test_the_ui_listens_on_loopback_and_stops_on_ctrl_c(workspace, make_study, s
     figure = {"run_uuid": study.trials[0].run_id, "path": "figures/predictions.jpg"}
     answer = requests.get(f"http://127.0.0.1:{port}/get-artifact", figure, timeout=60)
     assert answer.text == "figure of none0"
+    assistant = f"http://127.0.0.1:{port}/ajax-api/3.0/mlflow/assistant/config"
+    assert requests.get(assistant, timeout=60).status_code == 404
     if sys.platform == "linux":  # where this fails if the UI listens on every address
         socket.create_server(("127.0.0.2", port)).close()
 
