@@ -76,13 +76,13 @@ class Attention(Section):
 class ModelConfig(Section):
     arch: Literal["yolov7", "yolov7-tiny", "ssd", "retinanet", "faster-rcnn"] = "yolov7"
     """The detector."""
-    width: float = Field(1.0, gt=0, le=4)
+    width: float = Field(default=1.0, gt=0, le=4)
     """Multiplier on channel counts, rounded up to a multiple of 8."""
     attention: tuple[Attention, ...] = ()
     """Attention modules, each `{kind, at, mode, args}`. YOLO only."""
     c3: tuple[Place, ...] | Literal["paper"] = ()
     """ELAN blocks to replace with C3, or `paper` for SAM-YOLO's layout. YOLO only."""
-    c3_depth: int = Field(1, ge=1, le=12)
+    c3_depth: int = Field(default=1, ge=1, le=12)
     """Bottlenecks in each C3."""
     backbone: str | None = None
     """A timm feature backbone under the neck, in place of YOLOv7's own. YOLO only."""
@@ -109,7 +109,7 @@ class LossConfig(Section):
     """Weight of the class term, before scaling by classes / 80."""
     object_gain: NonNegative = 0.7
     """Weight of the objectness term, before scaling by (image size / 640)²."""
-    anchor_ratio: float = Field(4.0, gt=1)
+    anchor_ratio: float = Field(default=4.0, gt=1)
     """A box suits an anchor when their sides differ by less than this factor."""
 
 
@@ -122,13 +122,13 @@ class AugmentConfig(Section):
     """Share of the epochs, at the end, trained without mosaic and mixup."""
     mixup: Fraction = 0.15
     """Probability of blending a mosaic with a second one."""
-    translate: float = Field(0.2, ge=0, le=0.5)
+    translate: float = Field(default=0.2, ge=0, le=0.5)
     """Largest shift, as a share of the image size."""
-    scale: float = Field(0.9, ge=0, lt=1)
+    scale: float = Field(default=0.9, ge=0, lt=1)
     """Zoom is uniform between 1 − scale and 1.1 + scale."""
-    rotation: float = Field(0.0, ge=0, le=180)
+    rotation: float = Field(default=0.0, ge=0, le=180)
     """Largest rotation, in degrees."""
-    shear: float = Field(0.0, ge=0, lt=45)
+    shear: float = Field(default=0.0, ge=0, lt=45)
     """Largest shear on each axis, in degrees."""
     flip: Fraction = 0.5
     """Probability of a left-right flip."""
@@ -142,7 +142,7 @@ class AugmentConfig(Section):
     """Value is multiplied by 1 ± this."""
     brightness: Fraction = 0.0
     """All channels are multiplied by 1 ± this, then clipped."""
-    blur: float = Field(0.0, ge=0, le=16)
+    blur: float = Field(default=0.0, ge=0, le=16)
     """Largest standard deviation of a Gaussian blur, in pixels."""
     pixel_noise: Fraction = 0.0
     """Largest share of pixels turned black or white."""
@@ -155,41 +155,41 @@ class AugmentConfig(Section):
 class TrainConfig(Section):
     recipe: Literal["auto", "p5", "tiny", "short", "ssd", "retinanet", "faster-rcnn"] = "auto"
     """Defaults for the optimiser, loss and augmentation keys. `auto` follows `model.arch`."""
-    epochs: int = Field(300, ge=1, le=100_000)
+    epochs: int = Field(default=300, ge=1, le=100_000)
     """Passes over the training split."""
-    batch: int = Field(64, ge=2, le=4096)
+    batch: int = Field(default=64, ge=2, le=4096)
     """Images per batch, over all devices."""
-    micro_batch: int = Field(16, ge=2)
+    micro_batch: int = Field(default=16, ge=2)
     """Images per forward pass. It must divide `train.batch`, and is capped at it."""
-    nominal_batch: int = Field(64, ge=1)
+    nominal_batch: int = Field(default=64, ge=1)
     """Smaller batches are accumulated up to this many images per optimiser step."""
-    image_size: int = Field(640, ge=32, le=4096, multiple_of=32)
+    image_size: int = Field(default=640, ge=32, le=4096, multiple_of=32)
     """Long side of the images, in pixels."""
     optimizer: Literal["sgd", "adamw"] = "sgd"
     """Nesterov SGD or AdamW."""
-    lr: float = Field(0.01, gt=0)
+    lr: float = Field(default=0.01, gt=0)
     """Learning rate after warm-up."""
     final_lr: Fraction = 0.1
     """The cosine schedule ends at this share of `train.lr`."""
-    momentum: float = Field(0.937, gt=0, lt=1)
+    momentum: float = Field(default=0.937, gt=0, lt=1)
     """SGD's momentum, or AdamW's first beta."""
     weight_decay: NonNegative = 0.0005
     """Decay of convolution and linear weights, for a step of `train.nominal_batch` images."""
-    clip_norm: float | None = Field(None, gt=0)
+    clip_norm: float | None = Field(default=None, gt=0)
     """Limit on the norm of the gradient per image."""
     warmup_epochs: NonNegative = 3.0
     """Length of the warm-up."""
-    warmup_min_batches: int = Field(1000, ge=0)
+    warmup_min_batches: int = Field(default=1000, ge=0)
     """The warm-up lasts at least this many batches."""
-    warmup_momentum: float = Field(0.8, gt=0, lt=1)
+    warmup_momentum: float = Field(default=0.8, gt=0, lt=1)
     """Momentum at the start of the warm-up."""
     warmup_bias_lr: NonNegative = 0.1
     """Learning rate of biases at the start of the warm-up."""
-    ema_decay: float = Field(0.9999, ge=0, lt=1)
+    ema_decay: float = Field(default=0.9999, ge=0, lt=1)
     """Final decay of the weights' moving average."""
-    ema_ramp: float = Field(2000, gt=0)
+    ema_ramp: float = Field(default=2000, gt=0)
     """Time constant, in optimiser steps, with which the decay approaches its final value."""
-    validate_every: int = Field(1, ge=1)
+    validate_every: int = Field(default=1, ge=1)
     """Epochs between validations. The last epoch is always validated."""
     precision: Literal["auto"] | Precision = "auto"
     """`auto` is bf16 where the hardware has it, else fp16 on a GPU and fp32 on a CPU."""
@@ -214,10 +214,15 @@ class DetectorConfig(Section):
     augment: AugmentConfig = AugmentConfig()
 
 
-def nested(keys: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+def nested(keys: Mapping[str, Any]) -> dict[str, Any]:
     """`{"train.lr": 1}` as `{"train": {"lr": 1}}`."""
-    tree: dict[str, dict[str, Any]] = {}
+    tree: dict[str, Any] = {}
     for key, value in keys.items():
-        section, _, name = key.partition(".")
-        tree.setdefault(section, {})[name] = value
+        *sections, name = key.split(".")
+        branch = tree
+        for section in sections:
+            inner = branch.get(section)
+            branch[section] = dict(inner) if isinstance(inner, dict) else {}
+            branch = branch[section]
+        branch[name] = value
     return tree

@@ -1,6 +1,8 @@
 """What the commands share. Commands import heavy libraries only after parsing their arguments."""
 
 import argparse
+import io
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -30,6 +32,8 @@ def command_parser(name: str, description: str | None) -> argparse.ArgumentParse
 
 def run(main: Callable[[], int | None]) -> NoReturn:
     """Exit with `main`'s code. Bad input gives one message and no traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Users' names may not fit the locale.
     try:
         sys.exit(main())
     except InputError as error:
@@ -37,3 +41,7 @@ def run(main: Callable[[], int | None]) -> NoReturn:
         sys.exit(BAD_INPUT)
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
+    except BrokenPipeError:
+        # The reader has gone, as `head` does. Python would fail again flushing at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)

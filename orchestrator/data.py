@@ -1,7 +1,6 @@
 """Read and audit a dataset: counts, box sizes, problems, splits and a contact sheet."""
 
 import json
-import sys
 from pathlib import Path
 
 from orchestrator.cli import command_parser, run
@@ -38,7 +37,6 @@ def main() -> None:
     if args.json:
         print(json.dumps({**found.audit, "contact_sheet": str(sheet)}, indent=2))
     else:
-        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
         print_audit(found.audit, Console(), args.all)
         print(f"Contact sheet: {sheet}")
 

@@ -20,6 +20,10 @@ class Workspace:
         return self.root / "trials"
 
     @property
+    def latencies(self) -> Path:
+        return self.root / "latencies"
+
+    @property
     def logs(self) -> Path:
         return self.root / "logs"
 

@@ -41,7 +41,7 @@ class Composer:
         self.starts = self.counts.cumsum() - self.counts
 
     def compose(self, indices: NDArray, rng: np.random.Generator, mosaics: bool = True) -> Layout:
-        """Draws the same numbers whatever the settings, so changing one leaves the others' draws."""
+        """Draws the same numbers whatever the settings, so each leaves the others' draws alone."""
         config, batch = self.config, len(indices)
         members = rng.integers(len(self.shapes), size=(2 * batch, 9))
         members[:batch, 0] = indices

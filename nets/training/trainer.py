@@ -105,10 +105,10 @@ class Trainer:
         # A user's module may branch on its input, which a graph would silently freeze.
         if self.device.type != "cuda" or source_digest(self.config.model):
             return EagerPass(network, images)
-        with torch.backends.cudnn.flags(
-            enabled=True, benchmark=not self.config.train.deterministic, allow_tf32=True
-        ):
-            graphed = GraphedPass(network, images.uniform_())
+        # Timing the convolution algorithms repays for this one shape, not for validation's many.
+        torch.backends.cudnn.benchmark = not self.config.train.deterministic
+        graphed = GraphedPass(network, images.uniform_())
+        torch.backends.cudnn.benchmark = False
         self.state.values.copy_(self.average_state.values)
         self.state.gradients.zero_()
         return graphed

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from dataclasses import asdict
-from io import TextIOWrapper
 from math import isfinite
 from typing import Any
 
@@ -27,8 +26,6 @@ def champion(study: Study) -> Trial | None:
 
 def print_summary(study: Study, console: Console) -> None:
     findings = Findings(study)
-    if isinstance(console.file, TextIOWrapper):
-        console.file.reconfigure(errors="replace")  # Δ and ± must not end a sweep in ASCII locales
 
     def say(words: str, style: str = "") -> None:
         if words:

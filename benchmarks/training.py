@@ -1,0 +1,123 @@
+"""Time whole trials of the training loop, beside a peer's command if one is given.
+
+Needs neither Ray nor MLflow. Prints one JSON object. In `--peer`, `{seed}` stands for the seed; the
+peer must be set to the same model, data and schedule, and runs as many at a time as our trials.
+"""
+
+import argparse
+import json
+import multiprocessing
+import resource
+import shlex
+import statistics
+import subprocess
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from nets.hardware import default_device, device_name
+from nets.models.cost import count
+from nets.training.loop import fit
+from nets.training.trainer import Trainer
+from orchestrator.datasets.load import load_dataset
+from orchestrator.datasets.store import open_samples
+from orchestrator.spaces.settings import Settings, assignments, resolve
+
+
+def trial(settings: Settings, cache: Path, seed: int) -> dict:
+    torch.set_num_threads(settings.resources.threads or 1)
+    started, device = time.time(), default_device()
+    dataset, size = load_dataset(settings.data, cache), settings.train.image_size
+    train, val = (open_samples(dataset, part, size, cache) for part in (dataset.train, dataset.val))
+    compiled = settings.resources.compile is True
+    trainer = Trainer(settings.detector(), seed, train, device, compiled=compiled)
+    history: list[dict[str, float]] = []
+    setup, marks = time.time() - started, []
+    fit(trainer, val, history, progress=lambda epochs: marks.append((epochs, time.time())))
+    epoch = statistics.median(row["seconds"] for row in history[1:] or history)
+    cuda = device.type == "cuda"
+    return {
+        "seed": seed,
+        "setup_s": setup,
+        "epoch_s": epoch,
+        "tflop_per_s": 3e-3 * count(trainer.model.spec)["gflops"] * len(train.images) / epoch,
+        "host_gib": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20,
+        "gpu_gib": torch.cuda.max_memory_reserved() / 2**30 if cuda else None,
+        "steady": [next(when for epochs, when in marks if epochs >= 1), marks[-1][1]],
+        **{name: history[-1][name] for name in ("map50", "map50_95", "yolov7_map50_95")},
+    }
+
+
+@contextmanager
+def gpu_samples():
+    """Yields a list that fills with (time, percent busy) while the block runs."""
+    samples: list[tuple[float, int]] = []
+    if not torch.cuda.is_available():
+        yield samples
+        return
+    query = [
+        "nvidia-smi",
+        "--query-gpu=utilization.gpu",
+        "--format=csv,noheader,nounits",
+        "-lms",
+        "250",
+    ]
+    with subprocess.Popen(query, stdout=subprocess.PIPE) as watcher, ThreadPoolExecutor() as pool:
+        pool.submit(lambda: [samples.append((time.time(), int(line))) for line in watcher.stdout])
+        try:
+            yield samples
+        finally:
+            watcher.terminate()
+
+
+def run_peer(command: str, seed: int) -> float:
+    started = time.time()
+    subprocess.run(shlex.split(command.format(seed=seed)), check=True, stdout=2)
+    return time.time() - started
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", help="a dataset (default: simulated scenes)")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--parallel", type=int, default=1, help="trials at a time")
+    parser.add_argument("--peer", metavar="COMMAND")
+    parser.add_argument("--gpu-gib", type=float, help="fail if a trial needs more GPU memory")
+    args = parser.parse_args()
+    settings = resolve([assignments(args.set, args.data)])
+
+    spawn = multiprocessing.get_context("spawn")
+    started = time.time()
+    with (
+        tempfile.TemporaryDirectory() as cache,
+        gpu_samples() as samples,
+        ProcessPoolExecutor(args.parallel, spawn, cap_memory, (args.gpu_gib,)) as pool,
+    ):
+        trials = list(pool.map(partial(trial, settings, Path(cache)), range(args.seeds)))
+    result = {"device": device_name(default_device()), "seconds": time.time() - started}
+    spans = [trial.pop("steady") for trial in trials]
+    if busy := [percent for when, percent in samples if any(a <= when <= b for a, b in spans)]:
+        result["gpu_busy_percent"] = statistics.mean(busy)
+    if args.peer:
+        started = time.time()
+        with ThreadPoolExecutor(args.parallel) as pool:
+            result["peer_trial_s"] = list(pool.map(partial(run_peer, args.peer), range(args.seeds)))
+        result["peer_seconds"] = time.time() - started
+        result["ratio"] = result["peer_seconds"] / result["seconds"]
+    print(json.dumps(result | {"trials": trials}))
+
+
+def cap_memory(gib: float | None) -> None:
+    if gib:
+        total = torch.cuda.get_device_properties(0).total_memory
+        torch.cuda.set_per_process_memory_fraction(min(gib * 2**30 / total, 1))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,38 @@
+"""How much memory training will take, estimated without allocating it."""
+
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+
+from nets.models.base import ModelSpec
+from nets.models.build import assemble
+
+STATE_COPIES = 6
+"""Weights, gradients, the average, two optimiser moments and the folded copy for validation."""
+HEADROOM = 1.5
+"""For the backward pass's temporaries, the augmentation and the allocator."""
+
+
+def training_bytes(spec: ModelSpec, micro_batch: int, bytes_per_value: int) -> int:
+    parameters, activations = _sizes(spec.model_dump_json())
+    return int(
+        4 * STATE_COPIES * parameters + HEADROOM * bytes_per_value * micro_batch * activations
+    )
+
+
+@lru_cache(maxsize=1024)
+def _sizes(spec_json: str) -> tuple[int, int]:
+    """Parameters, and values that one image's forward pass keeps for the backward pass."""
+    spec = ModelSpec.model_validate_json(spec_json)
+    model = assemble(spec).to("meta").eval()
+    kept: dict[int, Tensor] = {}
+
+    def keep(tensor: Tensor) -> Tensor:
+        if tensor.grad_fn is not None:
+            kept[id(tensor)] = tensor
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+        model(torch.empty(1, 3, spec.image_size, spec.image_size, device="meta"))
+    return sum(p.numel() for p in model.parameters()), sum(t.numel() for t in kept.values())

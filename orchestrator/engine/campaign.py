@@ -1,0 +1,157 @@
+"""The order of a study's work: the search if it has one, the comparison, then rounds of seeds."""
+
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from orchestrator.analysis.adaptive import next_round
+from orchestrator.engine.jobs import CHECKPOINT, RESULT, Context, Job, Result
+from orchestrator.engine.ledger import Ledger
+from orchestrator.engine.progress import Progress
+from orchestrator.records import Stage, Trial, TrialFiles
+from orchestrator.spaces.identity import trial_identity
+from orchestrator.spaces.variants import Configuration
+
+RETRIES = 2
+"""For a trial whose worker died. It goes on from its checkpoint."""
+COMPILE_PFLOP = 50
+"""Training arithmetic above which compiling saves more time than it takes."""
+
+
+@dataclass(frozen=True)
+class Order:
+    """A request to bring a trial to an epoch. `then` is called unless the trial crashes."""
+
+    configuration: Configuration
+    seed: int
+    stage: Stage = "compare"
+    until: int | None = None
+    measure_latency: bool = False
+    then: Callable[[Trial, Result], None] | None = None
+
+
+class Campaign:
+    """Feeds jobs to Tune, and settles at once those whose results are already stored."""
+
+    def __init__(self, ledger: Ledger, context: Context, progress: Progress) -> None:
+        self.ledger, self.context, self.progress = ledger, context, progress
+        self._waiting: deque[Job] = deque()
+        self._orders: dict[str, Order] = {}
+        self._losses: Counter[str] = Counter()
+        self._steps: Iterator[bool] = iter(())
+        self.compared: list[Configuration] = []
+
+    def follow(self, steps: Iterator[bool]) -> None:
+        """`steps` is advanced whenever there is room for work, and yields False to wait."""
+        self._steps = steps
+
+    def drained(self) -> Iterator[bool]:
+        """Steps that wait until every order so far is settled."""
+        while self._orders:
+            yield False
+
+    def compare(self, configurations: list[Configuration]) -> Iterator[bool]:
+        """Seed by seed, so that a sweep stopped early still has whole pairs."""
+        self.compared = configurations
+        named = {configuration.record.name: configuration for configuration in configurations}
+        study = self.ledger.study
+        wanted = [(name, seed) for seed in range(study.seeds) for name in named]
+        while wanted:
+            for name, seed in wanted:
+                self.submit(Order(named[name], seed))
+            yield from self.drained()
+            wanted = next_round(study)
+
+    def enter(self, order: Order) -> tuple[Trial, Result]:
+        """Put the order's trial in the record, with whatever is stored of it."""
+        identity = trial_identity(order.configuration.digest, order.seed)
+        trial = self.ledger.enter(identity, order.configuration.record, order.seed, order.stage)
+        folder = TrialFiles.of(self.ledger.workspace, identity).folder
+        if not (result := Result.read(folder)).covers(
+            self._job(identity, order), self.context.dataset
+        ):
+            self.context.storage.fetch(f"trials/{identity}", folder, skip=CHECKPOINT, last=RESULT)
+            result = Result.read(folder)
+        self.ledger.absorb(trial, result)
+        return trial, result
+
+    def submit(self, order: Order, *, first: bool = False) -> None:
+        trial, result = self.enter(order)
+        job = self._job(trial.identity, order)
+        if result.covers(job, self.context.dataset):
+            self._settle(order, trial, result)
+            return
+        storage, weights = self.context.storage, order.configuration.weights
+        if weights and job.weights and not storage.exists(job.weights):
+            storage.put(weights, job.weights)
+        trial.reused = bool(result.scores)
+        self._orders[job.identity] = order
+        (self._waiting.appendleft if first else self._waiting.append)(job)
+        self.progress.expect(job, trial, order.configuration.record.cost["gflops"])
+
+    def _job(self, identity: str, order: Order) -> Job:
+        configuration, context = order.configuration, self.context
+        settings, weights = configuration.settings, configuration.weights
+        compiled = settings.resources.compile
+        if compiled == "auto":
+            work = configuration.training_pflop(len(context.dataset.train.truth.names))
+            compiled = context.gpu and work > COMPILE_PFLOP * context.workers
+        return Job(
+            identity=identity,
+            config=settings.detector(),
+            seed=order.seed,
+            until=order.until or settings.train.epochs,
+            weights=f"weights/{configuration.weights_digest}/start{weights.suffix}"
+            if weights
+            else None,
+            compiled=compiled,
+            measure_latency=order.measure_latency,
+        )
+
+    def _settle(self, order: Order, trial: Trial, result: Result) -> None:
+        if result.diverged:
+            self.ledger.mark(trial, "failed", result.diverged)
+        elif not order.then:
+            self.ledger.mark(trial, "finished")
+        if order.then:
+            order.then(trial, result)
+
+    def next_job(self) -> Job | None:
+        while not self._waiting:
+            if not next(self._steps, False) and not self._waiting:
+                return None
+        job = self._waiting.popleft()
+        self.ledger.mark(self.ledger.trials[job.identity], "running")
+        return job
+
+    def advanced(self, job: Job, epochs: float, rows: list[dict[str, float]]) -> None:
+        trial = self.ledger.trials[job.identity]
+        # A resumed trial starts from its checkpoint, which may be before the last row seen.
+        trial.history = [*trial.history[: int(epochs) - len(rows)], *rows]
+        if rows:
+            self.ledger.mark(trial, "running")
+        self.progress.advanced(job, epochs)
+
+    def ended(self, job: Job, error: str | None, lost: bool) -> None:
+        order = self._orders.pop(job.identity)
+        self._losses[job.identity] += lost
+        if lost and self._losses[job.identity] <= RETRIES:
+            self.submit(order, first=True)
+            return
+        trial, result = self.enter(order)
+        self.progress.forget(job)
+        if result.covers(job, self.context.dataset):
+            self._settle(order, trial, result)
+        else:
+            self.ledger.mark(trial, "failed", self._log(trial, error or "It left no result."))
+        self.progress.announce(trial)
+
+    def _log(self, trial: Trial, error: str) -> str:
+        """The error's last line, and where to find the rest."""
+        *rest, reason = error.strip().splitlines()
+        if not rest:
+            return reason
+        path = self.ledger.workspace.logs / f"{trial.identity}.log"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(error, encoding="utf-8")
+        return f"{reason} (see {path})"

@@ -1,0 +1,111 @@
+"""A sweep from its first trial to its report and registered model."""
+
+import json
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from rich.console import Console
+from rich.text import Text
+
+from nets.errors import InputError
+from orchestrator.analysis.files import write_report
+from orchestrator.analysis.summary import champion, print_summary
+from orchestrator.datasets.sheet import contact_sheet
+from orchestrator.datasets.store import open_samples
+from orchestrator.engine.campaign import Campaign
+from orchestrator.engine.jobs import Context, scored_parts
+from orchestrator.engine.latency import add_latencies
+from orchestrator.engine.ledger import Ledger
+from orchestrator.engine.preparation import Preparation
+from orchestrator.engine.progress import Progress
+from orchestrator.engine.storage import Storage
+from orchestrator.records import Study
+from orchestrator.tracking.registry import register_champion
+from orchestrator.tracking.tracker import Tracker
+
+
+def conduct(prepared: Preparation, study: Study, storage: Storage, console: Console) -> None:
+    workspace, placement = prepared.workspace, prepared.placement
+    context = Context(
+        dataset=prepared.dataset,
+        cache=workspace.datasets,
+        storage=storage,
+        gpu=bool(placement.gpus),
+        workers=placement.workers,
+        threads=placement.threads,
+    )
+    with (
+        _only_run_of(study, prepared),
+        tempfile.TemporaryDirectory() as scratch,
+        Tracker(workspace, study) as tracker,
+    ):
+        ledger = Ledger(study, prepared.dataset, workspace, tracker)
+        campaign = Campaign(ledger, context, Progress(console, study, placement.slots))
+        try:
+            _train(prepared, campaign)
+        finally:
+            for trial in study.trials:
+                trial.status = "pending" if trial.status == "running" else trial.status
+            study.save(workspace)
+
+        best = champion(study)
+        ledger.reveal_test_scores({study.baseline, best.variant} if best else set())
+        tracker.flush()  # Also leaves the machine quiet for timing.
+        add_latencies(campaign.compared, prepared.cluster, workspace)
+        tracker.flush()
+        study.save(workspace)
+        report = write_report(study, workspace)
+        tracker.attach(report)
+        tracker.attach(_inputs(prepared, Path(scratch)), "inputs")
+        console.print()
+        print_summary(study, console)
+        if tracker.flush() and best:
+            console.print(Text(register_champion(workspace, study, best)), soft_wrap=True)
+        console.print(Text(f"Report: {report / 'report.html'}"), soft_wrap=True)
+
+
+@contextmanager
+def _only_run_of(study: Study, prepared: Preparation) -> Iterator[None]:
+    path = prepared.workspace.study_file(study.name).with_suffix(".lock")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(path).acquire(blocking=False)
+    except Timeout:
+        raise InputError(
+            f"The study '{study.name}' is already running in {prepared.workspace.root}. "
+            "Wait for it, or give this run another --name."
+        ) from None
+    with held:
+        yield
+
+
+def _train(prepared: Preparation, campaign: Campaign) -> None:
+    if search := prepared.plan.search:
+        from orchestrator.engine.exploration import Exploration
+
+        campaign.follow(Exploration(search, prepared.describer, prepared.grid[0], campaign).steps())
+    else:
+        campaign.follow(campaign.compare(prepared.grid))
+    if (first := campaign.next_job()) is None:
+        return
+    # Built here, with every core and a progress bar. Other nodes build their own on first use.
+    dataset, cache = prepared.dataset, prepared.workspace.datasets
+    for part in (dataset.train, *scored_parts(dataset)):
+        open_samples(dataset, part, first.config.train.image_size, cache, progress=True)
+    with campaign.progress.live():
+        prepared.cluster.start()
+        from orchestrator.engine.tuning import run_jobs
+
+        with prepared.cluster.log.open("a") as log, redirect_stdout(log):
+            run_jobs(campaign, first, campaign.context, prepared.placement)
+
+
+def _inputs(prepared: Preparation, folder: Path) -> Path:
+    """The search-space file and the dataset's audit, for the parent run."""
+    (folder / prepared.plan.path.name).write_bytes(prepared.plan.source)
+    (folder / "audit.json").write_text(json.dumps(prepared.dataset.audit, indent=1))
+    contact_sheet(prepared.dataset, folder / "contact_sheet.jpg")
+    return folder

@@ -1,0 +1,84 @@
+"""What the driver asks of a worker, and what the worker leaves behind."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ValidationError
+
+from nets.config import DetectorConfig
+from nets.errors import InputError
+from nets.files import atomic
+from orchestrator.datasets.parts import Dataset, Part
+from orchestrator.engine.storage import Storage
+
+CHECKPOINT = "checkpoint.safetensors"
+RESULT = "result.json"
+
+
+@dataclass(frozen=True)
+class Job:
+    """Bring one trial up to epoch `until`. At its last epoch, also keep and score its weights."""
+
+    identity: str
+    config: DetectorConfig
+    seed: int
+    until: int
+    weights: str | None
+    """The starting weights, as a name in the storage."""
+    compiled: bool
+    measure_latency: bool = False
+
+
+@dataclass(frozen=True)
+class Context:
+    """What all of a study's jobs share."""
+
+    dataset: Dataset
+    cache: Path
+    storage: Storage
+    gpu: bool
+    workers: int
+    threads: int
+
+
+class Result(BaseModel):
+    """A trial's `result.json`: the truth about it, from which MLflow and reports are filled."""
+
+    format: Literal[1] = 1
+    history: list[dict[str, float]] = []
+    """The epochs up to the latest checkpoint."""
+    scores: dict[str, dict[str, float]] = {}
+    """Metrics of the kept weights, by the digest of the set that they were scored on."""
+    diverged: str = ""
+    """Why it stopped. The same arithmetic would diverge again, so this is final."""
+    seconds: float = 0
+    device: str = ""
+    latency: dict[str, float] = {}
+
+    def covers(self, job: Job, dataset: Dataset) -> bool:
+        """Whether the job has nothing left to do."""
+        if self.diverged:
+            return True
+        if job.until < job.config.train.epochs:
+            return len(self.history) >= job.until
+        return all(part.digest in self.scores for part in scored_parts(dataset))
+
+    def write(self, folder: Path) -> None:
+        with atomic(folder / RESULT) as path:
+            path.write_text(self.model_dump_json())
+
+    @classmethod
+    def read(cls, folder: Path) -> "Result":
+        path = folder / RESULT
+        try:
+            return cls.model_validate_json(path.read_bytes()) if path.exists() else cls()
+        except ValidationError:
+            raise InputError(
+                f"{path} is damaged or was written by a newer release. Upgrade, or delete its "
+                "folder to train this trial again."
+            ) from None
+
+
+def scored_parts(dataset: Dataset) -> list[Part]:
+    return [dataset.val, *dataset.sets.values(), *([dataset.test] if dataset.test else [])]

@@ -1,0 +1,47 @@
+"""Each variant's latency, measured when no trial is running and then remembered."""
+
+import json
+from collections.abc import Sequence
+from functools import partial
+
+import torch
+
+from nets.config import Precision
+from nets.files import atomic
+from nets.hardware import default_device
+from nets.models.base import ModelSpec
+from nets.models.build import build, source_digest
+from nets.models.cost import latency
+from orchestrator.engine.cluster import Cluster
+from orchestrator.spaces.identity import digest
+from orchestrator.spaces.variants import Configuration
+from orchestrator.workspace import Workspace
+
+
+def method(cluster: Cluster) -> str:
+    threads = "" if cluster.gpus else ", one thread"
+    return f"folded model before NMS, batch 1, {cluster.precision}, {cluster.device}{threads}"
+
+
+def add_latencies(
+    configurations: Sequence[Configuration], cluster: Cluster, workspace: Workspace
+) -> None:
+    def key(spec: ModelSpec) -> str:
+        return digest([spec.model_dump(mode="json"), source_digest(spec.config), method(cluster)])
+
+    paths = [workspace.latencies / f"{key(each.spec)}.json" for each in configurations]
+    missing = {
+        p: each.spec for p, each in zip(paths, configurations, strict=True) if not p.exists()
+    }
+    if missing:
+        measured = cluster.alone(partial(_measure, list(missing.values()), cluster.precision))
+        for path, figures in zip(missing, measured, strict=True):
+            with atomic(path) as partial_path:
+                partial_path.write_text(json.dumps(figures))
+    for path, configuration in zip(paths, configurations, strict=True):
+        configuration.record.cost.update(json.loads(path.read_bytes()))
+
+
+def _measure(specs: Sequence[ModelSpec], precision: Precision) -> list[dict[str, float]]:
+    torch.set_num_threads(1)
+    return [latency(build(spec), default_device(), precision) for spec in specs]

@@ -1,0 +1,68 @@
+"""Keeps a study's record, its file in the workspace and MLflow in step with its trials."""
+
+import time
+
+from orchestrator.datasets.parts import Dataset
+from orchestrator.engine.jobs import Result
+from orchestrator.records import Stage, Status, Study, Trial, Variant
+from orchestrator.tracking.tracker import Tracker
+from orchestrator.workspace import Workspace
+
+SAVING_SHARE = 0.01
+"""The study's file is rewritten after each change, unless that takes more of the time than this."""
+
+
+class Ledger:
+    def __init__(
+        self, study: Study, dataset: Dataset, workspace: Workspace, tracker: Tracker
+    ) -> None:
+        self.study, self.dataset, self.workspace, self.tracker = study, dataset, workspace, tracker
+        self.trials: dict[str, Trial] = {}
+        self._variants = {variant.name for variant in study.variants}
+        self._test_scores: dict[str, dict[str, float]] = {}
+        self._next_save = 0.0
+
+    def enter(self, identity: str, variant: Variant, seed: int, stage: Stage) -> Trial:
+        if variant.name not in self._variants:
+            self._variants.add(variant.name)
+            self.study.variants.append(variant)
+        if identity not in self.trials:
+            trial = Trial(
+                identity=identity, variant=variant.name, seed=seed, stage=stage, reused=True
+            )
+            self.trials[identity] = trial
+            self.study.trials.append(trial)
+        return self.trials[identity]
+
+    def absorb(self, trial: Trial, result: Result) -> None:
+        trial.history, trial.seconds, trial.device = result.history, result.seconds, result.device
+        dataset, scores = self.dataset, result.scores
+        if dataset.val.digest not in scores:
+            return
+        trial.metrics = dict(scores[dataset.val.digest])
+        for name, part in dataset.sets.items():
+            trial.metrics |= _overall(scores.get(part.digest, {}), f"set/{name}/")
+        metric = self.study.metric
+        if validated := [row[metric] for row in result.history if metric in row]:
+            trial.metrics[f"best_epoch/{metric}"] = max(validated)
+        if dataset.test:
+            self._test_scores[trial.identity] = _overall(
+                scores.get(dataset.test.digest, {}), "test/"
+            )
+
+    def mark(self, trial: Trial, status: Status, error: str = "") -> None:
+        trial.status, trial.error = status, error
+        self.tracker.update(trial)
+        if (now := time.monotonic()) >= self._next_save:
+            self.study.save(self.workspace)
+            self._next_save = now + (time.monotonic() - now) / SAVING_SHARE
+
+    def reveal_test_scores(self, variants: set[str]) -> None:
+        """Test scores stay out of the record until the choice that they must not steer is made."""
+        for trial in self.study.trials:
+            if trial.stage == "compare" and trial.variant in variants:
+                trial.metrics |= self._test_scores.get(trial.identity, {})
+
+
+def _overall(scores: dict[str, float], prefix: str) -> dict[str, float]:
+    return {prefix + name: value for name, value in scores.items() if not name.startswith("class/")}

@@ -1,0 +1,162 @@
+"""Carries out a job, in a Tune actor or in each of Ray Train's workers."""
+
+import gc
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import cv2
+import torch
+import torch.distributed as dist
+
+from nets.evaluation.figures import draw_figures
+from nets.evaluation.metrics import Scores, score
+from nets.evaluation.predictor import Predictor
+from nets.hardware import device_name
+from nets.models.base import Detector
+from nets.models.cost import latency
+from nets.models.weights import load_model, save_model
+from nets.samples import Samples
+from nets.training.checkpoint import load_checkpoint, save_checkpoint
+from nets.training.loop import Diverged, fit
+from nets.training.trainer import Trainer
+from orchestrator.datasets.parts import Part
+from orchestrator.datasets.store import open_samples
+from orchestrator.engine.jobs import CHECKPOINT, RESULT, Context, Job, Result, scored_parts
+from orchestrator.records import TrialFiles
+
+Report = Callable[[dict[str, Any]], None]
+"""Takes `epochs` done so far, and `rows`, the history that it has not been given yet."""
+
+
+def execute(job: Job, context: Context, device: torch.device, report: Report) -> None:
+    torch.set_num_threads(context.threads)
+    cv2.setNumThreads(context.threads)
+    leader = not dist.is_initialized() or dist.get_rank() == 0
+    with ExitStack() as stack:
+        stack.callback(_release, device)
+        name = f"trials/{job.identity}"
+        # The others must not look at the folder before the leader holds it.
+        if not leader:
+            dist.barrier()
+        folder = stack.enter_context(context.storage.folder(name, lock=leader))
+        if leader and dist.is_initialized():
+            dist.barrier()
+        _Run(job, context, device, folder, leader).run(report)
+
+
+def _release(device: torch.device) -> None:
+    """The process goes on to another trial, perhaps beside others on the same GPU."""
+    if device.type == "cuda":
+        gc.collect()
+        torch.cuda.empty_cache()
+
+
+class _Run:
+    def __init__(
+        self, job: Job, context: Context, device: torch.device, folder: Path, leader: bool
+    ) -> None:
+        self.job, self.context, self.device, self.leader = job, context, device, leader
+        self.folder, self.files = folder, TrialFiles(folder)
+        self.result = Result.read(folder)
+        self.clock = time.perf_counter()
+
+    def run(self, report: Report) -> None:
+        job, result = self.job, self.result
+        if result.covers(job, self.context.dataset):
+            return
+        if result.scores:
+            model = load_model(self.files.weights).model
+        else:
+            try:
+                model = self.train(report)
+            except Diverged as error:
+                result.diverged = str(error)
+        if not self.leader:
+            return
+        final = job.until == job.config.train.epochs
+        if not result.diverged:
+            if job.measure_latency and not result.latency:
+                result.latency = latency(model, self.device, job.config.train.precision)
+            if final:
+                self.keep(model)
+        self.record()
+        if final or result.diverged:
+            self.context.storage.delete(f"trials/{job.identity}/{CHECKPOINT}")
+
+    def samples(self, part: Part) -> Samples:
+        context = self.context
+        return open_samples(context.dataset, part, self.job.config.train.image_size, context.cache)
+
+    def train(self, report: Report) -> Detector:
+        job, dataset, result = self.job, self.context.dataset, self.result
+        with ExitStack() as stack:
+            weights = None
+            if job.weights:
+                folder, _, file = job.weights.rpartition("/")
+                weights = stack.enter_context(self.context.storage.folder(folder)) / file
+            trainer = Trainer(
+                job.config,
+                job.seed,
+                self.samples(dataset.train),
+                self.device,
+                starting_weights=weights,
+                compiled=job.compiled,
+            )
+        path = self.folder / CHECKPOINT
+        result.history = history = load_checkpoint(trainer, path) if path.exists() else []
+        result.device, sent = device_name(self.device), len(history)
+
+        def progress(epochs: float) -> None:
+            nonlocal sent
+            rows, sent = history[sent:], len(history)
+            report({"epochs": epochs, "rows": rows})
+
+        def checkpoint() -> None:
+            save_checkpoint(trainer, history, path)
+            self.publish(path)
+            self.record()
+
+        progress(trainer.epoch)
+        validation = self.samples(dataset.val)
+        fit(trainer, validation, history, until=job.until, progress=progress, checkpoint=checkpoint)
+        return trainer.average
+
+    def keep(self, model: Detector) -> None:
+        """Score the weights on each set that lacks a score. The first time, also save them."""
+        predictor = Predictor(model, self.device, self.job.config.train.precision)
+        for part in scored_parts(self.context.dataset):
+            if part.digest in self.result.scores:
+                continue
+            samples = self.samples(part)
+            detections = predictor.detect(samples.images, samples.truth.sizes)
+            scores = score(samples.truth, detections)
+            if not self.result.scores:
+                files = self.files
+                save_model(model, files.weights, scores.metrics.get("confidence"))
+                scores.matches.save(files.matches)
+                draw_figures(samples, detections, scores, files.figures)
+                self.publish(files.weights, files.matches, *files.figures.iterdir())
+            self.result.scores[part.digest] = _flat(scores)
+
+    def record(self) -> None:
+        now = time.perf_counter()
+        self.result.seconds += (now - self.clock) * self.context.workers
+        self.clock = now
+        self.result.write(self.folder)
+        self.publish(self.folder / RESULT)
+
+    def publish(self, *paths: Path) -> None:
+        for path in paths:
+            name = path.relative_to(self.folder).as_posix()
+            self.context.storage.put(path, f"trials/{self.job.identity}/{name}")
+
+
+def _flat(scores: Scores) -> dict[str, float]:
+    return scores.metrics | {
+        f"class/{name}/{metric}": value
+        for name, metrics in scores.per_class.items()
+        for metric, value in metrics.items()
+    }

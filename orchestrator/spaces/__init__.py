@@ -1,0 +1,1 @@
+"""Search-space files: their schema, their variants and the identity of a trial."""

@@ -1,0 +1,128 @@
+"""From a variant's settings to a model that is known to build, with its cost and identity."""
+
+import json
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from nets.config import Precision
+from nets.errors import InputError
+from nets.losses.boxes import box_quality
+from nets.models.base import ModelSpec
+from nets.models.build import assemble, source_digest
+from nets.models.cost import count
+from nets.models.weights import load_starting_weights
+from orchestrator.datasets.parts import Dataset
+from orchestrator.records import Variant
+from orchestrator.spaces.identity import configuration_digest, file_digest
+from orchestrator.spaces.plan import Levels, Plan
+from orchestrator.spaces.settings import Settings
+from orchestrator.tracking.registry import resolve_model
+from orchestrator.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Configuration:
+    record: Variant
+    settings: Settings
+    spec: ModelSpec
+    digest: str
+    weights: Path | None
+    weights_digest: str
+
+    def training_pflop(self, images: int) -> float:
+        """One trial's arithmetic. A backward pass costs two forward ones."""
+        return 3 * self.record.cost["gflops"] * images * self.settings.train.epochs / 1e6
+
+
+class Describer:
+    def __init__(
+        self, plan: Plan, dataset: Dataset, precision: Precision, workspace: Workspace
+    ) -> None:
+        self.plan, self.dataset, self.precision = plan, dataset, precision
+        self.workspace = workspace
+        self.starting_weights = cache(self._starting_weights)
+
+    def _starting_weights(self, name: str) -> tuple[Path | None, str]:
+        if name == "scratch":
+            return None, ""
+        path = resolve_model(self.workspace, name)
+        return path, file_digest(path)
+
+    def describe(self, name: str, levels: Levels) -> Configuration:
+        settings = self.plan.settings(levels)
+        if settings.train.precision == "auto":
+            train = settings.train.model_copy(update={"precision": self.precision})
+            settings = settings.model_copy(update={"train": train})
+        spec = ModelSpec(
+            config=settings.model,
+            classes=self.dataset.classes,
+            image_size=settings.train.image_size,
+        )
+        try:
+            _check_workers(settings)
+            box_quality(settings.loss.box)
+            cost = count(spec)
+            weights, weights_digest = self.starting_weights(settings.model.weights)
+            initialisation = _initialisation(spec, weights)
+        except InputError as error:
+            raise InputError(f"{self.plan.path}, variant '{name}': {error}") from None
+        record = Variant(
+            name=name,
+            levels=dict(levels),
+            settings=settings.effective() | {"train.recipe": settings.train.recipe},
+            initialisation=initialisation,
+            cost=cost,
+        )
+        source = source_digest(settings.model)
+        digest = configuration_digest(settings, self.dataset.digest, weights_digest, source)
+        return Configuration(record, settings, spec, digest, weights, weights_digest)
+
+    def grid(self) -> list[Configuration]:
+        found: dict[str, Configuration] = {}
+        for name, levels in self.plan.grid().items():
+            configuration = self.describe(name, levels)
+            if (twin := found.setdefault(configuration.digest, configuration)) is not configuration:
+                raise InputError(
+                    f"{self.plan.path}: variants '{twin.record.name}' and '{name}' resolve to the "
+                    "same trial. Change or remove one of them."
+                )
+        return list(found.values())
+
+    def extremes(self) -> list[Configuration]:
+        """A search's extreme points. A mistyped choice or bound is refused here, before training.
+
+        Values that are impossible only together are not a mistake: the search skips them.
+        """
+        plan, found = self.plan, []
+        for levels in plan.extremes():
+            try:
+                found.append(self.describe(json.dumps(levels), levels))
+            except InputError:
+                for name, value in levels.items():
+                    if "." in name and plan.search and plan.search.space[name].when:
+                        continue
+                    if "." in name or name in plan.factors:
+                        variables = {k: v for k, v in levels.items() if "." not in k}
+                        self.describe(
+                            f"{name}={value}", {**variables, **plan.baseline, name: value}
+                        )
+        return found
+
+
+def _check_workers(settings: Settings) -> None:
+    train, workers = settings.train, settings.resources.workers
+    parts = max(train.batch // train.micro_batch, 1)
+    if parts % workers:
+        raise InputError(
+            f"resources.workers ({workers}) must divide train.batch / train.micro_batch ({parts})."
+            " Change the workers, or lower train.micro_batch."
+        )
+
+
+def _initialisation(spec: ModelSpec, weights: Path | None) -> str:
+    if weights:
+        report = load_starting_weights(assemble(spec), weights)
+        name = spec.config.weights
+        return f"from {name if ':/' in name else weights.name}: {report.summary()}"
+    return "from an ImageNet backbone" if spec.config.pretrained_backbone else "from scratch"

@@ -1,0 +1,101 @@
+"""What only a GPU can show. All of it skips without one."""
+
+import numpy as np
+import pytest
+import torch
+
+from nets.training import render
+from nets.training.checkpoint import load_checkpoint, save_checkpoint
+from nets.training.loop import fit
+from nets.training.passes import EagerPass, GraphedPass
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+NOISY = {f"augment.{key}": 0.05 for key in ("brightness", "pixel_noise", "poisson", "speckle")}
+NOISY |= {"augment.blur": 1.5, "augment.rotation": 10, "augment.mixup": 0.5}
+SIMAM = {"model.attention": [{"kind": "simam", "at": 76}]}
+
+
+@pytest.fixture(autouse=True)
+def restore_determinism():
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
+def gradient(trainer):
+    images, targets = trainer.augmented(np.arange(4), 0, 0)
+    terms = trainer.accumulate(images, targets)
+    return trainer.state.gradients.cpu(), sum(terms.values()).item()
+
+
+def test_a_graphed_step_equals_the_cpus(make_trainer, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    trainer = make_trainer(SIMAM | {"train.image_size": 128}, device="cuda")
+    assert isinstance(trainer.passes, GraphedPass)
+    ours, loss = gradient(trainer)
+    wanted, wanted_loss = gradient(make_trainer(SIMAM | {"train.image_size": 128}))
+    assert loss == pytest.approx(wanted_loss, rel=1e-3)
+    assert (ours - wanted).norm() / wanted.norm() < 0.01
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_graphs_train_exactly_like_eager_mode(make_trainer, monkeypatch, precision):
+    keys = SIMAM | {"train.deterministic": True, "train.precision": precision}
+    graphed = make_trainer(keys, device="cuda")
+    monkeypatch.setattr("nets.training.trainer.GraphedPass", EagerPass)
+    eager = make_trainer(keys, device="cuda")
+    start = graphed.state.values.clone()
+    for trainer in (graphed, eager) * 4:
+        trainer.train_epoch()
+    assert not torch.equal(graphed.state.values, start)
+    assert torch.equal(graphed.state.values, eager.state.values)
+
+
+@pytest.mark.parametrize("resident", [True, False])
+@pytest.mark.parametrize("keys", [{}, {"train.optimizer": "adamw", "train.clip_norm": 1.0}, NOISY])
+def test_no_step_waits_for_the_gpu(make_trainer, monkeypatch, keys, resident):
+    monkeypatch.setattr(render, "RESIDENT_SHARE", float(resident))
+    trainer = make_trainer(keys | {"train.precision": "bf16"}, device="cuda")
+    last = trainer.schedule.batches_per_epoch
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        row = trainer.train_epoch(lambda done: done == last and torch.cuda.set_sync_debug_mode(0))
+    finally:
+        torch.cuda.set_sync_debug_mode(0)
+    assert np.isfinite(row["loss"])
+
+
+@pytest.mark.parametrize("keys", [NOISY, {"train.optimizer": "adamw", "train.precision": "fp16"}])
+def test_a_deterministic_run_resumes_exactly(make_trainer, tmp_path, keys):
+    keys = {"train.deterministic": True, "train.precision": "bf16"} | keys
+    whole, first, second = (make_trainer(keys, device="cuda") for _ in range(3))
+    for _ in range(2):
+        whole.train_epoch()
+    save_checkpoint(first, [first.train_epoch()], tmp_path / "checkpoint")
+    load_checkpoint(second, tmp_path / "checkpoint")
+    second.train_epoch()
+    assert torch.equal(second.average_state.values, whole.average_state.values)
+
+
+KINDS = ("simam", "se", "cbam", "eca", "ca", "seam")
+EVERYTHING = {
+    "model.arch": "yolov7",
+    "model.c3": "paper",
+    "loss.box": "siou",
+    "model.attention": [{"kind": kind, "at": "neck.p3"} for kind in KINDS],
+}
+
+
+@pytest.mark.parametrize("deterministic", [False, True])
+@pytest.mark.parametrize(
+    "keys",
+    [EVERYTHING, {"model.backbone": "resnet18"}]
+    + [{"model.arch": arch} for arch in ("ssd", "retinanet", "faster-rcnn")],
+    ids=["yolov7", "timm", "ssd", "retinanet", "faster-rcnn"],
+)
+def test_every_family_trains_and_validates(make_trainer, scenes, keys, deterministic):
+    extra = {"train.precision": "bf16", "train.image_size": 128}
+    trainer = make_trainer(keys | extra | {"train.deterministic": deterministic}, device="cuda")
+    start, history = trainer.average_state.values.clone(), []
+    fit(trainer, scenes(128), history)
+    assert [0 <= row["map50"] <= 1 for row in history] == [True, True]
+    assert not torch.equal(trainer.average_state.values, start)
