@@ -3,6 +3,7 @@
 import statistics
 import time
 from functools import lru_cache
+from typing import TYPE_CHECKING, cast
 
 import torch
 from torch import nn
@@ -13,6 +14,9 @@ from nets.hardware import DTYPES, autocast
 from nets.models.base import Detector, ModelSpec
 from nets.models.build import assemble
 from nets.models.layers import precast
+
+if TYPE_CHECKING:
+    from nets.models.comparison.faster_rcnn import FasterRcnn
 
 WARM_UP_PASSES = 3
 MIN_PASSES, MAX_PASSES, ENOUGH_SECONDS = 5, 100, 0.5
@@ -47,6 +51,8 @@ def _operations(model: Detector) -> int:
     size = model.spec.image_size
     with torch.no_grad(), FlopCounterMode(display=False) as counter:
         model(torch.empty(1, 3, size, size, device="meta"))
+        if model.spec.config.arch == "faster-rcnn":
+            cast("FasterRcnn", model).classify_blank_proposals()
     return counter.get_total_flops()
 
 
@@ -64,8 +70,10 @@ def latency(
 
     def one_pass() -> float:
         start = time.perf_counter()
-        with torch.inference_mode(), autocast(device, precision):
-            folded.decode(folded(images), size)
+        with torch.inference_mode():
+            with autocast(device, precision):
+                outputs = folded(images)
+            folded.decode(outputs, size)
         if device.type == "cuda":
             torch.cuda.synchronize(device)
         return time.perf_counter() - start

@@ -1,0 +1,1 @@
+"""SSD, RetinaNet and Faster R-CNN: the heads and losses of torchvision on a timm ResNet."""
