@@ -9,6 +9,7 @@ import onnx
 import torch
 from torch import Tensor, nn
 
+from nets.config import YOLO_ARCHS
 from nets.errors import InputError
 from nets.evaluation.nms import IOU, MAX_DETECTIONS
 from nets.evaluation.predictor import STRIDE, padded_shape
@@ -73,6 +74,15 @@ def to_onnx(
     model: Detector, confidence: float, *, size: tuple[int, int] | None = None, nms: bool = True
 ) -> onnx.ModelProto:
     """`size` fixes the input at one image of that height and width; otherwise all three vary."""
+    arch = model.spec.config.arch
+    if arch == "faster-rcnn":
+        raise InputError(
+            "faster-rcnn cannot be exported: its second stage has shapes that depend on the image. "
+            "Serve its registered model instead."
+        )
+    if arch not in YOLO_ARCHS and not size:
+        side, _ = padded_shape(model.spec.image_size, model.spec.image_size)
+        raise InputError(f"{arch} is exported for one input size. Add --size {side} {side}.")
     graph = _trace(model, size)
     if nms:
         # ONNX keeps scores above its threshold, and `predict` those at it too.
@@ -100,20 +110,23 @@ def _trace(model: Detector, size: tuple[int, int] | None) -> onnx.ModelProto:
     example = torch.zeros(1, 3, *size) if size else torch.zeros(2, 3, side, side + STRIDE)
     rows, columns = torch.export.dims("rows", "columns", min=2)
     free = {0: torch.export.Dim("batch"), 2: STRIDE * rows, 3: STRIDE * columns}
+    shapes = None if size else (free,)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):
+            # Left to trace by itself, the ONNX exporter quietly freezes sizes that it cannot free.
+            traced = torch.export.export(
+                _Candidates(model).eval(), (example,), dynamic_shapes=shapes
+            )
             program = torch.onnx.export(
-                _Candidates(model).eval(),
-                (example,),
+                traced,
                 input_names=["images"],
                 output_names=["candidate_boxes", "candidate_scores"],
-                dynamic_shapes=None if size else (free,),
+                dynamic_shapes=shapes,  # for their names
                 opset_version=OPSET,
-                dynamo=True,
                 verbose=False,
             )
-    except torch.onnx.OnnxExporterError as error:
+    except Exception as error:  # tracing runs the model's code, which may raise anything
         fix = "" if size else " A fixed input, such as --size 640 640, may work."
         raise InputError(f"PyTorch cannot export this model: {reason(error)}.{fix}") from None
     assert program is not None

@@ -7,11 +7,15 @@ import onnxruntime
 import pytest
 
 import nets
+from nets.config import ModelConfig
 from nets.errors import InputError
 from nets.evaluation.predictor import padded_shape
 from nets.images import fit, read_image
 from nets.models.attention.registry import KINDS
+from nets.models.base import ModelSpec
+from nets.models.build import build
 from orchestrator import export
+from orchestrator.tracking.onnx_graph import to_onnx
 
 
 def exported(weights, out, *options):
@@ -64,6 +68,7 @@ def test_one_file_takes_any_batch_and_shape(make_weights, images, predicted, tmp
     weights = make_weights(attention=[{"kind": kind, "at": 76} for kind in KINDS])
     session = exported(weights, tmp_path / "model.onnx", "--confidence", "0")
     expected = predicted(weights, "--precision", "fp32", "--confidence", "0")
+    assert session.get_inputs()[0].shape[0] == "batch"
     for image, rows in zip(images, expected, strict=True):
         assert_same_boxes(detect(session, image), rows)
 
@@ -80,6 +85,13 @@ def test_a_fixed_size_without_nms(weights, tmp_path):
     assert session.get_inputs()[0].shape == [1, 3, 64, 96]
     candidates = 3 * (8 * 12 + 4 * 6 + 2 * 3)
     assert [each.shape for each in session.get_outputs()] == [[1, candidates, n] for n in (4, 2)]
+
+
+@pytest.mark.parametrize(("arch", "fix"), [("ssd", "--size 160 160"), ("faster-rcnn", "Serve")])
+def test_detectors_with_limits_say_so(arch, fix):
+    config = ModelConfig(arch=arch, resnet=10)
+    with pytest.raises(InputError, match=fix):
+        to_onnx(build(ModelSpec(config=config, classes=("ship",), image_size=128)), 0.25)
 
 
 def test_a_bad_destination_is_refused_before_any_work(weights):
