@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.ops import FeaturePyramidNetwork
@@ -85,6 +86,21 @@ class Pyramid(FeaturePyramidNetwork):
 
     def forward(self, features: Sequence[Tensor]) -> list[Tensor]:
         return list(super().forward({str(i): x for i, x in enumerate(features)}).values())
+
+
+def guard_strided(module: nn.Module) -> None:
+    """Make the strided 3×3 convolutions in `module` safe on maps that are one cell wide.
+
+    There, oneDNN's bf16 kernel gives wrong weight gradients. A column of zeros avoids that
+    kernel's fault and equals the padding, so the output is the same.
+    """
+    for layer in module.modules():
+        if isinstance(layer, nn.Conv2d) and layer.stride == (2, 2):
+            layer.register_forward_pre_hook(_widen)
+
+
+def _widen(layer: nn.Module, inputs: tuple[Tensor]) -> Tensor | None:
+    return F.pad(inputs[0], (0, 1)) if inputs[0].shape[-1] == 1 else None
 
 
 def stand_in_backbone(channels: int | list[int]) -> nn.Module:

@@ -14,6 +14,7 @@ from nets.models.comparison.anchored import (
     ImageTargets,
     Pyramid,
     apply_offsets,
+    guard_strided,
     stand_in_backbone,
 )
 from nets.models.layers import Precise, scaled
@@ -34,6 +35,7 @@ class RetinaNet(AnchoredDetector):
             # Group norm, as in torchvision's second version, lets the towers learn from scratch.
             norm = partial(nn.GroupNorm, math.gcd(32, channels // 8))
             head = retinanet.RetinaNetHead(channels, self.anchors_per_cell, classes, norm)
+        guard_strided(extra)
         head.classification_head.cls_logits = Precise(head.classification_head.cls_logits)
         head.regression_head.bbox_reg = Precise(head.regression_head.bbox_reg)
         self.retinanet = retinanet.RetinaNet(

@@ -12,6 +12,7 @@ from nets.models.comparison.anchored import (
     AnchoredDetector,
     ImageTargets,
     apply_offsets,
+    guard_strided,
     stand_in_backbone,
 )
 from nets.models.layers import Precise, scaled
@@ -44,6 +45,7 @@ class Ssd(AnchoredDetector):
                 (spec.image_size, spec.image_size),
                 len(spec.classes) + 1,
             )
+        guard_strided(self.extras)
         for head in self.ssd.head.children():
             head.module_list = nn.ModuleList(Precise(layer) for layer in head.module_list)
 
