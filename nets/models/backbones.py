@@ -102,10 +102,12 @@ def _settings(name: str) -> Any:
 
 
 def resnet(spec: ModelSpec, strides: Sequence[int], download: bool) -> Features:
-    width, options = spec.config.width, {}
+    width = spec.config.width
+    # Residual branches that start switched off, as timm's do, learn too slowly in a short run.
+    options: dict[str, Any] = {"zero_init_last": False}
     if width != 1:
         # timm's 7×7 stem always has 64 channels. Its stem of three 3×3 convolutions scales.
-        options = {
+        options |= {
             "channels": tuple(scaled(channels, width) for channels in (64, 128, 256, 512)),
             "stem_type": "deep",
             "stem_width": scaled(32, width),

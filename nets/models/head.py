@@ -36,6 +36,7 @@ class ImplicitConv(Foldable):
 
     def _kernel(self) -> tuple[Tensor, Tensor]:
         weight = self.conv.weight
+        assert self.conv.bias is not None
         # A product and a sum stay in fp32 under autocast, which a matrix product would not.
         bias = (weight.flatten(1) * self.shift).sum(1) + self.conv.bias
         return weight * self.scale.view(-1, 1, 1, 1), bias * self.scale

@@ -9,4 +9,5 @@ class Cbam(CbamModule):
     """timm's layer with the biases that the authors' channel gate has."""
 
     def __init__(self, channels: int, **args: Any) -> None:
-        super().__init__(channels, **{"mlp_bias": True} | args)
+        args = {"mlp_bias": True} | args
+        super().__init__(channels, **args)

@@ -10,4 +10,5 @@ class CoordinateAttention(CoordAttn):
 
     def __init__(self, channels: int, rd_ratio: float = 1 / 32, **args: Any) -> None:
         hidden = max(8, int(channels * rd_ratio))
-        super().__init__(channels, **{"rd_channels": hidden, "bias": True} | args)
+        args = {"rd_channels": hidden, "bias": True} | args
+        super().__init__(channels, **args)

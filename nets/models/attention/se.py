@@ -9,4 +9,5 @@ class SqueezeExcite(SEModule):
     """timm's layer with a hidden width of exactly C / 16, which timm would round to 8s."""
 
     def __init__(self, channels: int, **args: Any) -> None:
-        super().__init__(channels, **{"rd_divisor": 1} | args)
+        args = {"rd_divisor": 1} | args
+        super().__init__(channels, **args)

@@ -44,6 +44,8 @@ class AnchoredDetector(Detector):
         )
         self.anchor_generator = AnchorGenerator(sizes, ASPECT_RATIOS)
         self.anchors_per_cell = len(self.octave) * len(ASPECT_RATIOS)
+        # In a small image many boxes span under two cells, and no anchor overlaps them by 0.5.
+        self.match_iou = 0.5 if spec.image_size >= 320 else 0.4
         self._grids: dict[tuple[int, int, torch.device], list[Tensor]] = {}
 
     def anchor_levels(self, size: tuple[int, int], device: torch.device) -> list[Tensor]:

@@ -39,7 +39,12 @@ class RetinaNet(AnchoredDetector):
         head.classification_head.cls_logits = Precise(head.classification_head.cls_logits)
         head.regression_head.bbox_reg = Precise(head.regression_head.bbox_reg)
         self.retinanet = retinanet.RetinaNet(
-            stand_in_backbone(channels), classes, anchor_generator=self.anchor_generator, head=head
+            stand_in_backbone(channels),
+            classes,
+            anchor_generator=self.anchor_generator,
+            head=head,
+            fg_iou_thresh=self.match_iou,
+            bg_iou_thresh=self.match_iou - 0.1,
         )
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:

@@ -1,5 +1,6 @@
 """SSD: Single Shot MultiBox Detector (Liu et al., 2016)."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -44,7 +45,13 @@ class Ssd(AnchoredDetector):
                 self.anchor_generator,
                 (spec.image_size, spec.image_size),
                 len(spec.classes) + 1,
+                iou_thresh=self.match_iou,
             )
+            # Start at 99% background, so that hard-negative mining does not begin with noise.
+            for layer in self.ssd.head.classification_head.module_list:
+                nn.init.normal_(layer.weight, std=0.01)
+                background = layer.bias.data.view(self.anchors_per_cell, -1)[:, 0]
+                background.fill_(math.log(99 * len(spec.classes)))
         guard_strided(self.extras)
         for head in self.ssd.head.children():
             head.module_list = nn.ModuleList(Precise(layer) for layer in head.module_list)
