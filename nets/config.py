@@ -153,7 +153,9 @@ class AugmentConfig(Section):
 
 
 class TrainConfig(Section):
-    recipe: Literal["auto", "p5", "tiny", "short", "ssd", "retinanet", "faster-rcnn"] = "auto"
+    recipe: Literal[
+        "auto", "p5", "p5-dashcam", "tiny", "short", "ssd", "retinanet", "faster-rcnn"
+    ] = "auto"
     """Defaults for the optimiser, loss and augmentation keys. `auto` follows `model.arch`."""
     epochs: int = Field(default=300, ge=1, le=100_000)
     """Passes over the training split."""

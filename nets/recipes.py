@@ -24,6 +24,14 @@ _COMPARISON = {
 
 RECIPES: dict[str, dict[str, Any]] = {
     "p5": {},
+    "p5-dashcam": {
+        "augment.rotation": 10,
+        "augment.shear": 10,
+        "augment.brightness": 0.3,
+        "augment.blur": 2,
+        "augment.pixel_noise": 0.01,
+        "augment.poisson": 0.05,
+    },
     "tiny": {
         "train.final_lr": 0.01,
         "loss.class_gain": 0.5,

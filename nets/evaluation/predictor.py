@@ -11,8 +11,9 @@ from nets.config import Precision
 from nets.evaluation.detections import Detections
 from nets.evaluation.names import SCORING_CONFIDENCE
 from nets.evaluation.nms import suppress
-from nets.hardware import autocast, best_precision, upload
+from nets.hardware import DTYPES, autocast, best_precision
 from nets.models.base import Detector
+from nets.models.layers import precast
 from nets.samples import Image
 
 BORDER = 16
@@ -47,8 +48,7 @@ class Predictor:
         self.spec = model.spec
         self.device = torch.device(device)
         self.precision = precision or best_precision(self.device)
-        self._model = model.folded()
-        self._model.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._model = precast(model.folded().to(self.device), DTYPES[self.precision])
 
     def detect(
         self, images: Sequence[Image], sizes: NDArray, confidence: float = SCORING_CONFIDENCE
@@ -62,8 +62,10 @@ class Predictor:
         parts = []
         for shape, members in self._batches(shapes):
             corners = (shape - shapes[members]) // 2
-            canvas = np.full((len(members), *shape, 3), GREY, np.uint8)
-            for slot, index, (top, left) in zip(canvas, members, corners, strict=True):
+            pinned = self.device.type == "cuda"
+            canvas = torch.empty(len(members), *shape, 3, dtype=torch.uint8, pin_memory=pinned)
+            canvas.fill_(GREY)
+            for slot, index, (top, left) in zip(canvas.numpy(), members, corners, strict=True):
                 height, width = shapes[index]
                 slot[top : top + height, left : left + width] = images[index]
             found = self._run(canvas, confidence)
@@ -90,8 +92,8 @@ class Predictor:
                 yield shape, np.array(members[start : start + size])
 
     @torch.inference_mode()
-    def _run(self, canvas: NDArray[np.uint8], confidence: float) -> Detections:
-        pixels = upload(canvas, self.device).permute(0, 3, 1, 2).float().div_(255)
+    def _run(self, canvas: torch.Tensor, confidence: float) -> Detections:
+        pixels = canvas.to(self.device, non_blocking=True).permute(0, 3, 1, 2).float().div_(255)
         with autocast(self.device, self.precision):
             outputs = self._model(pixels)
         boxes, scores = self._model.decode(outputs, (canvas.shape[1], canvas.shape[2]))

@@ -20,7 +20,7 @@ from nets.samples import Samples, Targets
 from nets.training.anchors import fit_anchors
 from nets.training.flat import FlatState
 from nets.training.layout import Composer
-from nets.training.passes import EagerPass, GraphedPass
+from nets.training.passes import EagerPass, GraphedPass, Network
 from nets.training.photometric import distort
 from nets.training.render import Renderer
 from nets.training.schedule import Rates, Schedule
@@ -89,13 +89,21 @@ class Trainer:
         ]
         if train.optimizer == "adamw":
             return torch.optim.AdamW(groups, fused=True)
-        return torch.optim.SGD(groups, momentum=train.momentum, nesterov=True, fused=True)
+        optimizer = torch.optim.SGD(groups, momentum=train.momentum, nesterov=True, fused=True)
+        # Fused SGD leaves its momentum as unset memory when fp16 overflow skips the first step.
+        for group in optimizer.param_groups:
+            for parameter in group["params"]:
+                optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+        return optimizer
 
     def _passes(self, compiled: bool) -> EagerPass | GraphedPass:
         size = self.config.train.image_size
         images = torch.zeros(self.micro_batch, size, size, 3, device=self.device)
         images = images.permute(0, 3, 1, 2).to(DTYPES[self.precision])
-        model = torch.compile(self.model, dynamic=False) if compiled else self.model
+        model: Network = self.model
+        if compiled:
+            torch.compiler.reset()  # Earlier trials in this process use up the recompile limit.
+            model = torch.compile(model, dynamic=False)
         mixed = autocast(self.device, self.precision)
 
         def network(images: Tensor) -> Sequence[Tensor]:

@@ -95,7 +95,8 @@ class Campaign:
         compiled = settings.resources.compile
         if compiled == "auto":
             work = configuration.training_pflop(len(context.dataset.train.truth.names))
-            compiled = context.gpu and work > COMPILE_PFLOP * context.workers
+            repays = context.gpu and work > COMPILE_PFLOP * context.workers
+            compiled = repays and not settings.train.deterministic
         return Job(
             identity=identity,
             config=settings.detector(),

@@ -6,7 +6,8 @@ import socket
 import tempfile
 import uuid
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -127,7 +128,6 @@ class Cluster:
             return
         os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.2")
         os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
-        os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "warning")
         if not self.address:
             # Read when Ray is imported: keeps every port on loopback.
             os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
@@ -138,11 +138,12 @@ class Cluster:
         options: dict[str, Any] = {"configure_logging": False, "log_to_driver": False}
         self._started = True
         if self.address:
-            ray.init(self.address, **options)
+            with _stderr_to(self.log):
+                ray.init(self.address, **options)
             return
         # Even with the dashboard and usage statistics off, this step starts a process whose only
         # act is to query cloud metadata addresses. Ray has no option to skip it.
-        with patch("ray._private.node.Node.start_api_server"):
+        with patch("ray._private.node.Node.start_api_server"), _stderr_to(self.log):
             ray.init(
                 "local",
                 num_cpus=self.cpus,
@@ -208,6 +209,19 @@ class Cluster:
             import ray
 
             ray.shutdown()
+
+
+@contextmanager
+def _stderr_to(path: Path) -> Iterator[None]:
+    """Ray's compiled parts, and the processes that it starts, write straight to the descriptor."""
+    original = os.dup(2)
+    with path.open("a") as log:
+        os.dup2(log.fileno(), 2)
+    try:
+        yield
+    finally:
+        os.dup2(original, 2)
+        os.close(original)
 
 
 def _count(number: int, noun: str) -> str:

@@ -95,12 +95,11 @@ def _train(prepared: Preparation, campaign: Campaign) -> None:
     dataset, cache = prepared.dataset, prepared.workspace.datasets
     for part in (dataset.train, *scored_parts(dataset)):
         open_samples(dataset, part, first.config.train.image_size, cache, progress=True)
-    with campaign.progress.live():
-        prepared.cluster.start()
-        from orchestrator.engine.tuning import run_jobs
+    prepared.cluster.start()
+    from orchestrator.engine.tuning import run_jobs
 
-        with prepared.cluster.log.open("a") as log, redirect_stdout(log):
-            run_jobs(campaign, first, campaign.context, prepared.placement)
+    with campaign.progress.live(), prepared.cluster.log.open("a") as log, redirect_stdout(log):
+        run_jobs(campaign, first, campaign.context, prepared.placement)
 
 
 def _inputs(prepared: Preparation, folder: Path) -> Path:

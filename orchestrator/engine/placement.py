@@ -1,5 +1,6 @@
 """How many trials run at once, and with what."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,7 +9,9 @@ from orchestrator.engine.cluster import Node
 from orchestrator.spaces.settings import Resources
 
 PROCESS_BYTES = 1 << 30
-"""Python, PyTorch and a CUDA context, before any tensor."""
+"""Python and PyTorch, before any tensor."""
+GPU_PROCESS_BYTES = 3 << 30
+"""A CUDA context, cuDNN's workspaces, and validation."""
 USABLE_MEMORY = 0.85
 MOST_PER_GPU = 4
 BUSY_GFLOPS = 400
@@ -55,16 +58,15 @@ def place(
             f"resources.workers: {workers} is more than the {devices} {kind}(s) available. "
             f"Lower it with --set resources.workers={devices}, or use a larger cluster."
         )
-    fitting = [
-        max(int(node.memory * USABLE_MEMORY // (memory + PROCESS_BYTES)), 1) for node in nodes
-    ]
+    memory += GPU_PROCESS_BYTES if gpus else PROCESS_BYTES
+    fitting = [max(int(node.memory * USABLE_MEMORY // memory), 1) for node in nodes]
     if gpus:
         cores = min(node.cpus // node.gpus for node in nodes)
         threads, share = wanted.threads or 1, wanted.trials_per_gpu
         if exclusive or workers > 1:
             share = 1
         elif share is None:
-            useful = min(MOST_PER_GPU, int(BUSY_GFLOPS / gflops), -(-trials // gpus))
+            useful = min(MOST_PER_GPU, math.ceil(BUSY_GFLOPS / gflops), -(-trials // gpus))
             share = max(min(useful, *fitting, cores // threads), 1)
         room = sum(min(node.gpus * share, node.cpus // threads) for node in nodes)
         # Ray counts ten-thousandths, and rounding up would leave the last share no room.

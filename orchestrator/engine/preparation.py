@@ -67,7 +67,7 @@ class Preparation:
         if (weights := plan.space.paper_weights) and not baseline.weights:
             yield (
                 f"Training from scratch departs from the paper, which starts from {weights}. "
-                f"To follow it, run at full size with --set model.weights={weights}."
+                "To follow it, set model.weights to that file and run at full size."
             )
         train = baseline.settings.train
         schedule = Schedule(train, len(self.dataset.train.truth.names))

@@ -1,0 +1,25 @@
+# The SAM-YOLO paper's ablation, with the baseline row that it lacks.
+# The paper fine-tunes: add --set model.weights=yolov7.pt.
+name: ablation
+question: What do SimAM, SIoU and C3 each add to YOLOv7, alone and together?
+metric: map50_95
+seeds: 5
+paper_weights: yolov7.pt
+quick: {seeds: 3}
+settings:
+  model.arch: yolov7
+  train.epochs: 300
+  train.batch: 64
+  train.micro_batch: 16
+  train.image_size: 640
+  train.recipe: p5
+factors:
+  attention:
+    none: {}
+    simam: {model.attention: [{kind: simam, at: 76}]}
+  loss:
+    ciou: {}
+    siou: {loss.box: siou}
+  blocks:
+    elan: {}
+    c3: {model.c3: paper}

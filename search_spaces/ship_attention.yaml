@@ -1,0 +1,46 @@
+# The ESE paper's attention table: each module at the four backbone ELANs. The paper also adds
+# generated images to its training set; this file trains on the dataset as it is given.
+name: ship_attention
+question: Which channel attention helps YOLOv7 find ships in SAR images?
+metric: map50
+seeds: 5
+quick: {seeds: 3}
+settings:
+  model.arch: yolov7
+  train.epochs: 400
+  train.batch: 16
+  train.image_size: 640
+  train.recipe: p5
+factors:
+  attention:
+    none: {}
+    se:
+      model.attention:
+        - {kind: se, at: backbone.elan1}
+        - {kind: se, at: backbone.elan2}
+        - {kind: se, at: backbone.elan3}
+        - {kind: se, at: backbone.elan4}
+    cbam:
+      model.attention:
+        - {kind: cbam, at: backbone.elan1}
+        - {kind: cbam, at: backbone.elan2}
+        - {kind: cbam, at: backbone.elan3}
+        - {kind: cbam, at: backbone.elan4}
+    eca:
+      model.attention:
+        - {kind: eca, at: backbone.elan1}
+        - {kind: eca, at: backbone.elan2}
+        - {kind: eca, at: backbone.elan3}
+        - {kind: eca, at: backbone.elan4}
+    ca:
+      model.attention:
+        - {kind: ca, at: backbone.elan1}
+        - {kind: ca, at: backbone.elan2}
+        - {kind: ca, at: backbone.elan3}
+        - {kind: ca, at: backbone.elan4}
+    ese:
+      model.attention:
+        - {kind: se, at: backbone.elan1, mode: inside}
+        - {kind: se, at: backbone.elan2, mode: inside}
+        - {kind: se, at: backbone.elan3, mode: inside}
+        - {kind: se, at: backbone.elan4, mode: inside}
