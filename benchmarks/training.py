@@ -1,21 +1,26 @@
-"""Time whole trials of the training loop, beside a peer's command if one is given.
+"""Time trials of the training loop, beside a peer's commands if any are given.
 
-Needs neither Ray nor MLflow. Prints one JSON object. In `--peer`, `{seed}` stands for the seed; the
-peer must be set to the same model, data and schedule, and runs as many at a time as our trials.
+Needs neither Ray nor MLflow, and prints one JSON object. Set the peer to the same model, data and
+image size, with at least three epochs. `{seed}` in its command stands for the seed. Its epoch time
+is the shortest gap between output lines that match `--peer-epoch`; ours is the median epoch after
+the first. Both include validation. `ratio` is our epochs per hour over the best peer's.
 """
 
 import argparse
 import json
 import multiprocessing
+import re
 import resource
 import shlex
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import torch
@@ -75,10 +80,21 @@ def gpu_samples():
             watcher.terminate()
 
 
-def run_peer(command: str, seed: int) -> float:
-    started = time.time()
-    subprocess.run(shlex.split(command.format(seed=seed)), check=True, stdout=2)
-    return time.time() - started
+def run_peer(command: str, marker: str, seed: int) -> dict:
+    started, ends = time.time(), []
+    words = shlex.split(command.format(seed=seed))
+    with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as peer:
+        for line in peer.stdout:
+            sys.stderr.write(line)
+            if re.search(marker, line):
+                ends.append(time.time())
+    if peer.returncode or len(ends) < 2:
+        sys.exit(f"The peer exited with {peer.returncode} after {len(ends)} marked epochs.")
+    return {"seconds": time.time() - started, "epoch_s": min(b - a for a, b in pairwise(ends))}
+
+
+def epochs_per_hour(trials: list[dict], parallel: int) -> float:
+    return 3600 * parallel / statistics.mean(trial["epoch_s"] for trial in trials)
 
 
 def main() -> None:
@@ -87,7 +103,9 @@ def main() -> None:
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--parallel", type=int, default=1, help="trials at a time")
-    parser.add_argument("--peer", metavar="COMMAND")
+    parser.add_argument("--peer", action="append", default=[], metavar="COMMAND")
+    parser.add_argument("--peer-parallel", type=int, default=1, help="peer runs at a time")
+    parser.add_argument("--peer-epoch", default=r"\ball\s+\d", metavar="REGEX")
     parser.add_argument("--gpu-gib", type=float, help="fail if a trial needs more GPU memory")
     args = parser.parse_args()
     settings = resolve([assignments(args.set, args.data)])
@@ -104,12 +122,15 @@ def main() -> None:
     spans = [trial.pop("steady") for trial in trials]
     if busy := [percent for when, percent in samples if any(a <= when <= b for a, b in spans)]:
         result["gpu_busy_percent"] = statistics.mean(busy)
+    result["epochs_per_hour"] = epochs_per_hour(trials, min(args.parallel, args.seeds))
+    result["peers"], together = [], args.peer_parallel
+    for command in args.peer:
+        with ThreadPoolExecutor(together) as pool:
+            runs = list(pool.map(partial(run_peer, command, args.peer_epoch), range(together)))
+        result["peers"].append({"epochs_per_hour": epochs_per_hour(runs, together), "runs": runs})
     if args.peer:
-        started = time.time()
-        with ThreadPoolExecutor(args.parallel) as pool:
-            result["peer_trial_s"] = list(pool.map(partial(run_peer, args.peer), range(args.seeds)))
-        result["peer_seconds"] = time.time() - started
-        result["ratio"] = result["peer_seconds"] / result["seconds"]
+        best = max(peer["epochs_per_hour"] for peer in result["peers"])
+        result["ratio"] = result["epochs_per_hour"] / best
     print(json.dumps(result | {"trials": trials}))
 
 
