@@ -60,6 +60,8 @@ class Result(BaseModel):
         """Whether the job has nothing left to do."""
         if self.diverged:
             return True
+        if job.measure_latency and not self.latency:
+            return False
         if job.until < job.config.train.epochs:
             return len(self.history) >= job.until
         return all(part.digest in self.scores for part in scored_parts(dataset))

@@ -1,36 +1,68 @@
 """The structure of a search-space file."""
 
+import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    JsonValue,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from nets.config import Section
 from nets.errors import InputError, suggest
 from nets.evaluation.names import METRICS
-from orchestrator.spaces.settings import Layer, validated
+from orchestrator.spaces.settings import KEYS
+from orchestrator.spaces.validation import explain, strictly
 from orchestrator.yamlfile import read_yaml
 
 MAX_SEEDS = 1000
 MAX_TRIALS = 20_000
 NAME = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,79}$"
 """What a folder, an MLflow experiment and a registered model can all be called."""
+NAME_RULE = "use up to 80 letters, digits, - and _, starting with a letter or digit"
 
 Keys = Annotated[dict[str, JsonValue], BeforeValidator(lambda keys: {} if keys is None else keys)]
 Seeds = Annotated[int, Field(ge=1, le=MAX_SEEDS)]
 Cost = Literal["parameters", "gflops", "latency_ms"]
 
 
+def _named_levels(levels: object) -> object:
+    if not (isinstance(levels, dict) and levels):
+        raise ValueError(
+            "give each level a name and its keys, as in {base: {}, slow: {train.lr: 0.001}}"
+        )
+    return levels
+
+
+def _some(values: list[JsonValue]) -> list[JsonValue]:
+    if not values:
+        raise ValueError("list at least one value")
+    return values
+
+
+Factor = Annotated[dict[str, Keys], BeforeValidator(_named_levels)]
+
+
 class Dimension(Section):
-    """Either `choices`, or `low` and `high`. Two whole-number bounds give whole numbers."""
+    """Either `choices`, or `low` and `high`."""
 
     choices: tuple[JsonValue, ...] = ()
+    """The values to choose from."""
     low: int | float | None = None
+    """Lower bound. A `$variable` is a whole number if both of its bounds are."""
     high: int | float | None = None
+    """Upper bound."""
     log: bool = False
     """Sample the logarithm uniformly."""
     step: Annotated[int | float, Field(gt=0)] | None = None
-    when: dict[str, list[JsonValue]] = {}
+    """Spacing of the values from `low`."""
+    when: dict[str, Annotated[list[JsonValue], AfterValidator(_some)]] = {}
     """Sample this only when each named factor or earlier dimension has one of these values."""
 
     @model_validator(mode="after")
@@ -53,6 +85,7 @@ class SearchSection(Section):
     hours: Annotated[float, Field(gt=0)] | None = None
     """Budget in wall-clock hours, over all runs. No configuration starts after it is spent."""
     sampler: Literal["tpe", "random"] = "tpe"
+    """Optuna's sampler."""
     seed: int = Field(default=0, ge=0, lt=2**31)
     """Seed of the sampler."""
     minimize: tuple[Cost, ...] = ()
@@ -77,16 +110,19 @@ class Quick(Section, extra="allow"):
     """Adjustments for `--quick` and the demo. Any other key is a setting."""
 
     seeds: Seeds | None = None
+    """Runs per variant. By default, the file's `seeds`, up to 3."""
     max_seeds: Seeds | None = None
+    """As `max_seeds`, which does not apply to a quick run."""
     trials: Annotated[int, Field(ge=1, le=MAX_TRIALS)] | None = None
+    """In place of `search.trials`."""
 
 
 class SearchSpace(Section):
-    name: str = Field(pattern=NAME)
+    name: str = Field(json_schema_extra={"pattern": NAME})
     """Letters, digits, `-` and `_`. By default, the file's name."""
     question: str = ""
     """What the study asks. The report opens with its answer."""
-    metric: str = "map50_95"
+    metric: str = Field(default="map50_95", json_schema_extra={"enum": list(METRICS)})
     """The validation metric that ranks variants."""
     margin: Annotated[float, Field(gt=0, lt=1)] | None = None
     """Differences below this fraction do not matter: 0.005 is half a point."""
@@ -97,23 +133,42 @@ class SearchSpace(Section):
     paper_weights: str | None = None
     """The weights that the reproduced paper starts from. A run from scratch then says so."""
     quick: Quick = Quick()
+    """Seeds, trials and keys for `--quick` and the demo."""
     settings: Keys = {}
     """Keys shared by every trial."""
-    factors: dict[str, Annotated[dict[str, Keys], Field(min_length=1)]] = {}
+    factors: dict[str, Factor] = {}
     """Crossed factors, each a map from level name to keys. First levels are the baseline."""
     search: SearchSection | None = None
+    """An Optuna search over keys and factors."""
+
+    @field_validator("name")
+    @classmethod
+    def _usable_name(cls, name: str) -> str:
+        if not re.fullmatch(NAME, name):
+            raise ValueError(f"'{name}' cannot name a study. Set name, and {NAME_RULE}")
+        return name
 
     @field_validator("metric")
     @classmethod
     def _known_metric(cls, metric: str) -> str:
         if metric not in METRICS:
-            raise ValueError(f"'{metric}' is not a metric. {suggest(metric, METRICS)}".rstrip("."))
+            raise ValueError(f"'{metric}' is not a metric. {suggest(metric, METRICS)}")
         return metric
 
 
 def read_space(path: Path) -> SearchSpace:
-    content: Any = read_yaml(path)
+    content = read_yaml(path, text_keys=True)
     if not isinstance(content, dict):
         raise InputError(f"{path}: expected keys such as name, settings and factors.")
-    given = {key: value for key, value in content.items() if value is not None}
-    return validated(SearchSpace, {"name": path.stem, **given}, [Layer(str(path), {})])
+    for key in content:
+        if any(f"{known}.".startswith(f"{key}.") for known in KEYS):
+            raise InputError(f"{path}: '{key}' is a setting. Indent it under 'settings:'.")
+    # A heading whose entries are all commented out reads as null.
+    fields = SearchSpace.model_fields
+    given = {key: value for key, value in content.items() if value is not None or key not in fields}
+    values = {"name": path.stem, **given}
+    try:
+        return strictly(SearchSpace, values)
+    except ValidationError as error:
+        key, problem = explain(SearchSpace, values, error.errors())
+    raise InputError(f"{path}: {key}: {problem}")
