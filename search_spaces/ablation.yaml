@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # The SAM-YOLO paper's ablation, with the baseline row that it lacks.
 # The paper fine-tunes: add --set model.weights=yolov7.pt.
 name: ablation

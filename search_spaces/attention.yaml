@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # The attention rows of the SAM-YOLO paper's comparison, all at SimAM's place.
 # The paper fine-tunes: add --set model.weights=yolov7.pt.
 name: attention

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # The eight rows of the SAM-YOLO paper's comparison. Each detector trains with its own recipe.
 # The paper fine-tunes. To follow it, change the two lines marked "fine-tuning".
 name: detectors

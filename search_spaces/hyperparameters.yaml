@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # The optimiser, loss gains and augmentation of plain YOLOv7.
 name: hyperparameters
 question: Which training settings beat the recipe's own on this dataset?

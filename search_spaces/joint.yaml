@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # Architecture, loss and learning rate searched together.
 name: joint
 question: Which attention, place, box loss, blocks and learning rate work best together?

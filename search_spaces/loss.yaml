@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # All five box losses, with the SAM-YOLO paper's settings.
 # The paper fine-tunes: add --set model.weights=yolov7.pt.
 name: loss

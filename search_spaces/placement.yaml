@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # The SAM-YOLO paper's placement table. The paper fine-tunes: add --set model.weights=yolov7.pt.
 name: placement
 question: Where does SimAM help YOLOv7 most?

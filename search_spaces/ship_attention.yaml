@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=schema.json
 # The ESE paper's attention table: each module at the four backbone ELANs. The paper also adds
 # generated images to its training set; this file trains on the dataset as it is given.
 name: ship_attention

@@ -2,10 +2,9 @@
 
 import argparse
 from collections.abc import Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from nets.errors import InputError, suggest
+from nets.errors import InputError
 
 if TYPE_CHECKING:
     from orchestrator.datasets.options import DataOptions
@@ -21,38 +20,13 @@ def add_set_argument(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def data_options(path: str | Path | None, assignments: Sequence[str]) -> "DataOptions":
+def data_options(path: str | None, texts: Sequence[str]) -> "DataOptions":
     """Options from a dataset's path and `--set` arguments, anchored at the current folder."""
-    # Imported here so that --help does not wait for them.
-    from pydantic import ValidationError
+    # Imported here so that --help does not wait for pydantic.
+    from orchestrator.spaces.settings import assignments, resolve
 
-    from orchestrator.datasets.options import DataOptions, ExtraSet, SimulatedOptions
-    from orchestrator.yamlfile import parse_yaml
-
-    values: dict[str, Any] = {}
-    for assignment in assignments:
-        key, equals, text = assignment.partition("=")
-        section, *steps = key.strip().split(".")
-        if not equals or section != "data" or not steps:
-            raise InputError(f"--set {assignment}: write it as data.KEY=VALUE.")
-        target = values
-        for step in steps[:-1]:
-            target = target.setdefault(step, {})
-            if not isinstance(target, dict):
-                raise InputError(f"--set {key}: an earlier --set gave `{step}` a single value.")
-        # A regular expression is full of YAML's punctuation.
-        target[steps[-1]] = text if steps == ["groups"] else parse_yaml(text, f"--set {key}")
-    if path is not None:
-        if "path" in values:
-            raise InputError(f"--set data.path: the dataset is already given as {path}.")
-        values["path"] = str(path)
-    try:
-        return DataOptions.model_validate(values).anchored(Path.cwd())
-    except ValidationError as invalid:
-        error = invalid.errors()[0]
-        steps = [str(step) for step in error["loc"]]
-        message = error["msg"].removeprefix("Value error, ") + "."
-        if error["type"] == "extra_forbidden":
-            owner = {"extra": ExtraSet, "simulated": SimulatedOptions}.get(steps[0], DataOptions)
-            message = f"no such key. {suggest(steps[-1], owner.model_fields)}"  # type: ignore[attr-defined]
-        raise InputError(f"--set {'.'.join(['data', *steps])}: {message}") from None
+    layer = assignments(texts, path)
+    for key in layer.keys:
+        if not key.startswith("data."):
+            raise InputError(f"--set {key}: this command takes only data.KEY=VALUE. Remove it.")
+    return resolve([layer]).data

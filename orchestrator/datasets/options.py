@@ -1,7 +1,6 @@
 """The `data.*` keys."""
 
 import re
-from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
@@ -12,6 +11,8 @@ SPLITS = ("train", "val", "test")
 
 
 def _listed(value: object) -> object:
+    if isinstance(value, list):
+        return tuple(value)  # After a validator, strict mode no longer takes a list for a tuple.
     return (value,) if isinstance(value, str) else value
 
 
@@ -23,10 +24,6 @@ def _spelt(value: object) -> object:
 ClassName = Annotated[str, BeforeValidator(_spelt, json_schema_input_type=str | int)]
 Files = Annotated[tuple[str, ...], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
 Unlabelled = Literal["ask", "background", "skip"]
-
-
-def _anchor(path: str, base: Path) -> str:
-    return str((base / Path(path).expanduser()).resolve())
 
 
 class ExtraSet(Section):
@@ -97,18 +94,3 @@ class DataOptions(Section):
                 )
             taken.add(name)
         return self
-
-    def anchored(self, base: Path) -> Self:
-        """The same options with relative paths resolved against the folder `base`."""
-        extra = {
-            name: extra.model_copy(update={"path": _anchor(extra.path, base)})
-            for name, extra in self.extra.items()
-        }
-        return self.model_copy(
-            update={
-                "path": self.path and _anchor(self.path, base),
-                "subset": tuple(_anchor(path, base) for path in self.subset),
-                "slices": {name: _anchor(path, base) for name, path in self.slices.items()},
-                "extra": extra,
-            }
-        )

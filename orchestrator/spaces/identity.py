@@ -4,10 +4,17 @@ import hashlib
 import json
 from pathlib import Path
 
+from pydantic import JsonValue
+
 from nets.numerics import NUMERICS
 from orchestrator.spaces.settings import Settings
 
 LENGTH = 20
+NEUTRAL: dict[str, JsonValue] = {}
+"""For a key that joins the schema after the first release: the value at which it changes nothing.
+
+At that value it is left out of the digest, so stored trials keep their identities.
+"""
 
 
 def digest(value: object) -> str:
@@ -25,6 +32,7 @@ def configuration_digest(settings: Settings, data: str, weights: str, source: st
     `settings` has its precision resolved.
     """
     keys = settings.effective() | {"model.weights": weights}
+    keys = {key: value for key, value in keys.items() if (key, value) not in NEUTRAL.items()}
     return digest({"keys": keys, "data": data, "source": source, "numerics": NUMERICS})
 
 

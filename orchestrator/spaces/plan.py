@@ -4,14 +4,23 @@ import itertools
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from pydantic import JsonValue
 
-from nets.errors import InputError, suggest
-from orchestrator.spaces.schema import MAX_SEEDS, MAX_TRIALS, NAME, SearchSection, read_space
+from nets.config import YOLO_ARCHS
+from nets.errors import InputError
+from orchestrator.spaces.dimensions import check_dimensions, substitute, typed, variables_in
+from orchestrator.spaces.schema import (
+    MAX_SEEDS,
+    MAX_TRIALS,
+    NAME,
+    NAME_RULE,
+    SearchSection,
+    read_space,
+)
 from orchestrator.spaces.settings import KEYS, STUDY_WIDE, Layer, Settings, resolve, suggest_key
 
 QUICK = {
@@ -53,14 +62,21 @@ class Plan:
         space, self._given = self.space, overrides.keys
         self._settings = Layer.read(f"{path}, settings", space.settings, path.parent)
         quick = Layer.read(f"{path}, quick", space.quick.model_extra or {}, path.parent)
+        for layer in (self._settings, quick, self._given):
+            layer.check()
         self.demo = {**self._settings.keys, **self._given.keys}.get("data.path") is None
         self.quick = self.demo or overrides.quick
-        adjustments = [Layer("the quick settings", QUICK), quick] if self.quick else []
+        if "data.path" in quick.keys:
+            raise InputError(
+                f"{quick.origin}: 'data.path' cannot differ in a quick run. Move it to settings, "
+                "or use data.subset here."
+            )
+        adjustments = [self._quick_settings(), quick] if self.quick else []
         self._layers = [self._settings, *adjustments, self._given]
 
         name = overrides.name or space.name
         if not re.fullmatch(NAME, name):
-            raise InputError(f"--name {name}: use up to 80 letters, digits, - and _.")
+            raise InputError(f"--name {name}: {NAME_RULE}.")
         self.name = name + ("-demo" if self.demo else "-quick" if self.quick else "")
         self.seeds, self.max_seeds = self._seed_counts(overrides)
         self.search = self._search(overrides)
@@ -73,9 +89,17 @@ class Plan:
             for factor, levels in space.factors.items()
         }
         self._check_ownership()
-        self._check_variables()
+        check_dimensions(path, self.search.space if self.search else {}, self._levels)
         self.baseline: Levels = {factor: levels[0] for factor, levels in self.factors.items()}
         self.base = self.settings(self.baseline)
+        self._check_dataset()
+
+    def _quick_settings(self) -> Layer:
+        keys = dict(QUICK)
+        # A study of another detector stays a study of that detector.
+        if self._settings.keys.get("model.arch", YOLO_ARCHS[0]) not in YOLO_ARCHS:
+            del keys["model.arch"]
+        return Layer("the quick settings", keys)
 
     def _seed_counts(self, overrides: Overrides) -> tuple[int, int | None]:
         space = self.space
@@ -97,12 +121,26 @@ class Plan:
         search, trials = self.space.search, overrides.trials
         if trials is not None and not (search and 1 <= trials <= MAX_TRIALS):
             raise InputError(f"--trials {trials}: needs a search section, and 1 to {MAX_TRIALS}.")
-        if search and not (search.space or self.space.factors):
+        if not search:
+            return None
+        if not (search.space or self.space.factors):
             raise InputError(
                 f"{self.path}: search has nothing to vary. Add search.space or factors."
             )
-        trials = trials or (self.space.quick.trials if self.quick else None)
-        return search.model_copy(update={"trials": trials}) if search and trials else search
+        trials = trials or (self.space.quick.trials if self.quick else None) or search.trials
+        space = {name: typed(name, dimension) for name, dimension in search.space.items()}
+        return search.model_copy(update={"trials": trials, "space": space})
+
+    def _check_dataset(self) -> None:
+        path = self.base.data.path
+        for key in self._given.keys:
+            if path and key.startswith("data.simulated"):
+                raise InputError(f"--set: '{key}' has no effect on a real dataset. Remove it.")
+        if path and "data.path" not in self._given.keys and not Path(path).exists():
+            raise InputError(
+                f"{self._settings.origin}: data.path: {path} does not exist. Correct it (a "
+                "relative path starts from this file's folder), or give --data PATH."
+            )
 
     def _check_ownership(self) -> None:
         """Each varied key has one owner, since a second would be silently overridden."""
@@ -132,63 +170,24 @@ class Plan:
                     f"--set {key}: {owner} in {self.path} varies this key. Change it there."
                 )
 
-    def _check_variables(self) -> None:
-        space = self.search.space if self.search else {}
-        used: set[str] = set()
-        for levels in self._levels.values():
-            for position, layer in enumerate(levels.values()):
-                for name in (names := _variables(layer.keys)):
-                    if name not in space:
-                        raise InputError(f"{layer.origin}: define ${name} in search.space.")
-                    if position == 0:
-                        raise InputError(
-                            f"{layer.origin}: the first level is the baseline, so it cannot use "
-                            f"${name}. Put a level with fixed values first."
-                        )
-                used |= names
-        choices: dict[str, Any] = dict(self.factors)
-        for name, dimension in space.items():
-            where = f"{self.path}, search.space.{name}"
-            if "." not in name and (name not in used or name in self.factors):
-                raise InputError(
-                    f"{where}: neither a key nor a variable that a level uses as ${name} "
-                    f"(a variable cannot share a factor's name). {suggest_key(name)}"
-                )
-            for other, values in dimension.when.items():
-                if not choices.get(other):
-                    raise InputError(
-                        f"{where}.when: '{other}' is not a factor or an earlier list of choices. "
-                        + suggest(other, choices)
-                    )
-                if wrong := [value for value in values if value not in choices[other]]:
-                    fix = suggest(wrong[0], map(str, choices[other]))
-                    raise InputError(f"{where}.when: '{other}' is never '{wrong[0]}'. {fix}")
-            if dimension.when and name in used:
-                raise InputError(f"{where}: a variable is sampled when it is used. Remove 'when'.")
-            choices[name] = dimension.choices
-
     def variables(self, levels: Levels) -> set[str]:
         """The `$names` that these factor levels use."""
-        return _variables(
+        return variables_in(
             [self._levels[factor][str(levels[factor])].keys for factor in self.factors]
         )
 
     def settings(self, levels: Levels) -> Settings:
         layers = [self._levels[factor][str(levels[factor])] for factor in self.factors]
         sampled = {key: value for key, value in levels.items() if key not in self.factors}
-        chosen = [
-            *(Layer(layer.origin, _substitute(layer.keys, sampled)) for layer in layers),
-            Layer.read(
-                f"{self.path}, search.space",
-                {key: value for key, value in sampled.items() if "." in key},
-                self.path.parent,
-            ),
-        ]
-        return resolve([*self._layers, *chosen])
+        keys = {key: value for key, value in sampled.items() if "." in key}
+        chosen = [replace(layer, keys=substitute(layer.keys, sampled)) for layer in layers]
+        searched = Layer(f"{self.path}, search.space", keys, self.path.parent)
+        return resolve([*self._layers, *chosen, searched])
 
     def grid(self) -> dict[str, Levels]:
         """The variants that are fixed in advance, by name: the baseline first."""
         if self.search or not self.factors:
+            self._check_effects(self._reachable())
             return {"baseline": self.baseline}
         trials = math.prod(map(len, self.factors.values())) * (self.max_seeds or self.seeds)
         if trials > MAX_TRIALS:
@@ -207,40 +206,59 @@ class Plan:
         self._check_effects([self.settings(levels) for levels in grid.values()])
         return grid
 
-    def extremes(self) -> Iterator[Levels]:
-        """Points of a search that between them use every level, choice and bound."""
+    def options(self) -> dict[str, Sequence[JsonValue]]:
+        """A search's levels, choices and bounds, by factor or dimension. Empty without one."""
         if not self.search:
-            return
-        options: dict[str, Sequence[JsonValue]] = dict(self.factors)
-        for name, dimension in self.search.space.items():
-            options[name] = dimension.choices or (dimension.low, dimension.high)
-        for index in range(max(map(len, options.values()))):
+            return {}
+        space = self.search.space
+        ends = {name: each.choices or (each.low, each.high) for name, each in space.items()}
+        return {**self.factors, **ends}
+
+    def extremes(self) -> Iterator[Levels]:
+        """Points of a search that between them have every one of its `options`."""
+        options = self.options()
+        for index in range(max(map(len, options.values()), default=0)):
             yield {name: values[min(index, len(values) - 1)] for name, values in options.items()}
+
+    def nearest(self, name: str, value: JsonValue) -> Iterator[Levels]:
+        """The points that use this one of the `options` and stay closest to the baseline."""
+        assert self.search
+        space, options = self.search.space, self.options()
+        start = {key: values[0] for key, values in options.items() if "." not in key}
+        conditions: list[dict[str, JsonValue]] = [{}]
+        if name in space and "." in name:
+            when = space[name].when
+            conditions = [
+                dict(zip(when, met, strict=True)) for met in itertools.product(*when.values())
+            ]
+        elif name in space:
+            conditions = [
+                {factor: level}
+                for factor, levels in self._levels.items()
+                for level, layer in levels.items()
+                if name in variables_in(layer.keys)
+            ]
+        for condition in conditions:
+            yield {**start, **self.baseline, **condition, name: value}
+
+    def _reachable(self) -> list[Settings]:
+        """The baseline, and each of a search's options beside it where that is possible."""
+        found = [self.base]
+        for name, values in self.options().items():
+            for value in values:
+                with suppress(InputError):
+                    found.append(self.settings(next(self.nearest(name, value))))
+        return found
 
     def _check_effects(self, variants: list[Settings]) -> None:
         used = {"train.recipe"}.union(*(settings.effective() for settings in variants))
         # The quick settings may replace the model that the file's own settings were written for.
-        for layer in [self._given] if self.quick else [self._settings, self._given]:
-            for key in layer.keys:
-                if key not in used and not key.startswith(STUDY_WIDE):
-                    raise InputError(
-                        f"{layer.origin}: '{key}' has no effect on any variant of this study. "
-                        "Remove it."
-                    )
-
-
-def _variables(value: Any) -> set[str]:
-    if isinstance(value, str):
-        return {value[1:]} if value.startswith("$") else set()
-    items = (
-        value.values() if isinstance(value, Mapping) else value if isinstance(value, list) else []
-    )
-    return set().union(*map(_variables, items))
-
-
-def _substitute(value: Any, variables: Levels) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _substitute(item, variables) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_substitute(item, variables) for item in value]
-    return variables[value[1:]] if isinstance(value, str) and value.startswith("$") else value
+        layers = [self._given] if self.quick else [self._settings, self._given]
+        layers += [layer for levels in self._levels.values() for layer in levels.values()]
+        given = [(layer.origin, key) for layer in layers for key in layer.keys]
+        given += [(f"{self.path}, search.space", key) for key in self.options() if key in KEYS]
+        for origin, key in given:
+            if key not in used and not key.startswith(STUDY_WIDE):
+                raise InputError(
+                    f"{origin}: '{key}' has no effect on any variant of this study. Remove it."
+                )

@@ -25,7 +25,7 @@ MAX_SEEDS = 1000
 MAX_TRIALS = 20_000
 NAME = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,79}$"
 """What a folder, an MLflow experiment and a registered model can all be called."""
-NAME_RULE = "use up to 80 letters, digits, - and _, starting with a letter or digit"
+NAME_RULE = "use up to 80 ASCII letters, digits, - and _, starting with a letter or digit"
 
 Keys = Annotated[dict[str, JsonValue], BeforeValidator(lambda keys: {} if keys is None else keys)]
 Seeds = Annotated[int, Field(ge=1, le=MAX_SEEDS)]
@@ -89,9 +89,9 @@ class SearchSection(Section):
     seed: int = Field(default=0, ge=0, lt=2**31)
     """Seed of the sampler."""
     minimize: tuple[Cost, ...] = ()
-    """Costs to trade against the metric."""
+    """Costs to trade against the metric: `parameters`, `gflops`, `latency_ms`."""
     limits: dict[Literal["parameters", "gflops"], float] = {}
-    """Configurations above these are never trained."""
+    """Configurations above these `parameters` or `gflops` are never trained."""
     halving: Annotated[int, Field(ge=2)] | Literal[False] = 3
     """Keep one trial in this many at each rung, or `false` to train all to the end."""
     grace_epochs: Annotated[int, Field(ge=1)] | None = None
@@ -119,7 +119,7 @@ class Quick(Section, extra="allow"):
 
 class SearchSpace(Section):
     name: str = Field(json_schema_extra={"pattern": NAME})
-    """Letters, digits, `-` and `_`. By default, the file's name."""
+    """ASCII letters, digits, `-` and `_`. By default, the file's name."""
     question: str = ""
     """What the study asks. The report opens with its answer."""
     metric: str = Field(default="map50_95", json_schema_extra={"enum": list(METRICS)})

@@ -1,21 +1,21 @@
 """Dotted keys, from wherever they were given, resolved into one validated `Settings`."""
 
-import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, Field, JsonValue, ValidationError
 from pydantic.fields import FieldInfo
 
-from nets.config import PLACES, YOLO_ARCHS, DetectorConfig, Section, nested
-from nets.errors import InputError, suggest
+from nets.config import YOLO_ARCHS, DetectorConfig, Section, nested
+from nets.errors import InputError
 from nets.recipes import with_recipe
 from orchestrator.datasets.options import DataOptions
+from orchestrator.spaces.validation import explain, strictly
 from orchestrator.yamlfile import parse_yaml
 
-Model = TypeVar("Model", bound=BaseModel)
 STUDY_WIDE = ("data.", "resources.")
 """Keys that are the same for every variant."""
 
@@ -70,6 +70,8 @@ def _fields(model: type[BaseModel], prefix: str = "") -> Iterable[tuple[str, Fie
 KEYS = dict(_fields(Settings))
 NAMED = ("data.slices.", "data.extra.")
 """Keys below these are the user's own names."""
+_BRANCHES = {key.rsplit(".", cut)[0] for key in (*KEYS, *NAMED) for cut in (1, 2)}
+"""What may be written as a map of further keys."""
 
 
 @dataclass(frozen=True)
@@ -78,119 +80,123 @@ class Layer:
 
     origin: str
     keys: Mapping[str, Any]
+    base: Path = Path()
+    """The folder that relative paths start from."""
 
     @classmethod
-    def read(cls, origin: str, given: Mapping[str, Any], base: Path) -> "Layer":
-        """Keys may be dotted or nested. Relative paths start from the folder `base`."""
+    def read(cls, origin: str, given: Mapping[str, Any], base: Path) -> Self:
+        """Keys may be dotted or nested."""
         keys: dict[str, Any] = {}
         for key, value in _dotted(given):
             if key not in KEYS and not key.startswith(NAMED):
                 raise InputError(f"{origin}: unknown key '{key}'. {suggest_key(key)}")
             if key in keys:
                 raise InputError(f"{origin}: '{key}' is given twice. Keep one of the two.")
-            keys[key] = _anchored(key, value, base)
-        return cls(origin, keys)
+            keys[key] = value
+        return cls(origin, keys, base)
+
+    def check(self) -> None:
+        """Refuse values that are wrong by themselves, even where a later layer hides them."""
+        values = nested(self.keys)
+        try:
+            strictly(Settings, values)
+        except ValidationError as error:
+            # Another layer may complete an extra set, or settle a rule between two keys.
+            faults = [
+                fault
+                for fault in error.errors()
+                if len(fault["loc"]) > 1 and (fault["loc"][0], fault["type"]) != ("data", "missing")
+            ]
+            if faults:
+                path, problem = explain(Settings, values, faults)
+                raise InputError(f"{self.origin}: {path}: {problem}") from None
+
+    def anchored(self) -> dict[str, Any]:
+        """The keys, with every path absolute."""
+        return {key: self._anchor(key, value) for key, value in self.keys.items()}
+
+    def _anchor(self, key: str, value: Any) -> Any:
+        if key == "data.subset" and isinstance(value, list):
+            return [self._anchor(key, item) for item in value]
+        if not (_takes_path(key) and isinstance(value, str)):
+            return value
+        if key == "model.weights" and (value == "scratch" or ":/" in value):
+            return value
+        if not value.strip():
+            raise InputError(f"{self.origin}: {key}: the path is empty. Give one, or remove it.")
+        try:
+            return str((self.base / Path(value).expanduser()).resolve())
+        except (RuntimeError, ValueError):
+            raise InputError(f"{self.origin}: {key}: cannot find {value!r}. Check it.") from None
+
+
+def _takes_path(key: str) -> bool:
+    return (
+        key in ("data.path", "data.subset", "model.weights")
+        or key.startswith("data.slices.")
+        or (key.startswith("data.extra.") and key.split(".")[3:] == ["path"])
+    )
 
 
 def suggest_key(key: str) -> str:
-    same_name = [known for known in KEYS if known.endswith(f".{key.rpartition('.')[2]}")]
-    return f"Did you mean '{same_name[0]}'?" if same_name else suggest(key, KEYS)
+    if key in _BRANCHES:
+        example = next(known for known in KEYS if known.startswith(f"{key}."))
+        return f"It is a group of keys, such as '{example}'."
+    if key.lower() in ("seed", "seeds"):
+        return "Give the number of runs as 'seeds', in the file's top level or quick, or --seeds."
+    ending = f".{key.lower().rpartition('.')[2]}"
+    near = [known for known in KEYS if known.endswith(ending)]
+    near += get_close_matches(key.lower(), KEYS, n=1)
+    return f"Did you mean '{near[0]}'?" if near else "The keys are listed in docs/keys.md."
 
 
 def _dotted(given: Mapping[str, Any], prefix: str = "") -> Iterable[tuple[str, Any]]:
     for name, value in given.items():
         key = f"{prefix}{name}"
-        opens = any(known.startswith(f"{key}.") for known in (*KEYS, *NAMED))
-        if isinstance(value, Mapping) and (
-            opens or (key.startswith(NAMED) and key.count(".") == 2)
-        ):
+        is_extra_set = key.rpartition(".")[0] == "data.extra"
+        if isinstance(value, Mapping) and (key in _BRANCHES or is_extra_set):
             yield from _dotted(value, f"{key}.")
         else:
             yield key, value
 
 
-def _anchored(key: str, value: Any, base: Path) -> Any:
-    if key == "data.subset" and isinstance(value, list):
-        return [_anchored(key, item, base) for item in value]
-    if not isinstance(value, str):
-        return value
-    is_path = (
-        key in ("data.path", "data.subset")
-        or key.startswith("data.slices.")
-        or (key.startswith("data.extra.") and key.endswith(".path"))
-        or (key == "model.weights" and value != "scratch" and ":/" not in value)
-    )
-    return str((base / Path(value).expanduser()).resolve()) if is_path else value
-
-
 def assignments(texts: Sequence[str], data: str | None = None) -> Layer:
-    """The layer that `--set KEY=VALUE` options and `--data` make. Values are YAML."""
-    given: dict[str, Any] = {} if data is None else {"data.path": data}
+    """The layer that `--set KEY=VALUE` options and the dataset argument make. Values are YAML."""
+    given: dict[str, Any] = {}
     for text in texts:
-        key, equals, value = (part.strip() for part in text.partition("="))
-        if not equals or not value:
+        key, _, value = (part.strip() for part in text.partition("="))
+        if not value:
             raise InputError(f"--set {text}: write it as KEY=VALUE, such as train.epochs=50.")
         if key in given:
             raise InputError(f"--set: '{key}' is given twice. Keep one of the two.")
-        given[key] = value if key == "data.groups" else parse_yaml(value, f"--set {key}")
+        # Paths and regular expressions may hold YAML's punctuation, or look like numbers.
+        verbatim = key == "data.groups" or (_takes_path(key) and not value.startswith("["))
+        if verbatim and value != "null":
+            given[key] = value
+        else:
+            given[key] = parse_yaml(value, f"--set {key}", text_keys=True)
+    if data is not None:
+        if "data.path" in given:
+            raise InputError(f"--set data.path: the dataset is already given as {data}. Keep one.")
+        if not data.strip():
+            raise InputError("The dataset's path is empty. Give a folder or a file, or omit it.")
+        given["data.path"] = data
     return Layer.read("--set", given, Path.cwd())
 
 
 def resolve(layers: Sequence[Layer]) -> Settings:
-    """Later layers win, and all win over the recipe."""
-    keys = {key: value for layer in layers for key, value in layer.keys.items()}
-    return validated(Settings, nested(with_recipe(keys)), layers)
-
-
-def validated(model: type[Model], values: Any, layers: Sequence[Layer]) -> Model:
-    """An error blames the last of the `layers` that gave the faulty key."""
+    """Later layers win, and all win over the recipe. An error blames the layer that won."""
+    keys = {key: value for layer in layers for key, value in layer.anchored().items()}
+    values = nested(with_recipe(keys))
     try:
-        # As JSON, strict mode takes lists for tuples, but neither `true` nor "3" for a number.
-        return model.model_validate_json(json.dumps(values, default=str), strict=True)
+        return strictly(Settings, values)
     except ValidationError as error:
-        faults = error.errors()
-    # A union fails once per member. The deepest fault is in the member that the user meant.
-    alike = [fault for fault in faults if fault["loc"][:2] == faults[0]["loc"][:2]]
-    fault = max(alike, key=lambda fault: (fault["type"] == "extra_forbidden", len(fault["loc"])))
-    path = _path_within(values, fault["loc"], missing=fault["type"] == "missing")
-    blamed = (
-        layer
-        for layer in reversed(layers)
-        for key in layer.keys
-        if f"{path}.".startswith(f"{key}.")
-        or (key.startswith(f"{path}.") and len(fault["loc"]) < 3)
-    )
-    origin = next(blamed, layers[0]).origin
-    raise InputError(": ".join(filter(None, [origin, path, _explain(fault, model)])))
+        path, problem = explain(Settings, values, error.errors())
 
+    def involvement(layer: Layer) -> int:
+        """2 if it gave the faulty key, or one that a broken rule names. 1 for a key beside it."""
+        if any(f"{path}.".startswith(f"{key}.") or f"{key} (" in problem for key in layer.keys):
+            return 2
+        return any(key.startswith(path.rsplit(".", 1)[0]) for key in layer.keys)
 
-def _path_within(values: Any, location: Sequence[str | int], missing: bool) -> str:
-    """Pydantic's location, less the labels that it adds for union members."""
-    steps = []
-    for step in location:
-        present = range(len(values)) if isinstance(values, list) else values
-        if isinstance(present, range | dict) and step in present:
-            values = values[step]
-        elif not (missing and step == location[-1]):
-            continue
-        steps.append(str(step))
-    return ".".join(steps)
-
-
-def _explain(fault: Mapping[str, Any], model: type[BaseModel]) -> str:
-    value, kind = fault["input"], fault["type"]
-    if kind == "extra_forbidden":
-        schema = model.model_json_schema()
-        owners = schema.get("$defs", {}).values() if len(fault["loc"]) > 1 else [schema]
-        names = {name for owner in owners for name in owner.get("properties", ())}
-        return f"unknown key. {suggest(fault['loc'][-1], names)}"
-    if kind == "missing":
-        return "this key is required."
-    if kind == "literal_error":
-        choices = fault["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
-        what = "a place" if tuple(choices) == PLACES else "allowed"
-        return f"{json.dumps(value)} is not {what}. {suggest(value, choices)}"
-    if kind == "value_error":
-        return f"{fault['ctx']['error']}."
-    rule = fault["msg"].replace("Input should", "it must").replace("a valid array", "a list")
-    return f"{json.dumps(value)} is not allowed: {rule[0].lower()}{rule[1:]}."
+    raise InputError(f"{max(reversed(layers), key=involvement).origin}: {path}: {problem}")

@@ -1,9 +1,12 @@
 """From a variant's settings to a model that is known to build, with its cost and identity."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+
+from pydantic import JsonValue
 
 from nets.config import Precision
 from nets.errors import InputError
@@ -16,7 +19,7 @@ from orchestrator.datasets.parts import Dataset
 from orchestrator.records import Variant
 from orchestrator.spaces.identity import configuration_digest, file_digest
 from orchestrator.spaces.plan import Levels, Plan
-from orchestrator.spaces.settings import Settings
+from orchestrator.spaces.settings import KEYS, Settings
 from orchestrator.tracking.registry import resolve_model
 from orchestrator.workspace import Workspace
 
@@ -95,19 +98,24 @@ class Describer:
         Values that are impossible only together are not a mistake: the search skips them.
         """
         plan, found = self.plan, []
+        untried = [(name, value) for name, values in plan.options().items() for value in values]
         for levels in plan.extremes():
-            try:
+            with suppress(InputError):
                 found.append(self.describe(json.dumps(levels), levels))
-            except InputError:
-                for name, value in levels.items():
-                    if "." in name and plan.search and plan.search.space[name].when:
-                        continue
-                    if "." in name or name in plan.factors:
-                        variables = {k: v for k, v in levels.items() if "." not in k}
-                        self.describe(
-                            f"{name}={value}", {**variables, **plan.baseline, name: value}
-                        )
-        return found
+                used = {*plan.factors, *KEYS, *plan.variables(levels)}
+                untried = [
+                    (n, value) for n, value in untried if n not in used or levels[n] != value
+                ]
+        return found + [self._using(name, value) for name, value in untried]
+
+    def _using(self, name: str, value: JsonValue) -> Configuration:
+        errors = []
+        for levels in self.plan.nearest(name, value):
+            try:
+                return self.describe(f"{name}={value}", levels)
+            except InputError as error:
+                errors.append(error)
+        raise errors[0]
 
 
 def _check_workers(settings: Settings) -> None:

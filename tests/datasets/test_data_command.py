@@ -45,7 +45,7 @@ def test_set_arguments(tmp_path, monkeypatch):
         {"0": "car"},
     )
     for wrong, cause in [
-        ("data.subst=a", "Did you mean 'subset'"),
+        ("data.subst=a", "Did you mean 'data.subset'"),
         ("train.epochs=1", "data.KEY=VALUE"),
         ("data.groups=(", "not a regular expression"),
         ("data.slices.val=a", "cannot name a slice"),
