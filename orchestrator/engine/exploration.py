@@ -1,18 +1,22 @@
 """Runs a search's candidates as trials, then compares its finalists with the baseline."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
-import optuna
+from filelock import FileLock
+from optuna.storages import RDBStorage
+from sqlalchemy import URL
+from sqlalchemy.exc import DatabaseError
 
+from nets.errors import InputError
 from nets.training.schedule import Schedule
 from orchestrator import records
 from orchestrator.engine.campaign import Campaign, Order
-from orchestrator.engine.halving import rungs
+from orchestrator.engine.halving import rungs, score
 from orchestrator.engine.jobs import CHECKPOINT, Result
-from orchestrator.engine.search import Assessment, Candidate, Search
+from orchestrator.engine.search import Assessment, Candidate, Search, levels_key
 from orchestrator.spaces.identity import digest
 from orchestrator.spaces.plan import Levels
 from orchestrator.spaces.schema import SearchSection
@@ -20,8 +24,19 @@ from orchestrator.spaces.variants import Configuration, Describer
 
 SEARCH_SEED = 1_000_000
 """Beyond any comparison's seeds, so that a finalist's luck in the search is not counted again."""
-TIE_BREAK = 1e-9
-"""Early scores are often all zero. This much of the loss then decides."""
+
+
+def open_database(path: Path) -> RDBStorage:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        # Two sweeps that both find no tables would both create them.
+        with FileLock(path.with_suffix(".lock")):
+            return RDBStorage(URL.create("sqlite", database=str(path)).render_as_string())
+    except DatabaseError as error:
+        raise InputError(
+            f"{path} cannot be opened ({error.orig}). Delete it to search again; trials that were "
+            "already trained are reused."
+        ) from None
 
 
 class Exploration:
@@ -36,16 +51,21 @@ class Exploration:
         self.campaign, self.study = campaign, campaign.ledger.study
         self._described: dict[str, Configuration] = {}
         self._named: dict[int, Configuration] = {}
-        plan, database = describer.plan, describer.workspace.optuna_database
-        # The budget and the number of finalists may change without starting a new search.
-        rules = section.model_dump(mode="json", exclude={"trials", "hours", "finalists"})
-        name = digest([baseline.digest, self.study.metric, plan.space.factors, rules])
-        storage = optuna.storages.RDBStorage(f"sqlite:///{database}")
-        self.search = Search(plan, section, storage, f"{plan.name}-{name[:8]}", self._assess)
+        storage = open_database(describer.workspace.optuna_database)
+        self.search = Search(describer.plan, section, storage, self._name(), self._assess)
+
+    def _name(self) -> str:
+        """It changes with all that the stored scores depend on, but not with the budget."""
+        plan, describer = self.describer.plan, self.describer
+        rules = self.section.model_dump(mode="json", exclude={"trials", "hours", "finalists"})
+        # The extremes use every level, and so depend on each one's weights and source code.
+        contents = [each.digest for each in (self.baseline, *describer.extremes())]
+        scoring = [self.study.metric, describer.dataset.val.digest]
+        name = digest([rules, plan.factors, plan.space.factors, contents, scoring])
+        return f"{plan.name}-{name[:8]}"
 
     def _describe(self, levels: Levels) -> Configuration:
-        key = json.dumps(levels, sort_keys=True)
-        if key not in self._described:
+        if (key := levels_key(levels)) not in self._described:
             self._described[key] = self.describer.describe(key, levels)
         return self._described[key]
 
@@ -75,36 +95,35 @@ class Exploration:
         )
 
     def steps(self) -> Iterator[bool]:
-        campaign, search = self.campaign, self.search
-        self.study.search = records.Search(objectives=[self.study.metric, *self.section.minimize])
+        campaign, search, study = self.campaign, self.search, self.study
+        study.search = records.Search(objectives=[study.metric, *self.section.minimize])
+        if not search.allows(self.baseline.record.cost):
+            study.notes.append("The baseline exceeds search.limits, and can still be the champion.")
         for candidate in search.candidates:
-            if candidate.state != "running":
-                trial, result = campaign.enter(self._order(candidate))
-                self._configuration(candidate).record.cost.update(result.latency)
-                campaign.ledger.mark(trial, candidate.state, result.diverged)
+            if candidate.state != "running":  # Its stored result settles the order at once.
+                campaign.submit(self._order(candidate))
         while proposed := search.propose():
             campaign.progress.searching(len(search.candidates), search.seconds, self.section)
             campaign.submit(self._order(proposed))
             yield True
         yield from campaign.drained()
 
-        self.study.notes += search.notes()
-        self.study.search.importance = search.importance()
-        self.study.search.epochs_spent = sum(len(trial.history) for trial in self.study.trials)
+        study.notes += search.notes()
+        study.search.importance = search.importance()
+        study.search.epochs_spent = sum(len(trial.history) for trial in study.trials)
         finalists = map(self._configuration, search.finalists(but=self.baseline.digest))
         yield from campaign.compare([self.baseline, *finalists])
 
     def _reached(self, candidate: Candidate, trial: records.Trial, result: Result) -> None:
-        if result.diverged:
-            self.search.diverged(candidate)
-            return
-        cost, metric = self._configuration(candidate).record.cost, self.study.metric
+        cost = self._configuration(candidate).record.cost
         cost.update(result.latency)
-        rows = [row for row in result.history[: candidate.until] if metric in row]
-        score = rows[-1][metric] - TIE_BREAK * rows[-1]["loss"] if rows else 0.0
-        self.search.reached(candidate, [score, *(cost[name] for name in self.section.minimize)])
+        if candidate.state == "running" and result.diverged:
+            self.search.diverged(candidate)
+        elif candidate.state == "running":
+            metric = score(result.history, self.study.metric, candidate.until)
+            self.search.reached(candidate, [metric, *(cost[key] for key in self.section.minimize)])
         if candidate.state == "running":
             self.campaign.submit(self._order(candidate), first=True)
-            return
-        self.campaign.ledger.mark(trial, candidate.state)
-        self.campaign.context.storage.delete(f"trials/{trial.identity}/{CHECKPOINT}")
+        elif not result.diverged:
+            self.campaign.ledger.mark(trial, candidate.state)
+            self.campaign.context.storage.delete(f"trials/{trial.identity}/{CHECKPOINT}")

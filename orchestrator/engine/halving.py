@@ -1,10 +1,12 @@
-"""Successive halving (Li et al. 2020): when trials are compared, and which go on."""
+"""Asynchronous successive halving (Li et al. 2020): when trials are compared, and which go on."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 LAST_USEFUL_RUNG = 0.6
 """Past this share of its epochs, stopping a trial saves too little."""
+TIE_BREAK = 1e-9
+"""Early scores are often all zero. This much of the loss then decides."""
 
 Standing = Sequence[float]
 """The metric, then any costs."""
@@ -22,12 +24,22 @@ def rungs(epochs: int, warmup_epochs: float, factor: int, grace: int | None) -> 
     return [*found, epochs]
 
 
-def beats(one: Standing, other: Standing) -> bool:
-    """More accurate, and no more costly."""
-    return one[0] > other[0] and all(a <= b for a, b in zip(one[1:], other[1:], strict=True))
+def score(history: Sequence[Mapping[str, float]], metric: str, epoch: int) -> float:
+    """The metric at `epoch`, or nearest to it for a trial that another search's rungs validated."""
+    validated = (row for row in history if metric in row)
+    row = min(validated, key=lambda row: abs(row["epoch"] - epoch), default=history[epoch - 1])
+    return row.get(metric, 0.0) - TIE_BREAK * row["loss"]
+
+
+def as_good(one: Standing, other: Standing) -> bool:
+    """No less accurate, and no more costly."""
+    return one[0] >= other[0] and all(a <= b for a, b in zip(one[1:], other[1:], strict=True))
 
 
 def survives(standing: Standing, earlier: Sequence[Standing], factor: int) -> bool:
-    """Whether it is in the best `1 / factor` of all that have reached this rung so far."""
+    """Whether it is in the best `1 / factor` of all that have reached this rung so far.
+
+    It loses ties, or a rung at which nothing has learnt yet would stop nothing.
+    """
     places = max((len(earlier) + 1) // factor, 1)
-    return sum(beats(other, standing) for other in earlier) < places
+    return sum(as_good(other, standing) for other in earlier) < places

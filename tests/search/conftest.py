@@ -1,0 +1,64 @@
+import json
+import shutil
+
+import pytest
+
+from orchestrator.engine.exploration import open_database
+from orchestrator.engine.halving import rungs
+from orchestrator.engine.search import Assessment, Search
+from orchestrator.spaces.identity import digest
+from orchestrator.spaces.plan import Overrides, Plan
+from orchestrator.spaces.settings import assignments
+
+
+class Bench:
+    """Searches on one SQLite file, with a function of the levels and epoch in place of training."""
+
+    def __init__(self, folder):
+        self.folder, self.storage = folder, open_database(folder / "optuna.db")
+        self.trained = []
+
+    def open(self, space, factors=None, name="test", **search):
+        path = self.folder / "space.yaml"
+        content = {"settings": {"train.epochs": 27}, "factors": factors}
+        path.write_text(json.dumps(content | {"search": {"space": space, **search}}))
+        plan = Plan(path, Overrides(assignments([])))
+        section = plan.search
+
+        def assess(levels):
+            settings = plan.settings(levels)
+            epochs = rungs(levels.get("train.epochs", 27), 1, section.halving, section.grace_epochs)
+            cost = {"parameters": 1000 * settings.model.width}
+            return Assessment(digest(settings.effective()), cost, epochs)
+
+        return Search(plan, section, self.storage, name, assess)
+
+    def step(self, search, candidate, score):
+        """Train to the next rung. A score of None is a divergence."""
+        self.trained.append((candidate.number, candidate.until))
+        if (value := score(candidate.levels, candidate.until)) is None:
+            search.diverged(candidate)
+        else:
+            costs = [candidate.assessment.cost[name] for name in search.section.minimize]
+            search.reached(candidate, [value, *costs])
+
+    def run(self, search, score=lambda levels, epoch: 0.0):
+        while candidate := search.propose():
+            while candidate.state == "running":
+                self.step(search, candidate, score)
+        return search.candidates
+
+
+@pytest.fixture(scope="session")
+def empty_database(tmp_path_factory):
+    path = tmp_path_factory.mktemp("optuna") / "optuna.db"
+    open_database(path).engine.dispose()
+    return path
+
+
+@pytest.fixture
+def bench(tmp_path, empty_database):
+    shutil.copy(empty_database, tmp_path)
+    bench = Bench(tmp_path)
+    yield bench
+    bench.storage.engine.dispose()

@@ -1,0 +1,58 @@
+import random
+
+import pytest
+
+from orchestrator.engine.halving import rungs, score, survives
+
+
+@pytest.mark.parametrize(
+    ("epochs", "warmup", "factor", "grace", "expected"),
+    [
+        (27, 1, 3, None, [3, 9, 27]),
+        (300, 3, 3, None, [34, 102, 300]),
+        (300, 66.7, 3, None, [68, 300]),
+        (16, 20, 3, None, [16]),
+        (27, 1, 3, 20, [20, 27]),
+        (27, 1, 3, 27, [27]),
+        (27, 1, False, 3, [27]),
+        (1, 0, 3, None, [1]),
+    ],
+)
+def test_rungs(epochs, warmup, factor, grace, expected):
+    assert rungs(epochs, warmup, factor, grace) == expected
+
+
+def test_no_trial_is_stopped_during_warm_up():
+    draw = random.Random(0)
+    for _ in range(500):
+        epochs, warmup = draw.randint(1, 400), draw.uniform(0, 50)
+        found = rungs(epochs, warmup, draw.randint(2, 5), None)
+        assert found == sorted(set(found)) and found[-1] == epochs
+        assert all(epoch > warmup for epoch in found[:-1])
+
+
+def test_the_best_third_survives():
+    earlier = [[value] for value in range(8)]
+    assert [value for value in range(8) if survives([value + 0.5], earlier, 3)] == [5, 6, 7]
+    assert survives([0], [], 3)
+
+
+def test_a_cheaper_trial_survives_more_accurate_ones():
+    earlier = [[0.9, 100], [0.8, 90]]
+    assert survives([0.1, 50], earlier, 3)
+    assert not survives([0.7, 95], earlier, 3)
+
+
+def test_the_loss_decides_only_between_equal_scores():
+    def at(metric, loss):
+        return score([{"epoch": 1, "map50": metric, "loss": loss}], "map50", 1)
+
+    assert at(0, 0.1) > at(0, 0.2)
+    assert at(0.0001, 50) > at(0, 0.1)
+
+
+def test_an_epoch_that_was_not_validated_takes_the_nearest_score():
+    history = [{"epoch": epoch, "loss": 0} for epoch in range(1, 11)]
+    assert score(history, "map50", 3) == 0
+    history[3]["map50"], history[9]["map50"] = 0.2, 0.6
+    assert score(history, "map50", 3) == 0.2
