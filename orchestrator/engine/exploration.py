@@ -100,7 +100,9 @@ class Exploration:
         if not search.allows(self.baseline.record.cost):
             study.notes.append("The baseline exceeds search.limits, and can still be the champion.")
         for candidate in search.candidates:
-            if candidate.state != "running":  # Its stored result settles the order at once.
+            if candidate.state == "running":  # Entered now, to keep the record in proposal order.
+                campaign.enter(self._order(candidate))
+            else:  # Its stored result settles the order at once.
                 campaign.submit(self._order(candidate))
         while proposed := search.propose():
             campaign.progress.searching(len(search.candidates), search.seconds, self.section)

@@ -4,7 +4,7 @@ import itertools
 import json
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 import optuna
@@ -18,7 +18,6 @@ from pydantic import JsonValue
 
 from orchestrator.spaces.plan import Levels, Plan
 from orchestrator.spaces.schema import Dimension, SearchSection
-from orchestrator.spaces.settings import KEYS
 
 Params = dict[str, Any]
 """A point as Optuna stores it: numbers, and the labels of choices."""
@@ -35,7 +34,7 @@ class Space:
         # Optuna warns when it lowers `high` to the last whole step, which is what is meant.
         with warnings.catch_warnings(action="ignore"):
             for name, dimension in section.space.items():
-                self.distributions[name] = _distribution(name, dimension)
+                self.distributions[name] = _distribution(dimension)
 
     def draw(self, choose: Callable[[str], Any]) -> tuple[Params, Levels]:
         """`choose` is asked only for the parameters that take effect, given the earlier ones."""
@@ -83,20 +82,13 @@ def _labelled(dimension: Dimension) -> dict[str, JsonValue]:
     }
 
 
-def _distribution(name: str, dimension: Dimension) -> BaseDistribution:
+def _distribution(dimension: Dimension) -> BaseDistribution:
     low, high, step = dimension.low, dimension.high, dimension.step
     if low is None or high is None:
         return CategoricalDistribution(list(_labelled(dimension)))
-    # `augment.scale: {low: 0, high: 1}` means every value between, and not just the two ends.
-    fractional = name in KEYS and _takes_fractions(KEYS[name].annotation)
-    whole = isinstance(low, int) and isinstance(high, int) and isinstance(step, int | None)
-    if whole and not fractional:
-        return IntDistribution(int(low), int(high), step=int(step or 1), log=dimension.log)
+    if isinstance(low, int) and isinstance(high, int) and isinstance(step, int | None):
+        return IntDistribution(low, high, step=step or 1, log=dimension.log)
     return FloatDistribution(low, high, step=step, log=dimension.log)
-
-
-def _takes_fractions(annotation: object) -> bool:
-    return annotation is float or any(map(_takes_fractions, get_args(annotation)))
 
 
 def _level(dimension: Dimension, value: Any) -> JsonValue:

@@ -38,7 +38,7 @@ search:
     place: {choices: [12, 64]}
     train.lr: {low: 0.001, high: 0.02, log: true}
 """
-PATIENCE = 600
+PATIENCE = 300
 
 
 def results(workspace):
@@ -63,24 +63,26 @@ def alive(process):
     return False
 
 
-def kill_midway(command, workspace):
+def kill_midway(command, workspace, orphans):
     with subprocess.Popen(command) as driver:
         try:
             wait_for(lambda: len(results(workspace)) >= 3 or driver.poll() is not None)
             assert driver.poll() is None
-            started = psutil.Process(driver.pid).children(recursive=True)
+            orphans += psutil.Process(driver.pid).children(recursive=True)
         finally:
             driver.kill()
-    try:
-        assert started
-        wait_for(lambda: not any(map(alive, started)))
-    finally:
-        for process in filter(alive, started):
-            process.kill()
+
+
+@pytest.fixture
+def orphans():
+    processes = []
+    yield processes
+    for process in filter(alive, processes):
+        process.kill()
 
 
 @pytest.mark.slow
-def test_a_search_killed_rerun_and_extended_repeats_nothing_and_loses_nothing(tmp_path):
+def test_a_killed_and_extended_search_repeats_nothing_and_loses_nothing(tmp_path, orphans):
     (tmp_path / "tiny.yaml").write_text(SPACE)
     workspace = Workspace(tmp_path / "runs")
     command = [sys.executable, "-m", "orchestrator.sweep", str(tmp_path / "tiny.yaml")]
@@ -90,10 +92,10 @@ def test_a_search_killed_rerun_and_extended_repeats_nothing_and_loses_nothing(tm
         subprocess.run([*command, *more], check=True, timeout=PATIENCE)
         return Study.load(workspace, "tiny-demo")
 
-    kill_midway(command, workspace)
+    kill_midway(command, workspace, orphans)
     at_kill = results(workspace)
     resumed = sweep()
-    assert len(searched(resumed)) == 5
+    assert [name for name, _ in searched(resumed)] == [f"config-{n}" for n in range(1, 6)]
     assert set(at_kill) <= {identity for _, identity in searched(resumed)}
     after_resume = results(workspace)
     for identity, content in at_kill.items():
@@ -134,3 +136,7 @@ def test_a_search_killed_rerun_and_extended_repeats_nothing_and_loses_nothing(tm
     assert [(t.identity, t.status) for t in repeat.trials] == [
         (t.identity, t.status) for t in study.trials
     ]
+
+    # Checked last, because two of Ray's idle agents take a minute to notice the kill.
+    assert orphans
+    wait_for(lambda: not any(map(alive, orphans)))
