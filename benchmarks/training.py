@@ -123,6 +123,7 @@ def main() -> None:
     if busy := [percent for when, percent in samples if any(a <= when <= b for a, b in spans)]:
         result["gpu_busy_percent"] = statistics.mean(busy)
     result["epochs_per_hour"] = epochs_per_hour(trials, min(args.parallel, args.seeds))
+    print(f"Before the peers: {json.dumps(result | {'trials': trials})}", file=sys.stderr)
     result["peers"], together = [], args.peer_parallel
     for command in args.peer:
         with ThreadPoolExecutor(together) as pool:

@@ -156,7 +156,8 @@ class TrainConfig(Section):
     recipe: Literal[
         "auto", "p5", "p5-dashcam", "tiny", "short", "ssd", "retinanet", "faster-rcnn"
     ] = "auto"
-    """Defaults for the optimiser, loss and augmentation keys. `auto` follows `model.arch`."""
+    """Defaults for the optimiser, loss and augmentation keys. `auto` follows `model.arch`.
+    For SSD, RetinaNet and Faster R-CNN, `short` sets `train.lr` to 0.002."""
     epochs: int = Field(default=300, ge=1, le=100_000)
     """Passes over the training split."""
     batch: int = Field(default=64, ge=2, le=4096)

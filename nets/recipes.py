@@ -42,7 +42,7 @@ RECIPES: dict[str, dict[str, Any]] = {
     },
     "short": {
         "train.optimizer": "adamw",
-        "train.lr": 0.004,
+        "train.lr": 0.01,
         "train.final_lr": 0.02,
         "train.momentum": 0.9,
         "train.weight_decay": 0.05,
@@ -52,8 +52,9 @@ RECIPES: dict[str, dict[str, Any]] = {
         "train.warmup_bias_lr": 0.0,
         "train.ema_decay": 0.999,
         "train.ema_ramp": 4000,
-        "loss.class_gain": 4.0,
-        "loss.object_gain": 4.0,
+        "loss.class_gain": 1.0,
+        "loss.object_gain": 2.0,
+        "loss.assignment": "neighbours",
         "augment.mosaic9": 0.0,
         "augment.close_mosaic": 0.2,
         "augment.translate": 0.1,
@@ -66,6 +67,8 @@ RECIPES: dict[str, dict[str, Any]] = {
     "faster-rcnn": _COMPARISON | {"train.lr": 0.02 / 16},
 }
 """`p5` is empty because the schema's defaults are that recipe."""
+SHORT_FOR_COMPARISON = {"train.lr": 0.002}
+"""The comparison detectors have layers without batch norm, which need a lower rate."""
 
 
 def with_recipe(keys: Mapping[str, Any]) -> dict[str, Any]:
@@ -73,7 +76,8 @@ def with_recipe(keys: Mapping[str, Any]) -> dict[str, Any]:
     name, arch = keys.get("train.recipe", "auto"), keys.get("model.arch", "yolov7")
     if name == "auto":
         name = ("p5", "tiny")[YOLO_ARCHS.index(arch)] if arch in YOLO_ARCHS else arch
-    return {**RECIPES.get(str(name), {}), **keys}
+    adjusted = SHORT_FOR_COMPARISON if name == "short" and arch not in YOLO_ARCHS else {}
+    return {**RECIPES.get(str(name), {}), **adjusted, **keys}
 
 
 def configure(keys: Mapping[str, Any]) -> DetectorConfig:

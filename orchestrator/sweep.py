@@ -5,6 +5,7 @@ Running the same command again resumes, and trains only what is new.
 
 import argparse
 import json
+import re
 import shlex
 import signal
 import sys
@@ -31,6 +32,12 @@ def arguments() -> argparse.Namespace:
     add("--storage", metavar="URI", help="checkpoint folder or URI that every node can reach")
     add("--json", action="store_true", help="print only JSON on standard output")
     return parser.parse_args()
+
+
+def reproducing_command() -> str:
+    """As typed, less what only shapes the output and any credentials in a URI."""
+    words = [re.sub(r"://.*@", "://", word) for word in sys.argv[1:] if word != "--json"]
+    return f"python -m orchestrator.sweep {shlex.join(words)}"
 
 
 def main() -> int:
@@ -65,7 +72,7 @@ def main() -> int:
                 print(json.dumps(prepared.as_json(), indent=2))
             return 0
         storage = cluster.storage(args.storage, workspace.root)
-        study = prepared.study(f"python -m orchestrator.sweep {shlex.join(sys.argv[1:])}")
+        study = prepared.study(reproducing_command())
         try:
             conduct(prepared, study, storage, console)
         except KeyboardInterrupt:

@@ -16,8 +16,6 @@ from nets.models.base import Detector
 from nets.models.layers import precast
 from nets.samples import Image
 
-BORDER = 16
-"""Pixels added to each side's length before it is rounded up: half a stride, as in YOLOv7."""
 STRIDE = 32
 GREY = 114
 
@@ -33,8 +31,8 @@ def padded_shape(height: int, width: int) -> tuple[int, int]:
 
     The short side moves in coarse steps, since kernels are built anew for every distinct shape.
     """
-    long = -(-(max(height, width) + BORDER) // STRIDE) * STRIDE
-    spare = long - (min(height, width) + BORDER)
+    long = -(-max(height, width) // STRIDE) * STRIDE
+    spare = long - min(height, width)
     short = long - spare // _SHORT_SIDE_STEP * _SHORT_SIDE_STEP
     return (long, short) if height > width else (short, long)
 

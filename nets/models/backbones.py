@@ -23,8 +23,6 @@ RESNETS = {
     34: "resnet34.a1_in1k",
     50: "resnet50.a1_in1k",
 }
-EVALUATION_BORDER = 32
-"""Evaluation pads images to at most this much more than the training size."""
 
 
 class Features(nn.Module):
@@ -69,15 +67,17 @@ def feature_backbone(spec: ModelSpec, download: bool) -> Features:
     settings = _settings(name)
     if spec.config.pretrained_backbone and not settings.has_weights:
         raise InputError(f"model.pretrained_backbone: timm has no weights for '{name}'.")
-    side = spec.image_size + EVALUATION_BORDER if settings.fixed_input_size else None
+    side = spec.image_size if settings.fixed_input_size else None
+    height, width = (side, side) if side else (64, 96)
     try:
         features = Features(_create(name, download, img_size=side), STRIDES, side)
         with torch.no_grad():
-            shapes = [tuple(x.shape[1:]) for x in features.eval()(torch.zeros(1, 3, 64, 96))]
+            maps = features.eval()(torch.zeros(1, 3, height, width))
+        shapes = [tuple(x.shape[1:]) for x in maps]
         if shapes != [
-            (c, 64 // s, 96 // s) for c, s in zip(features.channels, STRIDES, strict=True)
+            (c, height // s, width // s) for c, s in zip(features.channels, STRIDES, strict=True)
         ]:
-            raise ValueError(f"a 64×96 image gives features of {shapes}")
+            raise ValueError(f"a {height}×{width} image gives features of {shapes}")
     except InputError:
         raise
     except Exception as error:  # timm's hundreds of networks fail each in their own way.

@@ -28,7 +28,8 @@ class Storage:
             system, root = storage._open()
             system.create_dir(root)
         except (OSError, pa.ArrowException) as error:
-            raise InputError(f"--storage: cannot write there ({error}).") from None
+            reason = str(error).replace(location, "the URI")  # It may hold credentials.
+            raise InputError(f"--storage: cannot write there ({reason}).") from None
         return storage
 
     def _open(self, name: str = "") -> tuple[fs.FileSystem, str]:

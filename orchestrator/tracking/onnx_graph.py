@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from nets.config import YOLO_ARCHS
 from nets.errors import InputError
 from nets.evaluation.nms import IOU, MAX_DETECTIONS
-from nets.evaluation.predictor import STRIDE, padded_shape
+from nets.evaluation.predictor import STRIDE
 from nets.models.base import Detector
 from orchestrator.tracking.connection import reason
 
@@ -81,7 +81,7 @@ def to_onnx(
             "Serve its registered model instead."
         )
     if arch not in YOLO_ARCHS and not size:
-        side, _ = padded_shape(model.spec.image_size, model.spec.image_size)
+        side = model.spec.image_size
         raise InputError(f"{arch} is exported for one input size. Add --size {side} {side}.")
     graph = _trace(model, size)
     if nms:
@@ -106,7 +106,7 @@ def to_onnx(
 
 
 def _trace(model: Detector, size: tuple[int, int] | None) -> onnx.ModelProto:
-    side, _ = padded_shape(model.spec.image_size, model.spec.image_size)
+    side = model.spec.image_size
     example = torch.zeros(1, 3, *size) if size else torch.zeros(2, 3, side, side + STRIDE)
     rows, columns = torch.export.dims("rows", "columns", min=2)
     free = {0: torch.export.Dim("batch"), 2: STRIDE * rows, 3: STRIDE * columns}

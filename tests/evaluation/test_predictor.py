@@ -7,7 +7,7 @@ from PIL import Image
 
 from nets.config import ModelConfig
 from nets.errors import InputError
-from nets.evaluation.predictor import BORDER, Predictor, padded_shape
+from nets.evaluation.predictor import Predictor, padded_shape
 from nets.evaluation.streaming import detect_sources
 from nets.images import fit
 from nets.models.base import Detector, ModelSpec
@@ -16,7 +16,7 @@ cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 class RedFinder(Detector):
-    """Reports the extent of the red pixels, and a box in the padding's corner."""
+    """Reports the extent of the red pixels, and a box that lies outside the image."""
 
     spec = ModelSpec(config=ModelConfig(), classes=("red",), image_size=128)
 
@@ -24,14 +24,14 @@ class RedFinder(Detector):
         return (images[:, 0] - images[:, 2] > 0.5,)
 
     def criterion(self, config):
-        raise NotImplementedError
+        pytest.fail("prediction needs no loss")
 
     def decode(self, outputs, size):
         assert outputs[0].shape[1:] == size
         boxes = []
         for mask in outputs[0]:
             points = mask.nonzero().flip(1).float()
-            boxes.append([[*points.amin(0), *points.amax(0) + 1], [0, 0, 2, 2]])
+            boxes.append([[*points.amin(0), *points.amax(0) + 1], [-2, -2, 0, 0]])
         device = outputs[0].device
         scores = torch.full((len(boxes), 2, 1), 0.5, device=device)
         return torch.tensor(boxes, device=device), scores
@@ -70,8 +70,8 @@ def test_padded_shapes_hold_the_image_and_are_few(size):
     shapes = [padded_shape(short, size) for short in range(1, size + 1)]
     for short, (height, width) in enumerate(shapes, 1):
         assert height % 32 == width % 32 == 0
-        assert 0 <= height - short - BORDER < 64
-        assert 0 <= width - size - BORDER < 32
+        assert 0 <= height - short < 64
+        assert 0 <= width - size < 32
         assert padded_shape(size, short) == (width, height)
     assert len(set(shapes)) <= size // 64 + 2
 

@@ -11,7 +11,7 @@ from nets.models.build import build
 )
 def test_a_backbone_takes_training_and_padded_evaluation_shapes(spec, name):
     model = build(spec(backbone=name)).eval()
-    for height, width in ((64, 64), (96, 96), (32, 96)):
+    for height, width in ((64, 64), (64, 32), (32, 64)):
         with torch.no_grad():
             outputs = model(torch.rand(1, 3, height, width))
         assert [out.shape[2:4] for out in outputs] == [
