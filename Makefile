@@ -1,0 +1,30 @@
+# Every target installs into .venv first, if that is missing or older than pyproject.toml.
+PYTHON ?= python3
+BIN := .venv/bin
+SPACE ?= search_spaces/placement.yaml
+
+.PHONY: install sweep ui test test-slow lint
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@
+
+sweep: install
+	$(BIN)/python -m orchestrator.sweep $(SPACE) $(ARGS)
+
+ui: install
+	$(BIN)/python -m orchestrator.ui $(ARGS)
+
+test: install
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist loadfile -m 'not slow'
+
+test-slow: install
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist loadfile -m slow
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
