@@ -4,6 +4,7 @@ import ctypes
 import platform
 from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import Literal
 
 import torch
 from numpy.typing import NDArray
@@ -35,6 +36,10 @@ def best_precision(device: torch.device) -> Precision:
     if device.type == "cuda":
         return "bf16" if torch.cuda.get_device_capability(device)[0] >= 8 else "fp16"
     return "bf16" if {"avx512_bf16", "amx_bf16"} & set(_cpu_info("flags").split()) else "fp32"
+
+
+def chosen_precision(setting: Precision | Literal["auto"], device: torch.device) -> Precision:
+    return best_precision(device) if setting == "auto" else setting
 
 
 def autocast(device: torch.device, precision: Precision) -> AbstractContextManager:

@@ -11,6 +11,8 @@ import signal
 import sys
 from pathlib import Path
 
+from nets.errors import InputError
+from nets.files import writable
 from orchestrator.cli import INTERRUPTED, command_parser, run
 
 TRIALS_FAILED = 1
@@ -62,6 +64,8 @@ def main() -> int:
         file=sys.stderr if args.json else sys.stdout, highlight=False, markup=False, emoji=False
     )
     workspace = args.workspace
+    if not writable(workspace.root):
+        raise InputError(f"--workspace: cannot write to {workspace.root}. Choose another folder.")
     with Cluster(args.address, workspace.logs / f"{plan.name}-ray.log") as cluster:
         what = "No dataset named: simulated SAR scenes, quick settings," if plan.demo else "Running"
         console.print(f"{what} on {cluster.describe()}.", soft_wrap=True)
@@ -71,6 +75,7 @@ def main() -> int:
             if args.json:
                 print(json.dumps(prepared.as_json(), indent=2))
             return 0
+        cluster.check_paths(plan.base.data.path, workspace.datasets)
         storage = cluster.storage(args.storage, workspace.root)
         study = prepared.study(reproducing_command())
         try:

@@ -61,7 +61,8 @@ def latency(
 ) -> dict[str, float]:
     """`latency_ms`, the median time of a batch, and `fps`, in images per second.
 
-    It times a folded copy from square images on the device to decoded boxes, before NMS.
+    It times a folded copy from square images on the device to decoded boxes, before NMS. A CPU
+    uses one thread, so that figures compare whatever share of the cores a trial had.
     """
     folded = precast(model.folded().to(device), DTYPES[precision])
     size = (model.spec.image_size, model.spec.image_size)
@@ -78,10 +79,13 @@ def latency(
             torch.cuda.synchronize(device)
         return time.perf_counter() - start
 
-    for _ in range(WARM_UP_PASSES):
-        one_pass()
-    times = [one_pass() for _ in range(MIN_PASSES)]
-    while len(times) < MAX_PASSES and sum(times) < ENOUGH_SECONDS:
-        times.append(one_pass())
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        times = [one_pass() for _ in range(WARM_UP_PASSES + MIN_PASSES)][WARM_UP_PASSES:]
+        while len(times) < MAX_PASSES and sum(times) < ENOUGH_SECONDS:
+            times.append(one_pass())
+    finally:
+        torch.set_num_threads(threads)
     seconds = statistics.median(times)
     return {"latency_ms": seconds * 1000, "fps": batch / seconds}

@@ -10,8 +10,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from nets.config import DetectorConfig, Precision
-from nets.hardware import DTYPES, autocast, best_precision, keep_freed_memory
+from nets.config import DetectorConfig
+from nets.hardware import DTYPES, autocast, chosen_precision, keep_freed_memory
 from nets.models.base import Detector, ModelSpec
 from nets.models.build import build, source_digest
 from nets.models.weights import load_starting_weights
@@ -45,9 +45,7 @@ class Trainer:
     ) -> None:
         self.config, self.seed, self.device = config, seed, device
         train = config.train
-        self.precision: Precision = (
-            best_precision(device) if train.precision == "auto" else train.precision
-        )
+        self.precision = chosen_precision(train.precision, device)
         self.rank, self.workers = (
             (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
         )

@@ -39,6 +39,7 @@ class Campaign:
         self._orders: dict[str, Order] = {}
         self._losses: Counter[str] = Counter()
         self._steps: Iterator[bool] = iter(())
+        self.crashes_in_a_row = 0
         self.compared: list[Configuration] = []
 
     def follow(self, steps: Iterator[bool]) -> None:
@@ -84,6 +85,14 @@ class Campaign:
         storage, weights = self.context.storage, order.configuration.weights
         if weights and job.weights and not storage.exists(job.weights):
             storage.put(weights, job.weights)
+        folder, name = (
+            TrialFiles.of(self.ledger.workspace, job.identity).folder,
+            f"trials/{job.identity}",
+        )
+        if (folder / RESULT).exists() and not storage.exists(f"{name}/{RESULT}"):
+            # It was begun with another --storage.
+            for path in sorted(folder.rglob("[!.]*.*"), key=lambda path: path.name == RESULT):
+                storage.put(path, f"{name}/{path.relative_to(folder).as_posix()}")
         trial.reused = bool(result.scores)
         self._orders[job.identity] = order
         (self._waiting.appendleft if first else self._waiting.append)(job)
@@ -96,7 +105,7 @@ class Campaign:
         if compiled == "auto":
             work = configuration.training_pflop(len(context.dataset.train.truth.names))
             repays = context.gpu and work > COMPILE_PFLOP * context.workers
-            compiled = repays and not settings.train.deterministic
+            compiled = repays and not (settings.train.deterministic or configuration.source)
         return Job(
             identity=identity,
             config=settings.detector(),
@@ -105,7 +114,9 @@ class Campaign:
             weights=f"weights/{configuration.weights_digest}/start{weights.suffix}"
             if weights
             else None,
+            source=configuration.source,
             compiled=compiled,
+            must_compile=settings.resources.compile is True,
             measure_latency=order.measure_latency,
         )
 
@@ -141,6 +152,7 @@ class Campaign:
             return
         trial, result = self.enter(order)
         self.progress.forget(job)
+        self.crashes_in_a_row = self.crashes_in_a_row + 1 if error else 0
         if result.covers(job, self.context.dataset):
             self._settle(order, trial, result)
         else:

@@ -2,62 +2,44 @@
 
 import logging
 import os
+import signal
 import socket
 import tempfile
 import uuid
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, TypeVar
 from unittest.mock import patch
 
-import psutil
 import torch
 
 from nets.config import Precision
 from nets.errors import InputError
-from nets.hardware import best_precision, default_device, device_name
+from nets.files import writable
+from orchestrator.engine.machine import Node, code_release, local_cpus, probe
 from orchestrator.engine.storage import Storage
 
 Value = TypeVar("Value")
-
-
-@dataclass(frozen=True)
-class Node:
-    cpus: int
-    gpus: int
-    memory: int
-    """Bytes on one GPU, or on the node if it has none."""
-    device: str
-    precision: Precision
-
-
-def _probe(cpus: int, gpus: int) -> Node:
-    device = default_device()
-    if device.type == "cuda":
-        memory = torch.cuda.get_device_properties(device).total_memory
-    else:
-        memory = psutil.virtual_memory().total
-    return Node(cpus, gpus, memory, device_name(device), best_precision(device))
-
-
-def _local_cpus() -> int:
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    # A container sees the host's cores, but may use only its quota.
-    limit = Path("/sys/fs/cgroup/cpu.max")
-    quota, period = limit.read_text().split() if limit.exists() else ("max", "")
-    return cpus if quota == "max" else max(1, min(cpus, int(quota) // int(period)))
+RAY_SETTINGS = {
+    # A Train worker waits at each report until it is polled, which is every 2 s by default.
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+}
 
 
 def _listening(address: str) -> bool:
+    """Ray retries a wrong port for many minutes. The likeliest is its dashboard's, a web server."""
     host, _, port = address.rpartition(":")
     try:
-        socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
-    except (OSError, ValueError):
+        with socket.create_connection((host.strip("[]"), int(port)), timeout=5) as connection:
+            connection.sendall(b"HEAD / HTTP/1.0\r\n\r\n")
+            return not connection.recv(5).startswith(b"HTTP/")
+    except ConnectionResetError:
+        return True
+    except (OSError, ValueError, OverflowError):
         return False
-    return True
 
 
 def _find(address: str | None) -> str | None:
@@ -69,7 +51,8 @@ def _find(address: str | None) -> str | None:
         if "://" in address or not _listening(address):
             raise InputError(
                 f"--address or RAY_ADDRESS: no Ray cluster answers at '{address}'. Give the head's "
-                "HOST:PORT and run this on one of its nodes, or use --address local."
+                "HOST:PORT (usually port 6379) and run this on one of its nodes, "
+                "or use --address local."
             )
         return address
     root = os.environ.get("RAY_TMPDIR") or tempfile.gettempdir()
@@ -86,9 +69,7 @@ class Cluster:
 
     def __init__(self, address: str | None, log: Path) -> None:
         self.address, self.log, self._started = _find(address), log, False
-        nodes = (
-            self._survey() if self.address else [_probe(_local_cpus(), torch.cuda.device_count())]
-        )
+        nodes = self._survey() if self.address else [probe(local_cpus(), torch.cuda.device_count())]
         self.nodes = [node for node in nodes if node.gpus] or [node for node in nodes if node.cpus]
         if not self.nodes:
             raise InputError(
@@ -112,10 +93,10 @@ class Cluster:
         """The storage for checkpoints, once every node has been seen to reach it."""
         storage = Storage.at(given or str(workspace))
         if self.address:
-            probe = f"probes/{uuid.uuid4().hex}"
-            storage.put(Path(__file__), probe)
-            reached = self._on_every_node(lambda resources: storage.exists(probe))
-            storage.delete(probe)
+            marker = f"probes/{uuid.uuid4().hex}"
+            storage.put(Path(__file__), marker)
+            reached = self._on_every_node(lambda resources: storage.exists(marker))
+            storage.delete(marker)
             if blind := [host for host, found in reached if not found]:
                 raise InputError(
                     f"Node {blind[0]} cannot see the checkpoint folder. Pass --storage with a "
@@ -123,11 +104,26 @@ class Cluster:
                 )
         return storage
 
+    def check_paths(self, dataset: str | None, cache: Path) -> None:
+        """One node that cannot read the data would otherwise fail every trial that it is given."""
+
+        def fault(has: dict[str, float]) -> str:
+            if not has.get("GPU" if gpus else "CPU"):
+                return ""
+            if dataset and not Path(dataset).exists():
+                return f"has no {dataset}. Every node needs the dataset at that path"
+            return "" if writable(cache) else f"cannot write to {cache}. Choose another --workspace"
+
+        gpus = self.gpus
+        for host, found in self._on_every_node(fault) if self.address else ():
+            if found:
+                raise InputError(f"Node {host} {found}.")
+
     def start(self) -> None:
         if self._started:
             return
-        os.environ.setdefault("RAY_TRAIN_HEALTH_CHECK_INTERVAL_S", "0.2")
-        os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
+        for name, value in RAY_SETTINGS.items():
+            os.environ.setdefault(name, value)
         if not self.address:
             # Read when Ray is imported: keeps every port on loopback.
             os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
@@ -137,21 +133,33 @@ class Cluster:
         self._divert_logs()
         options: dict[str, Any] = {"configure_logging": False, "log_to_driver": False}
         self._started = True
-        if self.address:
-            with _stderr_to(self.log):
-                ray.init(self.address, **options)
-            return
-        # Even with the dashboard and usage statistics off, this step starts a process whose only
-        # act is to query cloud metadata addresses. Ray has no option to skip it.
-        with patch("ray._private.node.Node.start_api_server"), _stderr_to(self.log):
+        handler = signal.getsignal(signal.SIGTERM)
+        with _stderr_to(self.log):
+            if self.address:
+                self._join(options)
+            else:
+                # Even with the dashboard and usage statistics off, this step starts a process
+                # whose only act is to query cloud metadata addresses. No option skips it.
+                with patch("ray._private.node.Node.start_api_server"):
+                    options |= {
+                        "num_cpus": self.cpus,
+                        "num_gpus": self.gpus,
+                        "include_dashboard": False,
+                    }
+                    ray.init("local", object_store_memory=256 << 20, **options)
+        signal.signal(signal.SIGTERM, handler)  # Ray's own aborts without cleaning up.
+
+    def _join(self, options: dict[str, Any]) -> None:
+        import ray
+
+        try:
             ray.init(
-                "local",
-                num_cpus=self.cpus,
-                num_gpus=self.gpus,
-                include_dashboard=False,
-                object_store_memory=256 << 20,
+                self.address,
+                runtime_env={"env_vars": {name: os.environ[name] for name in RAY_SETTINGS}},
                 **options,
             )
+        except (RuntimeError, ConnectionError, ray.exceptions.RayError) as error:
+            raise InputError(f"Cannot join the Ray cluster at {self.address}: {error}") from None
 
     def _divert_logs(self) -> None:
         self.log.parent.mkdir(parents=True, exist_ok=True)
@@ -165,8 +173,13 @@ class Cluster:
 
     def _survey(self) -> list[Node]:
         self.start()
+        for host, code in self._on_every_node(lambda has: code_release()):
+            if code != code_release():
+                raise InputError(
+                    f"Node {host} has {code}, and this machine {code_release()}. Update it."
+                )
         found = self._on_every_node(
-            lambda has: _probe(int(has.get("CPU", 0)), int(has.get("GPU", 0)))
+            lambda has: probe(int(has.get("CPU", 0)), int(has.get("GPU", 0)))
         )
         return [node for _, node in found]
 
@@ -177,7 +190,7 @@ class Cluster:
 
         calls = []
         for node in filter(lambda node: node["Alive"], ray.nodes()):
-            there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+            there: Any = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
             remote = ray.remote(num_cpus=0, max_calls=1, scheduling_strategy=there)(task)
             calls.append((node["NodeManagerAddress"], remote.remote(node["Resources"])))
         answers = []

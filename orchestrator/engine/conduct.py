@@ -53,8 +53,9 @@ def conduct(prepared: Preparation, study: Study, storage: Storage, console: Cons
 
         best = champion(study)
         ledger.reveal_test_scores({study.baseline, best.variant} if best else set())
-        tracker.flush()  # Also leaves the machine quiet for timing.
-        add_latencies(campaign.compared, prepared.cluster, workspace)
+        names = {trial.variant for trial in study.trials if trial.status == "finished"}
+        trained = [each for each in campaign.compared if each.record.name in names]
+        add_latencies(trained, prepared.cluster, workspace, quieten=tracker.flush)
         tracker.flush()
         study.save(workspace)
         report = write_report(study, workspace)

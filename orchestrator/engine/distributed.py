@@ -4,6 +4,7 @@ import os
 import socket
 import uuid
 from datetime import timedelta
+from typing import Any
 
 import ray
 import torch
@@ -36,6 +37,7 @@ class _OwnRendezvous(TorchConfig):
 def train_on_workers(job: Job, context: Context, scratch: str) -> None:
     """Call from a Tune function, to which the first worker's reports are passed on."""
     shared = ray.put((job, context))
+    callbacks: list[Any] = [TuneReportCallback()]
     TorchTrainer(
         lambda: _work(*ray.get(shared)),
         torch_config=_OwnRendezvous(),
@@ -45,7 +47,7 @@ def train_on_workers(job: Job, context: Context, scratch: str) -> None:
             resources_per_worker={"CPU": context.threads, "GPU": int(context.gpu)},
         ),
         run_config=train.RunConfig(
-            name=uuid.uuid4().hex, storage_path=scratch, callbacks=[TuneReportCallback()]
+            name=uuid.uuid4().hex, storage_path=scratch, callbacks=callbacks
         ),
     ).fit()
 
@@ -53,10 +55,9 @@ def train_on_workers(job: Job, context: Context, scratch: str) -> None:
 def _work(job: Job, context: Context) -> None:
     device = get_device() if context.gpu else torch.device("cpu")
     _connect(device)
-    try:
-        execute(job, context, device, train.report)
-    finally:
-        dist.destroy_process_group()
+    execute(job, context, device, train.report)
+    # Not after an error: NCCL would wait for the other workers, and Ray Train never hear of it.
+    dist.destroy_process_group()
 
 
 def _connect(device: torch.device) -> None:

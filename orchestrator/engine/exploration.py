@@ -24,6 +24,8 @@ from orchestrator.spaces.variants import Configuration, Describer
 
 SEARCH_SEED = 1_000_000
 """Beyond any comparison's seeds, so that a finalist's luck in the search is not counted again."""
+MOST_CRASHES = 10
+"""So many in a row are the machine's fault or a shared setting's, and would use up the budget."""
 
 
 def open_database(path: Path) -> RDBStorage:
@@ -104,10 +106,12 @@ class Exploration:
                 campaign.enter(self._order(candidate))
             else:  # Its stored result settles the order at once.
                 campaign.submit(self._order(candidate))
-        while proposed := search.propose():
+        while campaign.crashes_in_a_row < MOST_CRASHES and (proposed := search.propose()):
             campaign.progress.searching(len(search.candidates), search.seconds, self.section)
             campaign.submit(self._order(proposed))
             yield True
+        if campaign.crashes_in_a_row >= MOST_CRASHES:
+            study.notes.append(f"The search stopped after {MOST_CRASHES} crashes in a row.")
         yield from campaign.drained()
 
         study.notes += search.notes()

@@ -26,7 +26,11 @@ class Job:
     until: int
     weights: str | None
     """The starting weights, as a name in the storage."""
+    source: str
+    """The digest of the user's own modules, as the driver sees them."""
     compiled: bool
+    must_compile: bool
+    """The user asked for it, so a missing compiler is an error."""
     measure_latency: bool = False
 
 

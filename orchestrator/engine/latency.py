@@ -1,10 +1,7 @@
 """Each variant's latency, measured when no trial is running and then remembered."""
 
 import json
-from collections.abc import Sequence
-from functools import partial
-
-import torch
+from collections.abc import Callable, Sequence
 
 from nets.config import Precision
 from nets.files import atomic
@@ -24,8 +21,13 @@ def method(cluster: Cluster) -> str:
 
 
 def add_latencies(
-    configurations: Sequence[Configuration], cluster: Cluster, workspace: Workspace
+    configurations: Sequence[Configuration],
+    cluster: Cluster,
+    workspace: Workspace,
+    quieten: Callable[[], object],
 ) -> None:
+    """`quieten` is called before anything is timed, to finish the driver's background work."""
+
     def key(spec: ModelSpec) -> str:
         return digest([spec.model_dump(mode="json"), source_digest(spec.config), method(cluster)])
 
@@ -34,14 +36,20 @@ def add_latencies(
         p: each.spec for p, each in zip(paths, configurations, strict=True) if not p.exists()
     }
     if missing:
-        measured = cluster.alone(partial(_measure, list(missing.values()), cluster.precision))
+        quieten()
+        precision = cluster.precision
+        measured = cluster.alone(lambda: [_measure(spec, precision) for spec in missing.values()])
         for path, figures in zip(missing, measured, strict=True):
-            with atomic(path) as partial_path:
-                partial_path.write_text(json.dumps(figures))
+            if figures:
+                with atomic(path) as partial:
+                    partial.write_text(json.dumps(figures))
     for path, configuration in zip(paths, configurations, strict=True):
-        configuration.record.cost.update(json.loads(path.read_bytes()))
+        if path.exists():
+            configuration.record.cost.update(json.loads(path.read_bytes()))
 
 
-def _measure(specs: Sequence[ModelSpec], precision: Precision) -> list[dict[str, float]]:
-    torch.set_num_threads(1)
-    return [latency(build(spec), default_device(), precision) for spec in specs]
+def _measure(spec: ModelSpec, precision: Precision) -> dict[str, float]:
+    try:
+        return latency(build(spec), default_device(), precision)
+    except Exception:  # Such as a device that others have filled. The report does without.
+        return {}

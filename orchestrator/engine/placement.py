@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nets.errors import InputError
-from orchestrator.engine.cluster import Node
+from orchestrator.engine.machine import Node
 from orchestrator.spaces.settings import Resources
 
 PROCESS_BYTES = 1 << 30

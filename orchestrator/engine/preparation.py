@@ -9,6 +9,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from nets.errors import InputError
+from nets.evaluation.detections import Detections
+from nets.evaluation.metrics import score
 from nets.hardware import DTYPES
 from nets.training.memory import training_bytes
 from nets.training.schedule import Schedule
@@ -29,6 +32,7 @@ class Preparation:
     def __init__(self, plan: Plan, cluster: Cluster, workspace: Workspace) -> None:
         self.plan, self.cluster, self.workspace = plan, cluster, workspace
         self.dataset = load_dataset(plan.base.data, workspace.datasets, progress=True)
+        self._check_metric()
         self.describer = Describer(plan, self.dataset, cluster.precision, workspace)
         self.grid = self.describer.grid()
         self.trials = len(self.grid) * plan.seeds
@@ -37,6 +41,14 @@ class Preparation:
         if search := plan.search:
             self.trials = (search.trials or 0) + (search.finalists + 1) * plan.seeds
         self.placement = self._place()
+
+    def _check_metric(self) -> None:
+        metric = self.plan.space.metric
+        if metric not in score(self.dataset.val.truth, Detections.joined([])).metrics:
+            raise InputError(
+                f"{self.plan.path}: metric: the validation split has no box that counts for "
+                f"'{metric}'. Choose another metric, such as map50_95."
+            )
 
     def _place(self) -> Placement:
         memory, gflops = 0, 0.0
@@ -98,7 +110,7 @@ class Preparation:
             f"Data: {dataset.source}; {sizes} images; {len(dataset.classes)} class(es).",
             f"Baseline: {model.arch} at width {model.width:g}, "
             f"{train.epochs} epochs, batch {train.batch}, {train.image_size} px. "
-            f"About {pflop * 1000:,.{0 if pflop > 0.1 else 1}f} TFLOP per trial.",
+            f"About {float(f'{pflop * 1000:.2g}'):,.10g} TFLOP per trial.",
             *self.notes(),
         ]
         for line in lines:

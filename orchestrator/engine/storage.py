@@ -36,6 +36,11 @@ class Storage:
         system, root = fs.FileSystem.from_uri(self.uri)
         return system, f"{root.rstrip('/')}/{name}".rstrip("/")
 
+    def address(self, name: str) -> str:
+        """The path or URI of `name`, keeping a URI's options."""
+        root, mark, options = self.uri.partition("?") if "://" in self.uri else (self.uri, "", "")
+        return f"{root.rstrip('/')}/{name}{mark}{options}"
+
     def local(self, name: str) -> Path | None:
         """The path of `name`, if the storage is a folder."""
         system, path = self._open(name)

@@ -39,6 +39,7 @@ class _Dispatcher(Searcher):
         self.feed = feed
         self.first: Job | None = first
         self.running: dict[str, Job] = {}
+        self.fatal: dict[str, str] = {}
 
     def suggest(self, trial_id: str) -> Any:
         job, self.first = self.first or self.feed.next_job(), None
@@ -48,14 +49,18 @@ class _Dispatcher(Searcher):
         return {"job": job}
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
-        if "epochs" in result:
+        if "fatal" in result:
+            self.fatal[trial_id] = result["fatal"]
+        elif "epochs" in result:
             self.feed.advanced(self.running[trial_id], result["epochs"], result["rows"])
 
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
     ) -> None:
         job = self.running.pop(trial_id)
-        if error:
+        if trial_id in self.fatal:
+            self.feed.ended(job, self.fatal.pop(trial_id), lost=False)
+        elif error:
             self.feed.ended(job, "The worker died. The machine may be out of memory.", lost=True)
         else:
             self.feed.ended(job, (result or {}).get("failure"), bool((result or {}).get("lost")))
@@ -91,6 +96,7 @@ def _trial(config: dict[str, Job], context: Context, scratch: str) -> dict[str, 
         }
     except Exception as error:
         if isinstance(error, torch.AcceleratorError):
+            tune.report({"fatal": traceback.format_exc()})
             raise  # This process can never use its GPU again.
         died = "ActorDiedError" in str(error) or "actor died" in str(error)
         return {"failure": traceback.format_exc(), "lost": died}
@@ -100,10 +106,10 @@ def _trial(config: dict[str, Job], context: Context, scratch: str) -> dict[str, 
 def run_jobs(feed: Feed, first: Job, context: Context, placement: Placement) -> None:
     os.environ.update(TUNE_SETTINGS)
     name = f"tune/{uuid.uuid4().hex}"
-    scratch = f"{context.storage.uri.rstrip('/')}/{name}"
+    scratch = context.storage.address(name)
     # Ray Train requests its workers' devices itself; the actor that drives it only waits.
     alone = {"CPU": placement.threads, "GPU": placement.gpus}
-    resources = alone if placement.workers == 1 else {"memory": 1 << 20}
+    resources = alone if placement.workers == 1 else {"memory": 2.0**20}
     trainable = tune.with_parameters(_trial, context=context, scratch=scratch)
     tuner = tune.Tuner(
         tune.with_resources(trainable, tune.PlacementGroupFactory([resources])),

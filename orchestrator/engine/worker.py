@@ -4,6 +4,7 @@ import gc
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,13 @@ import cv2
 import torch
 import torch.distributed as dist
 
+from nets.errors import InputError
 from nets.evaluation.figures import draw_figures
 from nets.evaluation.metrics import Scores, score
 from nets.evaluation.predictor import Predictor
-from nets.hardware import device_name
+from nets.hardware import chosen_precision, device_name
 from nets.models.base import Detector
+from nets.models.build import source_digest
 from nets.models.cost import latency
 from nets.models.weights import load_model, save_model
 from nets.samples import Samples
@@ -60,6 +63,7 @@ class _Run:
     ) -> None:
         self.job, self.context, self.device, self.leader = job, context, device, leader
         self.folder, self.files = folder, TrialFiles(folder)
+        self.precision = chosen_precision(job.config.train.precision, device)
         self.result = Result.read(folder)
         self.clock = time.perf_counter()
 
@@ -67,6 +71,13 @@ class _Run:
         job, result = self.job, self.result
         if result.covers(job, self.context.dataset):
             return
+        if source_digest(job.config.model) != job.source:
+            raise InputError(
+                "model.attention: the source of your module differs from what the sweep started "
+                "with. Make it the same on every node, and run the command again."
+            )
+        if not self.files.weights.exists():
+            result.scores = {}  # They describe weights that were deleted, so train again.
         if result.scores:
             model = load_model(self.files.weights).model
         else:
@@ -79,7 +90,7 @@ class _Run:
         final = job.until == job.config.train.epochs
         if not result.diverged:
             if job.measure_latency and not result.latency:
-                result.latency = latency(model, self.device, job.config.train.precision)
+                result.latency = latency(model, self.device, self.precision)
             if final:
                 self.keep(model)
         self.record()
@@ -97,14 +108,18 @@ class _Run:
             if job.weights:
                 folder, _, file = job.weights.rpartition("/")
                 weights = stack.enter_context(self.context.storage.folder(folder)) / file
-            trainer = Trainer(
-                job.config,
-                job.seed,
-                self.samples(dataset.train),
-                self.device,
-                starting_weights=weights,
-                compiled=job.compiled,
+            samples = self.samples(dataset.train)
+            make = partial(
+                Trainer, job.config, job.seed, samples, self.device, starting_weights=weights
             )
+            trainer: Trainer | None
+            try:
+                trainer = make(compiled=job.compiled)
+            except Exception:
+                if job.must_compile or not job.compiled:
+                    raise
+                trainer = None  # Compiling needs a C compiler and a recent GPU. Training does not.
+            trainer = trainer or make()
         path = self.folder / CHECKPOINT
         result.history = history = load_checkpoint(trainer, path) if path.exists() else []
         result.device, sent = device_name(self.device), len(history)
@@ -126,7 +141,7 @@ class _Run:
 
     def keep(self, model: Detector) -> None:
         """Score the weights on each set that lacks a score. The first time, also save them."""
-        predictor = Predictor(model, self.device, self.job.config.train.precision)
+        predictor = Predictor(model, self.device, self.precision)
         for part in scored_parts(self.context.dataset):
             if part.digest in self.result.scores:
                 continue

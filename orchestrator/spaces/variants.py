@@ -32,6 +32,7 @@ class Configuration:
     digest: str
     weights: Path | None
     weights_digest: str
+    source: str
 
     def training_pflop(self, images: int) -> float:
         """One trial's arithmetic. A backward pass costs two forward ones."""
@@ -79,7 +80,7 @@ class Describer:
         )
         source = source_digest(settings.model)
         digest = configuration_digest(settings, self.dataset.digest, weights_digest, source)
-        return Configuration(record, settings, spec, digest, weights, weights_digest)
+        return Configuration(record, settings, spec, digest, weights, weights_digest, source)
 
     def grid(self) -> list[Configuration]:
         found: dict[str, Configuration] = {}

@@ -3,7 +3,7 @@ import itertools
 import pytest
 
 from nets.errors import InputError
-from orchestrator.engine.cluster import Node
+from orchestrator.engine.machine import Node
 from orchestrator.engine.placement import place
 from orchestrator.spaces.settings import Resources
 

@@ -1,11 +1,15 @@
 """The sweep command on real Ray and MLflow."""
 
+import http.server
 import ipaddress
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
+import tempfile
+import threading
 import time
 
 import psutil
@@ -109,11 +113,18 @@ def undisturbed(new_sweep):
     return sweep.weights().read_bytes()
 
 
-def test_ctrl_c_stops_cleanly_and_the_same_command_continues(new_sweep, undisturbed):
+@pytest.mark.parametrize(
+    "stop",
+    [
+        pytest.param(lambda pid: os.killpg(pid, signal.SIGINT), id="ctrl-c"),
+        pytest.param(lambda pid: os.kill(pid, signal.SIGTERM), id="term", marks=pytest.mark.slow),
+    ],
+)
+def test_a_sweep_stops_cleanly_and_the_same_command_continues(new_sweep, undisturbed, stop):
     sweep = new_sweep()
     process = sweep.start(*LONGER, start_new_session=True)
     children = wait_for_checkpoint(sweep, process)
-    os.killpg(process.pid, signal.SIGINT)
+    stop(process.pid)
     output, errors = process.communicate(timeout=120)
     assert (process.returncode, errors) == (130, "") and "continue" in output
     assert [p for p in psutil.wait_procs(children, 20)[1] if p.status() != "zombie"] == []
@@ -155,7 +166,7 @@ factors:
         "import torch\n"
         "class Broken(torch.nn.Identity):\n"
         "    def forward(self, x):\n"
-        "        if self.training and len(x) == 4:\n"
+        "        if self.training and len(x) == 4 or torch.is_inference_mode_enabled():\n"
         "            raise RuntimeError('my bug')\n"
         "        return x\n"
     )
@@ -180,7 +191,7 @@ def listening(pid):
 
 @pytest.mark.skipif(os.cpu_count() < 2, reason="needs two cores")
 def test_two_workers_under_ray_train_equal_one_and_listen_on_loopback(new_sweep):
-    # SGD at a low rate: AdamW would blow a rounding error in a near-zero gradient up to a full step.
+    # SGD at a low rate: AdamW turns a rounding error in a tiny gradient into a full step.
     keys = ["train.recipe=tiny", "train.epochs=2", "train.warmup_min_batches=0", "train.lr=1e-4"]
     keys += ["train.warmup_bias_lr=1e-4", "train.nominal_batch=16"]
     options = ["--seeds", "1", *(f"--set={key}" for key in keys)]
@@ -205,3 +216,46 @@ def test_two_workers_under_ray_train_equal_one_and_listen_on_loopback(new_sweep)
     for name in alone:
         if "running_" not in name:
             torch.testing.assert_close(together[name], alone[name], atol=1e-5, rtol=1e-4)
+
+
+TWO_NODES = """
+import sys
+from unittest.mock import patch
+import orchestrator
+from ray.cluster_utils import Cluster
+
+with patch("ray._private.node.Node.start_api_server"):  # It would query cloud metadata addresses.
+    cluster = Cluster()
+    for _ in range(2):
+        cluster.add_node(num_cpus=1, num_gpus=0, include_dashboard=False)
+print(cluster.address, flush=True)
+sys.stdin.read()
+cluster.shutdown()
+"""
+
+
+def test_a_given_cluster_and_storage_give_the_local_results(new_sweep, finished, monkeypatch):
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    sweep, pipes = new_sweep(PLACES), {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    monkeypatch.setenv("RAY_TMPDIR", tempfile.mkdtemp())  # Short: it holds sockets.
+    with subprocess.Popen([sys.executable, "-c", TWO_NODES], text=True, **pipes) as cluster:
+        address = cluster.stdout.readline().strip()
+        options = ["--seeds", "1", "--address", address, "--storage", "shared"]
+        assert "2 nodes" in sweep.run(*options)[0].splitlines()[0]
+        weights = sweep.weights("neck-76")
+        assert weights.read_bytes() == finished.weights("neck-76").read_bytes()
+
+        # A larger test split is scored with the kept weights.
+        before = sweep.trials()["none", 0]
+        sweep.run(*options, "--set", "data.simulated.test=12")
+    assert sweep.trials()["none", 0]["history"] == before["history"]
+    assert len(json.loads(weights.with_name("result.json").read_text())["scores"]) > 3
+    shutil.rmtree(os.environ["RAY_TMPDIR"])
+
+
+def test_an_impossible_metric_or_a_web_port_is_refused_before_training(new_sweep):
+    assert "map_large" in new_sweep("metric: map_large").run(code=2)[1]
+    with http.server.HTTPServer(("127.0.0.1", 0), http.server.BaseHTTPRequestHandler) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        _, errors = new_sweep().run("--address", f"127.0.0.1:{server.server_port}", code=2)
+    assert "6379" in errors

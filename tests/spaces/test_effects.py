@@ -21,7 +21,7 @@ from orchestrator.datasets.load import load_dataset
 from orchestrator.datasets.options import SPLITS
 from orchestrator.datasets.store import open_samples
 from orchestrator.engine.campaign import Campaign, Order
-from orchestrator.engine.cluster import Node
+from orchestrator.engine.machine import Node
 from orchestrator.engine.placement import place
 from orchestrator.spaces.identity import configuration_digest
 from orchestrator.spaces.settings import KEYS, Layer, resolve

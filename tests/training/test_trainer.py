@@ -171,7 +171,7 @@ def test_fp16_survives_an_overflow_in_its_first_step(make_trainer):
 
 
 def test_divergence_stops_the_run(make_trainer, scenes):
-    with pytest.raises(Diverged, match="Lower train.lr"):
+    with pytest.raises(Diverged, match="not finite"):
         fit(make_trainer({"train.lr": 1e30}), scenes(), [])
 
 
