@@ -13,7 +13,7 @@ from orchestrator.analysis.wording import ABSENT, points
 METRICS = (*ALWAYS, "yolov7_map50", "yolov7_map50_95")
 COSTS = {
     "parameters": ("Params (M)", 1e-6, 2),
-    "gflops": ("GFLOPs", 1, 1),
+    "gflops": ("GFLOPs", 1, 2),
     "latency_ms": ("Latency (ms)", 1, 1),
     "fps": ("FPS", 1, 0),
 }

@@ -3,6 +3,7 @@
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from orchestrator.analysis.adaptive import next_round
 from orchestrator.engine.jobs import CHECKPOINT, RESULT, Context, Job, Result
@@ -68,9 +69,8 @@ class Campaign:
         identity = trial_identity(order.configuration.digest, order.seed)
         trial = self.ledger.enter(identity, order.configuration.record, order.seed, order.stage)
         folder = TrialFiles.of(self.ledger.workspace, identity).folder
-        if not (result := Result.read(folder)).covers(
-            self._job(identity, order), self.context.dataset
-        ):
+        result = Result.read(folder)
+        if not result.covers(self._job(identity, order), self.context.dataset):
             self.context.storage.fetch(f"trials/{identity}", folder, skip=CHECKPOINT, last=RESULT)
             result = Result.read(folder)
         self.ledger.absorb(trial, result)
@@ -82,21 +82,21 @@ class Campaign:
         if result.covers(job, self.context.dataset):
             self._settle(order, trial, result)
             return
-        storage, weights = self.context.storage, order.configuration.weights
-        if weights and job.weights and not storage.exists(job.weights):
-            storage.put(weights, job.weights)
-        folder, name = (
-            TrialFiles.of(self.ledger.workspace, job.identity).folder,
-            f"trials/{job.identity}",
-        )
-        if (folder / RESULT).exists() and not storage.exists(f"{name}/{RESULT}"):
-            # It was begun with another --storage.
-            for path in sorted(folder.rglob("[!.]*.*"), key=lambda path: path.name == RESULT):
-                storage.put(path, f"{name}/{path.relative_to(folder).as_posix()}")
+        self._supply(job, order.configuration.weights)
         trial.reused = bool(result.scores)
         self._orders[job.identity] = order
         (self._waiting.appendleft if first else self._waiting.append)(job)
         self.progress.expect(job, trial, order.configuration.record.cost["gflops"])
+
+    def _supply(self, job: Job, weights: Path | None) -> None:
+        """Put in the storage what the job starts from: weights, or work done with another one."""
+        storage, name = self.context.storage, f"trials/{job.identity}"
+        if weights and job.weights and not storage.exists(job.weights):
+            storage.put(weights, job.weights)
+        folder = TrialFiles.of(self.ledger.workspace, job.identity).folder
+        if (folder / RESULT).exists() and not storage.exists(f"{name}/{RESULT}"):
+            for path in sorted(folder.rglob("[!.]*.*"), key=lambda path: path.name == RESULT):
+                storage.put(path, f"{name}/{path.relative_to(folder).as_posix()}")
 
     def _job(self, identity: str, order: Order) -> Job:
         configuration, context = order.configuration, self.context
@@ -111,9 +111,7 @@ class Campaign:
             config=settings.detector(),
             seed=order.seed,
             until=order.until or settings.train.epochs,
-            weights=f"weights/{configuration.weights_digest}/start{weights.suffix}"
-            if weights
-            else None,
+            weights=weights and f"weights/{configuration.weights_digest}/start{weights.suffix}",
             source=configuration.source,
             compiled=compiled,
             must_compile=settings.resources.compile is True,

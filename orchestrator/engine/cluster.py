@@ -175,9 +175,7 @@ class Cluster:
         self.start()
         for host, code in self._on_every_node(lambda has: code_release()):
             if code != code_release():
-                raise InputError(
-                    f"Node {host} has {code}, and this machine {code_release()}. Update it."
-                )
+                raise InputError(f"Node {host} has {code}, not {code_release()}. Update it.")
         found = self._on_every_node(
             lambda has: probe(int(has.get("CPU", 0)), int(has.get("GPU", 0)))
         )
