@@ -106,12 +106,13 @@ class Campaign:
             work = configuration.training_pflop(len(context.dataset.train.truth.names))
             repays = context.gpu and work > COMPILE_PFLOP * context.workers
             compiled = repays and not (settings.train.deterministic or configuration.source)
+        stored = f"weights/{configuration.weights_digest}/start"
         return Job(
             identity=identity,
             config=settings.detector(),
             seed=order.seed,
             until=order.until or settings.train.epochs,
-            weights=weights and f"weights/{configuration.weights_digest}/start{weights.suffix}",
+            weights=f"{stored}{weights.suffix}" if weights else None,
             source=configuration.source,
             compiled=compiled,
             must_compile=settings.resources.compile is True,
