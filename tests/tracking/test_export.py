@@ -87,7 +87,7 @@ def test_a_fixed_size_without_nms(weights, tmp_path):
     assert [each.shape for each in session.get_outputs()] == [[1, candidates, n] for n in (4, 2)]
 
 
-@pytest.mark.parametrize(("arch", "fix"), [("ssd", "--size 160 160"), ("faster-rcnn", "Serve")])
+@pytest.mark.parametrize(("arch", "fix"), [("ssd", "--size 128 128"), ("faster-rcnn", "Serve")])
 def test_detectors_with_limits_say_so(arch, fix):
     config = ModelConfig(arch=arch, resnet=10)
     with pytest.raises(InputError, match=fix):
