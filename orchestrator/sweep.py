@@ -38,7 +38,10 @@ def arguments() -> argparse.Namespace:
 
 def reproducing_command() -> str:
     """As typed, less what only shapes the output and any credentials in a URI."""
-    words = [re.sub(r"://.*@", "://", word) for word in sys.argv[1:] if word != "--json"]
+    from orchestrator.tracking.text import redact
+
+    # In a single word, all before the @ can go, even a secret with a slash in it.
+    words = [redact(re.sub(r"://.*@", "://", word)) for word in sys.argv[1:] if word != "--json"]
     return f"python -m orchestrator.sweep {shlex.join(words)}"
 
 
