@@ -13,6 +13,8 @@ from nets.errors import InputError
 from nets.samples import Image
 
 IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
+GREY = 114
+"""The padding, which must be the same in training and prediction."""
 MAX_PIXELS = 80_000_000
 _DECODERS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF")
 _TOO_LARGE = f"larger than the limit of {MAX_PIXELS // 10**6} megapixels. Cut it into tiles."

@@ -12,12 +12,12 @@ from nets.evaluation.detections import Detections
 from nets.evaluation.names import SCORING_CONFIDENCE
 from nets.evaluation.nms import suppress
 from nets.hardware import DTYPES, autocast, best_precision
+from nets.images import GREY
 from nets.models.base import Detector
 from nets.models.layers import precast
 from nets.samples import Image
 
 STRIDE = 32
-GREY = 114
 
 _SHORT_SIDE_STEP = 2 * STRIDE
 _MAX_BATCH = 64

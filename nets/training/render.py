@@ -10,10 +10,10 @@ from torch import Tensor
 from torch.nn.functional import grid_sample
 
 from nets.hardware import upload
+from nets.images import GREY
 from nets.samples import Image, Samples
 from nets.training.layout import Layout
 
-GREY = 114
 RESIDENT_SHARE = 0.1
 """The training images stay on a GPU when they take less than this share of its free memory."""
 

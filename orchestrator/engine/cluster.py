@@ -18,6 +18,7 @@ import torch
 from nets.config import Precision
 from nets.errors import InputError
 from nets.files import writable
+from orchestrator.analysis.wording import plural
 from orchestrator.engine.machine import Node, code_release, local_cpus, probe
 from orchestrator.engine.storage import Storage
 
@@ -85,8 +86,8 @@ class Cluster:
     def describe(self) -> str:
         where = "this machine"
         if self.address:
-            where = f"the Ray cluster at {self.address}, {_count(len(self.nodes), 'node')}"
-        devices = _count(self.gpus, "GPU") if self.gpus else _count(self.cpus, "CPU core")
+            where = f"the Ray cluster at {self.address}, {plural(len(self.nodes), 'node')}"
+        devices = plural(self.gpus, "GPU") if self.gpus else plural(self.cpus, "CPU core")
         return f"{where}: {devices} ({self.device}, {self.precision})"
 
     def storage(self, given: str | None, workspace: Path) -> Storage:
@@ -233,7 +234,3 @@ def _stderr_to(path: Path) -> Iterator[None]:
     finally:
         os.dup2(original, 2)
         os.close(original)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nets.errors import InputError
+from orchestrator.analysis.wording import plural
 from orchestrator.engine.machine import Node
 from orchestrator.spaces.settings import Resources
 
@@ -30,7 +31,7 @@ class Placement:
 
     def describe(self) -> str:
         if not self.gpus:
-            each = f"{self.threads} core{'s' * (self.threads > 1)}"
+            each = plural(self.threads, "core")
         else:
             each = "1 GPU" if self.gpus == 1 else f"1/{round(1 / self.gpus)} of a GPU"
         workers = f"{self.workers} workers of " if self.workers > 1 else ""
