@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from nets.errors import InputError
 from orchestrator.analysis.wording import plural
 from orchestrator.engine.machine import Node
-from orchestrator.spaces.settings import Resources
+from orchestrator.spaces.resources import Resources
 
 PROCESS_BYTES = 1 << 30
 """Python and PyTorch, before any tensor."""

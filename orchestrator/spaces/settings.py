@@ -4,33 +4,21 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
-from pydantic import BaseModel, Field, JsonValue, ValidationError
+from pydantic import BaseModel, JsonValue, ValidationError
 from pydantic.fields import FieldInfo
 
-from nets.config import YOLO_ARCHS, DetectorConfig, Section, nested
+from nets.config import YOLO_ARCHS, DetectorConfig, nested
 from nets.errors import InputError
 from nets.recipes import with_recipe
 from orchestrator.datasets.options import DataOptions
+from orchestrator.spaces.resources import Resources
 from orchestrator.spaces.validation import explain, strictly
 from orchestrator.yamlfile import parse_yaml
 
 STUDY_WIDE = ("data.", "resources.")
 """Keys that are the same for every variant."""
-
-
-class Resources(Section):
-    """Where trials run. None of this is part of a trial's identity."""
-
-    workers: int = Field(default=1, ge=1)
-    """Devices for one trial. It must divide the number of micro-batches in a batch."""
-    threads: int | None = Field(default=None, ge=1)
-    """CPU cores for one worker. By default, the cores are shared among the running trials."""
-    trials_per_gpu: int | None = Field(default=None, ge=1, le=32)
-    """Trials that share one GPU. By default, up to 4 when they are small."""
-    compile: Literal["auto"] | bool = "auto"
-    """Use `torch.compile`. `auto` does on a GPU, when the trial is long enough to repay it."""
 
 
 class Settings(DetectorConfig):

@@ -64,7 +64,7 @@ class Describer:
             image_size=settings.train.image_size,
         )
         try:
-            _check_workers(settings)
+            settings.resources.check(settings.train)
             box_quality(settings.loss.box)
             cost = count(spec)
             weights, weights_digest = self.starting_weights(settings.model.weights)
@@ -117,16 +117,6 @@ class Describer:
             except InputError as error:
                 errors.append(error)
         raise errors[0]
-
-
-def _check_workers(settings: Settings) -> None:
-    train, workers = settings.train, settings.resources.workers
-    parts = max(train.batch // train.micro_batch, 1)
-    if parts % workers:
-        raise InputError(
-            f"resources.workers ({workers}) must divide train.batch / train.micro_batch ({parts})."
-            " Change the workers, or lower train.micro_batch."
-        )
 
 
 def _initialisation(spec: ModelSpec, weights: Path | None) -> str:

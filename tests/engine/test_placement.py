@@ -5,7 +5,7 @@ import pytest
 from nets.errors import InputError
 from orchestrator.engine.machine import Node
 from orchestrator.engine.placement import place
-from orchestrator.spaces.settings import Resources
+from orchestrator.spaces.resources import Resources
 
 GIB = 1 << 30
 LAPTOP = Node(cpus=8, gpus=0, memory=16 * GIB, device="cpu", precision="fp32")

@@ -1,0 +1,1 @@
+"""ConSinGAN in plain PyTorch: one generator per source image, and boxes for its samples."""
