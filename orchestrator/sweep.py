@@ -5,23 +5,38 @@ Running the same command again resumes, and trains only what is new.
 
 import argparse
 import json
+import os
 import re
 import shlex
 import signal
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from nets.errors import InputError
 from nets.files import writable
 from orchestrator.cli import INTERRUPTED, command_parser, run
+from orchestrator.workspace import require_local_disk
+
+if TYPE_CHECKING:
+    from orchestrator.datasets.parts import Dataset
+    from orchestrator.spaces.plan import Plan
 
 TRIALS_FAILED = 1
+TYPED_COMMAND = "ORCHESTRATOR_TYPED_COMMAND"
+"""Set for a sweep that was sent to a head, to the command that sent it."""
 
 
-def arguments() -> argparse.Namespace:
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text} is not a whole number")
+    return int(text)
+
+
+def arguments(argv: list[str] | None = None) -> argparse.Namespace:
     parser = command_parser("sweep", __doc__)
     add = parser.add_argument
-    add("space", type=Path, metavar="SPACE.yaml", help="the search-space file")
+    add("space", type=Path, metavar="SPACE", help="a search-space file, or a shipped one's name")
     add("--data", metavar="PATH", help="a dataset (default: simulated scenes, quick settings)")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="change a key; repeatable")
     add("--seeds", type=int, metavar="N", help="runs per variant")
@@ -31,25 +46,26 @@ def arguments() -> argparse.Namespace:
     add("--dry-run", action="store_true", help="check everything and show the plan")
     add("--name", help="the study's name (default: the one in the file)")
     add("--address", help="a Ray cluster's HOST:PORT, or 'local' (default: RAY_ADDRESS)")
+    add("--cluster", type=Path, metavar="FILE", help="run on this cluster's head, and follow it")
+    add("--min-nodes", type=_count, metavar="N", help="start once N nodes are up (default: all)")
+    add("--wait", type=_count, metavar="SECONDS", help="for nodes to join (default: 180)")
     add("--storage", metavar="URI", help="checkpoint folder or URI that every node can reach")
     add("--json", action="store_true", help="print only JSON on standard output")
-    return parser.parse_args()
+    return parser.parse_args(argv)
 
 
 def reproducing_command() -> str:
     """As typed, less what only shapes the output and any credentials in a URI."""
     from orchestrator.tracking.text import redact
 
+    if typed := os.environ.get(TYPED_COMMAND):
+        return typed
     # In a single word, all before the @ can go, even a secret with a slash in it.
     words = [redact(re.sub(r"://.*@", "://", word)) for word in sys.argv[1:] if word != "--json"]
     return f"python -m orchestrator.sweep {shlex.join(words)}"
 
 
-def main() -> int:
-    args = arguments()
-
-    from rich.console import Console
-
+def read_plan(args: argparse.Namespace) -> "Plan":
     from orchestrator.spaces.plan import Overrides, Plan
     from orchestrator.spaces.settings import assignments
 
@@ -57,11 +73,31 @@ def main() -> int:
     overrides = Overrides(keys, args.quick, args.seeds, args.max_seeds, args.trials, args.name)
     plan = Plan(args.space, overrides)
     plan.grid()
+    return plan
+
+
+def main() -> int:
+    args = arguments()
+
+    from orchestrator.shipped import find_space
+
+    args.space = find_space(args.space)
+    if args.cluster:
+        from orchestrator.remote.client import submit
+
+        return submit(args, reproducing_command())
+    return run_here(args, read_plan(args))
+
+
+def run_here(args: argparse.Namespace, plan: "Plan") -> int:
+    from rich.console import Console
 
     from orchestrator.analysis.summary import summary_json
     from orchestrator.engine.cluster import Cluster
     from orchestrator.engine.conduct import conduct
     from orchestrator.engine.preparation import Preparation
+    from orchestrator.remote.modules import own_modules
+    from orchestrator.tracking.server import check_disk
 
     console = Console(
         file=sys.stderr if args.json else sys.stdout, highlight=False, markup=False, emoji=False
@@ -69,17 +105,31 @@ def main() -> int:
     workspace = args.workspace
     if not writable(workspace.root):
         raise InputError(f"--workspace: cannot write to {workspace.root}. Choose another folder.")
-    with Cluster(args.address, workspace.logs / f"{plan.name}-ray.log") as cluster:
+    check_disk(workspace)
+    if plan.search:
+        require_local_disk(workspace.optuna_database)
+    modules = own_modules(plan.space.model_dump(mode="json"), plan.base.model_dump(mode="json"))
+    log = workspace.logs / f"{plan.name}-ray.log"
+    with Cluster(
+        args.address, log, min_nodes=args.min_nodes, wait=args.wait, modules=modules
+    ) as cluster:
         what = "No dataset named: simulated SAR scenes, quick settings," if plan.demo else "Running"
-        console.print(f"{what} on {cluster.describe()}.", soft_wrap=True)
+        lines = [f"{what} on {cluster.describe()}.", *cluster.notes]
+        if cluster.file and cluster.file.workspace != workspace:
+            lines.append(
+                f"The head's MLflow shows {cluster.file.workspace.root}, not this workspace."
+            )
+        if TYPED_COMMAND in os.environ and not args.dry_run:
+            lines.append("It runs on the head, and goes on after Ctrl-C or a lost connection.")
+        console.print("\n".join(lines), soft_wrap=True)
         prepared = Preparation(plan, cluster, workspace)
         prepared.show(console)
+        cluster.check_paths(plan.base.data.path, workspace.datasets, _some_images(prepared.dataset))
+        storage = cluster.storage(args.storage, workspace.root)
         if args.dry_run:
             if args.json:
                 print(json.dumps(prepared.as_json(), indent=2))
             return 0
-        cluster.check_paths(plan.base.data.path, workspace.datasets)
-        storage = cluster.storage(args.storage, workspace.root)
         study = prepared.study(reproducing_command())
         try:
             conduct(prepared, study, storage, console)
@@ -91,6 +141,16 @@ def main() -> int:
     # A search expects some of its candidates to diverge.
     faults = (t for t in study.trials if t.stage == "compare" or not t.error.startswith("diverged"))
     return TRIALS_FAILED if any(trial.status == "failed" for trial in faults) else 0
+
+
+def _some_images(dataset: "Dataset") -> list[str]:
+    """The first and last file of each part: a folder may be there and still lack them."""
+    from orchestrator.datasets.simulated import PREFIX
+    from orchestrator.engine.jobs import scored_parts
+
+    pools = [part.pool.files for part in (dataset.train, *scored_parts(dataset))]
+    files = {files[end] for files in pools if files for end in (0, -1)}
+    return sorted(file for file in files if not file.startswith(PREFIX))
 
 
 if __name__ == "__main__":

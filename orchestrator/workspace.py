@@ -3,6 +3,13 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from nets.errors import InputError
+
+NETWORK_FILE_SYSTEMS = {
+    *("afs", "beegfs", "ceph", "cifs", "gpfs", "lustre", "nfs", "nfs4", "panfs", "smb3", "smbfs"),
+    *("ceph-fuse", "gcsfuse", "glusterfs", "juicefs", "rclone", "s3fs", "sshfs", "wekafs"),
+}
+
 
 @dataclass(frozen=True)
 class Workspace:
@@ -28,6 +35,11 @@ class Workspace:
         return self.root / "logs"
 
     @property
+    def submissions(self) -> Path:
+        """On a cluster's head: the files, output and exit code of each sweep sent to it."""
+        return self.root / "submissions"
+
+    @property
     def mlflow_database(self) -> Path:
         return self.root / "mlflow.db"
 
@@ -45,3 +57,16 @@ class Workspace:
     def study_file(self, study: str) -> Path:
         """The `orchestrator.records.Study` of the latest run of that name."""
         return self.root / "studies" / f"{study}.json"
+
+
+def require_local_disk(database: Path, setting: str = "--workspace") -> None:
+    """Refuse a SQLite file on a network file system, whose locks SQLite cannot rely on."""
+    import psutil
+
+    kinds = {Path(mount.mountpoint): mount.fstype for mount in psutil.disk_partitions(all=True)}
+    kind = next((kinds[folder] for folder in database.resolve().parents if folder in kinds), "")
+    if kind.removeprefix("fuse.") in NETWORK_FILE_SYSTEMS:
+        raise InputError(
+            f"{database} would be on a network file system ({kind}), where SQLite can be "
+            f"corrupted. Point {setting} at a local disk. Only --storage needs to be shared."
+        )

@@ -7,7 +7,7 @@ import socket
 import tempfile
 import uuid
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -17,16 +17,23 @@ import torch
 
 from nets.config import Precision
 from nets.errors import InputError
-from nets.files import writable
+from orchestrator import release
 from orchestrator.analysis.wording import plural
-from orchestrator.engine.machine import Node, code_release, local_cpus, probe
+from orchestrator.engine import readiness
+from orchestrator.engine.machine import Node, local_cpus, probe, usable_gpus
+from orchestrator.engine.nodes import alive, on_every_node, refuse
 from orchestrator.engine.storage import Storage
+from orchestrator.remote.config import HEAD_COPY, HEAD_LABEL, ClusterFile
+from orchestrator.tracking.text import redact
 
 Value = TypeVar("Value")
 RAY_SETTINGS = {
     # A Train worker waits at each report until it is polled, which is every 2 s by default.
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    # Trials run on a side thread, whose own malloc arena hands large tensors back to the system at
+    # every step.
+    "GLIBC_TUNABLES": "glibc.malloc.arena_max=1:glibc.malloc.hugetlb=1",
 }
 
 
@@ -65,12 +72,35 @@ def _find(address: str | None) -> str | None:
     return None
 
 
+class _Redacting(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return redact(super().format(record))
+
+
 class Cluster:
     """A local Ray starts only when there is work, so plans and repeats never wait for it."""
 
-    def __init__(self, address: str | None, log: Path) -> None:
+    def __init__(
+        self,
+        address: str | None,
+        log: Path,
+        *,
+        min_nodes: int | None = None,
+        wait: float | None = None,
+        modules: Sequence[Path] = (),
+    ) -> None:
+        """`modules` are the user's own Python files and packages, which other nodes lack."""
         self.address, self.log, self._started = _find(address), log, False
-        nodes = self._survey() if self.address else [probe(local_cpus(), torch.cuda.device_count())]
+        self._modules = modules
+        self.file: ClusterFile | None = None
+        """The cluster.yaml that started the cluster, when this machine is its head."""
+        self.notes: list[str] = []
+        if self.address:
+            nodes = self._survey(min_nodes, readiness.WAIT_SECONDS if wait is None else wait)
+        elif (min_nodes or 1) > 1:
+            raise InputError(f"--min-nodes {min_nodes}: no cluster is running here. Start one.")
+        else:
+            nodes = [probe(local_cpus(), torch.cuda.device_count())]
         self.nodes = [node for node in nodes if node.gpus] or [node for node in nodes if node.cpus]
         if not self.nodes:
             raise InputError(
@@ -91,34 +121,48 @@ class Cluster:
         return f"{where}: {devices} ({self.device}, {self.precision})"
 
     def storage(self, given: str | None, workspace: Path) -> Storage:
-        """The storage for checkpoints, once every node has been seen to reach it."""
-        storage = Storage.at(given or str(workspace))
-        if self.address:
-            marker = f"probes/{uuid.uuid4().hex}"
-            storage.put(Path(__file__), marker)
-            reached = self._on_every_node(lambda resources: storage.exists(marker))
-            storage.delete(marker)
-            if blind := [host for host, found in reached if not found]:
-                raise InputError(
-                    f"Node {blind[0]} cannot see the checkpoint folder. Pass --storage with a "
-                    "shared folder or a URI such as s3://bucket/folder."
-                )
-        return storage
-
-    def check_paths(self, dataset: str | None, cache: Path) -> None:
-        """One node that cannot read the data would otherwise fail every trial that it is given."""
+        """The storage for checkpoints, once every node has been seen to read and write it."""
+        location = given or (self.file.metadata.storage if self.file else str(workspace))
+        setting = "metadata.storage in cluster.yaml" if self.file and not given else "--storage"
+        try:
+            storage = Storage.at(location)
+        except InputError as error:
+            raise InputError(str(error).replace("--storage", setting, 1)) from None
+        if not self.address:
+            return storage
+        folder = f"probes/{uuid.uuid4().hex}"
 
         def fault(has: dict[str, float]) -> str:
-            if not has.get("GPU" if gpus else "CPU"):
-                return ""
-            if dataset and not Path(dataset).exists():
-                return f"has no {dataset}. Every node needs the dataset at that path"
-            return "" if writable(cache) else f"cannot write to {cache}. Choose another --workspace"
+            try:
+                if not storage.exists(f"{folder}/driver"):
+                    return "does not see what this machine writes to"
+                storage.put(Path(release.__file__), f"{folder}/{uuid.uuid4().hex}")
+            except OSError as error:
+                return f"cannot write ({error.strerror or error}) to"
+            return ""
 
-        gpus = self.gpus
-        for host, found in self._on_every_node(fault) if self.address else ():
-            if found:
-                raise InputError(f"Node {host} {found}.")
+        try:
+            storage.put(Path(__file__), f"{folder}/driver")
+            faults = on_every_node(fault)
+            storage.delete(folder)
+        except OSError as error:
+            faults = [(socket.gethostname(), f"cannot write ({error.strerror or error}) to")]
+        advice = (
+            f"the checkpoint storage. Set {setting} to a folder that every node mounts, "
+            "or a URI such as s3://bucket/folder"
+        )
+        refuse([(host, found and f"{redact(found)} {advice}") for host, found in faults])
+        return storage
+
+    def check_paths(self, dataset: str | None, cache: Path, files: Sequence[str] = ()) -> None:
+        """One node that cannot read the data would otherwise fail every trial that it is given."""
+        paths, device = [*filter(None, [dataset]), *files], "GPU" if self.gpus else "CPU"
+
+        def fault(has: dict[str, float]) -> str:
+            return readiness.path_fault(paths, cache) if has.get(device) else ""
+
+        if self.address:
+            refuse(on_every_node(fault))
 
     def start(self) -> None:
         if self._started:
@@ -153,55 +197,59 @@ class Cluster:
     def _join(self, options: dict[str, Any]) -> None:
         import ray
 
+        environment: dict[str, Any] = {
+            "env_vars": {name: os.environ[name] for name in RAY_SETTINGS}
+        }
+        if self._modules:
+            environment["py_modules"] = [str(path) for path in self._modules]
         try:
-            ray.init(
-                self.address,
-                runtime_env={"env_vars": {name: os.environ[name] for name in RAY_SETTINGS}},
-                **options,
-            )
+            ray.init(self.address, runtime_env=environment, **options)
         except (RuntimeError, ConnectionError, ray.exceptions.RayError) as error:
             raise InputError(f"Cannot join the Ray cluster at {self.address}: {error}") from None
 
     def _divert_logs(self) -> None:
         self.log.parent.mkdir(parents=True, exist_ok=True)
         handler = logging.FileHandler(self.log, encoding="utf-8")
-        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+        handler.setFormatter(_Redacting("%(asctime)s %(levelname)s %(name)s: %(message)s"))
         for name in ("ray", "ray.tune", "ray.train", "ray.data", "py.warnings"):
             logger = logging.getLogger(name)
             logger.handlers, logger.propagate = [handler], False
         logging.captureWarnings(True)
         warnings.simplefilter("ignore", ResourceWarning)
 
-    def _survey(self) -> list[Node]:
+    def _survey(self, min_nodes: int | None, wait: float) -> list[Node]:
         self.start()
-        for host, code in self._on_every_node(lambda has: code_release()):
-            if code != code_release():
-                raise InputError(f"Node {host} has {code}, not {code_release()}. Update it.")
-        found = self._on_every_node(
-            lambda has: probe(int(has.get("CPU", 0)), int(has.get("GPU", 0)))
+        ours = any(HEAD_LABEL in node["Labels"].items() for node in alive())
+        if ours and HEAD_COPY.expanduser().exists():
+            self.file = ClusterFile.of_this_head()
+        readiness.await_nodes(
+            lambda: [node["NodeManagerAddress"] for node in alive()], self.file, min_nodes, wait
         )
-        return [node for _, node in found]
+        here = release.versions(), release.checksums()
+        differences = on_every_node(lambda has: release.difference(*here))
+        advice = "Run `ray up` again" if self.file else "Install the same there"
+        refuse([(host, found and f"has {found}. {advice}") for host, found in differences])
 
-    def _on_every_node(self, task: Callable[[dict[str, float]], Value]) -> list[tuple[str, Value]]:
-        """Each node's address, with what `task` returned there given the node's resources."""
-        import ray
-        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+        def look(has: dict[str, float]) -> tuple[Node, int, int]:
+            node = probe(int(has.get("CPU", 0)), int(has.get("GPU", 0)))
+            return node, usable_gpus(), readiness.nvidia_cards()
 
-        calls = []
-        for node in filter(lambda node: node["Alive"], ray.nodes()):
-            there: Any = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-            remote = ray.remote(num_cpus=0, max_calls=1, scheduling_strategy=there)(task)
-            calls.append((node["NodeManagerAddress"], remote.remote(node["Resources"])))
-        answers = []
-        for host, call in calls:
-            try:
-                answers.append((host, ray.get(call)))
-            except ray.exceptions.RayError as error:
-                reason = str(error).strip().splitlines()[-1]
-                raise InputError(
-                    f"Node {host} cannot run trials ({reason}). Install this project there."
-                ) from None
-        return answers
+        # In a process that then ends, since looking at a GPU takes some of its memory.
+        found = on_every_node(look, max_calls=1)
+        if expected := self.file.metadata.gpus_per_node if self.file else 0:
+            if any(node.gpus or cards for _, (node, _, cards) in found):
+                refuse(
+                    [
+                        (host, readiness.gpu_fault(expected, node.gpus, usable))
+                        for host, (node, usable, _) in found
+                    ]
+                )
+            else:
+                self.notes.append(
+                    f"cluster.yaml expects {plural(expected, 'GPU')} per node, but no node has "
+                    "an NVIDIA card. Training on CPU cores."
+                )
+        return [node for _, (node, _, _) in found]
 
     def alone(self, task: Callable[[], Value]) -> Value:
         """Run `task` on a device that no trial is using. Call it after the last trial."""

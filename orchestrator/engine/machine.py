@@ -9,8 +9,6 @@ import torch
 
 from nets.config import Precision
 from nets.hardware import best_precision, default_device, device_name
-from nets.numerics import NUMERICS
-from orchestrator import __version__
 
 
 @dataclass(frozen=True)
@@ -45,5 +43,5 @@ def _container_limit(name: str) -> list[int]:
     return [] if "max" in words else [int(word) for word in words]
 
 
-def code_release() -> str:
-    return f"release {__version__}, arithmetic {NUMERICS}"
+def usable_gpus() -> int:
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0

@@ -3,42 +3,66 @@
 import logging
 import os
 import socket
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nets.errors import InputError
 from orchestrator.tracking.connection import (
     DATABASES,
     chosen_uri,
+    connect,
     describe,
     existing,
     log,
     tracking_uri,
 )
 from orchestrator.tracking.content import VIEW, VIEW_TAG
-from orchestrator.workspace import Workspace
+from orchestrator.workspace import Workspace, require_local_disk
 
 if TYPE_CHECKING:
+    from mlflow import MlflowClient
     from starlette.types import ASGIApp, Receive, Scope, Send
 
 LOOPBACK = "127.0.0.1"
 STUDIES_SHOWN = 20
 
 
-def serve(workspace: Workspace, port: int) -> None:
-    """Run until interrupted."""
-    if chosen_uri() and not chosen_uri().startswith(DATABASES):
-        print(f"MLFLOW_TRACKING_URI is set, and that server has its own UI: {describe(workspace)}")
-        return
+def listen(port: int) -> socket.socket:
     try:
-        listener = socket.create_server((LOOPBACK, port))
+        return socket.create_server((LOOPBACK, port))
     except OSError as error:
         raise InputError(
             f"Cannot listen on port {port}: {os.strerror(error.errno or 0)}. "
             "Choose another with --port; 0 picks a free one."
         ) from None
+
+
+def served_elsewhere(workspace: Workspace) -> bool:
+    """Whether runs go to another server, which it then names."""
+    if elsewhere := bool(chosen_uri()) and not chosen_uri().startswith(DATABASES):
+        print(f"MLFLOW_TRACKING_URI is set, and that server has its own UI: {describe(workspace)}")
+    return elsewhere
+
+
+def check_disk(workspace: Workspace) -> None:
+    """Refuse an MLflow database that is a SQLite file on a network file system."""
+    if not chosen_uri():
+        require_local_disk(workspace.mlflow_database)
+    elif chosen_uri().startswith("sqlite"):
+        require_local_disk(Path(chosen_uri().partition(":///")[2]), "MLFLOW_TRACKING_URI")
+
+
+def serve(workspace: Workspace, port: int, *, create: bool = False) -> None:
+    """Run until interrupted. With `create`, a workspace that has no database gets an empty one."""
+    if served_elsewhere(workspace):
+        return
+    check_disk(workspace)
+    listener = listen(port)
     os.environ["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
     os.environ["MLFLOW_ENABLE_AI_GATEWAY"] = "false"
     os.environ["MLFLOW_MODEL_CATALOG_URI"] = ""  # otherwise it is fetched from GitHub
+    if create:
+        connect(workspace)
     with listener, existing(workspace) as client:
         logging.captureWarnings(True)
         for name in ("uvicorn", "py.warnings"):
@@ -54,15 +78,19 @@ def serve(workspace: Workspace, port: int) -> None:
         config = uvicorn.Config(
             _application(), lifespan="off", log_config=None, timeout_graceful_shutdown=2
         )
-        address = f"http://{LOOPBACK}:{listener.getsockname()[1]}"
-        lines = [f"MLflow is at {address}"]
-        for each in client.search_experiments(max_results=STUDIES_SHOWN):
-            if VIEW_TAG in each.tags:
-                query = f"workflowType=machine_learning&viewStateShareKey={VIEW}"
-                page = f"#/experiments/{each.experiment_id}/runs?{query}"
-                lines.append(f"  {each.name}: {address}/{page}")
-        print(*lines, "Ctrl-C stops it.", sep="\n", flush=True)
+        announce(client, listener.getsockname()[1])
         uvicorn.Server(config).run([listener])
+
+
+def announce(client: "MlflowClient", port: int) -> None:
+    address = f"http://{LOOPBACK}:{port}"
+    lines = [f"MLflow is at {address}"]
+    for each in client.search_experiments(max_results=STUDIES_SHOWN):
+        if VIEW_TAG in each.tags:
+            query = f"workflowType=machine_learning&viewStateShareKey={VIEW}"
+            page = f"#/experiments/{each.experiment_id}/runs?{query}"
+            lines.append(f"  {each.name}: {address}/{page}")
+    print(*lines, "Ctrl-C stops it.", sep="\n", flush=True)
 
 
 def _application() -> "ASGIApp":

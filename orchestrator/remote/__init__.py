@@ -1,0 +1,1 @@
+"""Working with a cluster from the machine that ran `ray up`, and the head's side of that."""

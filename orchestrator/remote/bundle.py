@@ -1,0 +1,81 @@
+"""A sweep packed for the head: the search-space file, and the files that it refers to."""
+
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import IO, Any
+from zipfile import ZipFile
+
+from orchestrator.remote.modules import own_modules
+from orchestrator.spaces.schema import read_space
+from orchestrator.spaces.settings import Layer
+
+CARRIED = ("model.weights", "data.subset", "data.slices.")
+"""Keys that name files small enough to send. Datasets stay where they are."""
+
+
+class Bundle:
+    """Unpacked on the head, it is both the current folder and the search-space file's."""
+
+    def __init__(self, path: Path, given: Layer) -> None:
+        self._path, self._sent, self._rewritten = path, dict[Path, str](), False
+        space = read_space(path)
+        content = self._content = space.model_dump(mode="json", exclude_unset=True)
+        self._modules = own_modules(content, given.keys)
+        self._dimensions = content.get("search", {}).get("space", {})
+        for name in self._dimensions:
+            if "." in name:
+                self._move_choices(name, name)
+        content["settings"] = self._section("settings", space.settings)
+        if quick := space.quick.model_extra:
+            own = {key: value for key, value in content["quick"].items() if key not in quick}
+            content["quick"] = own | self._section("quick", quick)
+        for factor, levels in space.factors.items():
+            for level, keys in levels.items():
+                content["factors"][factor][level] = self._section(f"factors.{factor}.{level}", keys)
+        self.keys = {key: self._move(key, value, given.base) for key, value in given.keys.items()}
+        """The command line's keys, as the head must be given them."""
+
+    def _section(self, origin: str, keys: Mapping[str, Any]) -> dict[str, Any]:
+        layer = Layer.read(f"{self._path}, {origin}", keys, self._path.parent)
+        moved = {key: self._move(key, value, layer.base) for key, value in layer.keys.items()}
+        self._rewritten |= moved != layer.keys
+        return moved
+
+    def _move_choices(self, name: str, key: str) -> None:
+        if choices := self._dimensions[name].get("choices"):
+            moved = [self._move(key, choice, self._path.parent) for choice in choices]
+            self._rewritten |= moved != choices
+            self._dimensions[name]["choices"] = moved
+
+    def _move(self, key: str, value: Any, base: Path) -> Any:
+        """The value that means the same on the head. A file that is not here may be there."""
+        if isinstance(value, list):
+            return [self._move(key, item, base) for item in value]
+        if not isinstance(value, str) or value in self._sent.values():
+            return value
+        if value.startswith("$") and value[1:] in self._dimensions:
+            self._move_choices(value[1:], key)
+            return value
+        absolute = Layer(str(self._path), {key: value}, base).anchored()[key]
+        if key.startswith(CARRIED) and (file := Path(absolute)).is_absolute() and file.exists():
+            return self._sent.setdefault(file, f"sent-files/{len(self._sent)}/{file.name}")
+        return value if value.startswith(("/", "~")) else absolute
+
+    def write(self, file: IO[bytes]) -> None:
+        with ZipFile(file, "w", strict_timestamps=False) as archive:
+            if self._rewritten:
+                content = json.dumps(self._content, indent=1, ensure_ascii=False)
+                archive.writestr(self._path.name, content)
+            else:
+                archive.write(self._path, self._path.name)
+            add(archive, [*self._sent.items(), *((path, path.name) for path in self._modules)])
+
+
+def add(archive: ZipFile, entries: Iterable[tuple[Path, str]]) -> None:
+    """Files or whole folders, each under the name that it is paired with."""
+    for root, name in entries:
+        for path in (root, *sorted(root.rglob("*"))):
+            relative = path.relative_to(root)
+            if path.is_file() and "__pycache__" not in relative.parts:
+                archive.write(path, Path(name, relative))

@@ -1,0 +1,148 @@
+"""What the machine that ran `ray up` asks of the cluster."""
+
+import io
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+from argparse import Namespace
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from zipfile import ZipFile
+
+from nets.errors import InputError
+from nets.files import writable
+from orchestrator import __version__, release
+from orchestrator.cli import INTERRUPTED
+from orchestrator.remote.request import Request
+from orchestrator.remote.ssh import UNREACHABLE, Connection
+from orchestrator.workspace import Workspace
+
+_PASSED_ON = ("seeds", "max_seeds", "trials", "name", "storage", "min_nodes", "wait")
+_FLAGS = ("quick", "dry_run", "json")
+
+
+def submit(args: Namespace, command: str) -> int:
+    """Start the sweep that `args` describe on the head, and follow it."""
+    from orchestrator.remote.bundle import Bundle
+    from orchestrator.spaces.settings import assignments
+
+    if args.address:
+        raise InputError("--address and --cluster both say where to run. Keep one.")
+    if not writable(args.workspace.root):
+        raise InputError(f"--workspace: cannot write to {args.workspace.root}. Choose another.")
+    connection = Connection(args.cluster)
+    given = assignments(args.set, data=args.data)
+    bundle = Bundle(args.space, given)
+    options = {name: getattr(args, name) for name in _PASSED_ON if getattr(args, name) is not None}
+    arguments = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+    arguments += [f"--{name.replace('_', '-')}" for name in _FLAGS if getattr(args, name)]
+    arguments += [f"--set={_assignment(key, value)}" for key, value in bundle.keys.items()]
+    request = Request(
+        arguments=[f"./{args.space.name}", *arguments],
+        command=command,
+        variables=_tracking_variables(),
+        version=__version__,
+        checksums=release.checksums(),
+        cluster=connection.file.in_effect(),
+    )
+    with tempfile.TemporaryFile() as upload:
+        upload.write(f"{request.model_dump_json()}\n".encode())
+        bundle.write(upload)
+        upload.seek(0)
+        if args.dry_run:
+            connection.ask("submit", stdin=upload)
+            return 0
+        name = connection.ask("submit", stdin=upload, stdout=subprocess.PIPE).decode().strip()
+    return follow(connection, name, args.workspace)
+
+
+def _assignment(key: str, value: object) -> str:
+    """The text that `--set` reads as this value. It takes paths and patterns without quotes."""
+    from orchestrator.spaces.settings import assignments
+
+    quoted = f"{key}={json.dumps(value, ensure_ascii=False)}"
+    return quoted if assignments([quoted]).keys == {key: value} else f"{key}={value}"
+
+
+def _tracking_variables() -> dict[str, str]:
+    """MLflow's variables go with the sweep when they name a server."""
+    if not (uri := os.environ.get("MLFLOW_TRACKING_URI")):
+        return {}
+    if re.search(r"^(sqlite|file):|^[/.]|[/@](localhost|127\.[\d.]+|\[::1\])([:/]|$)", uri):
+        raise InputError(
+            "MLFLOW_TRACKING_URI names a place on this machine, which the head cannot reach. "
+            "Unset it to use the head's MLflow, or name a server."
+        )
+    return {name: value for name, value in os.environ.items() if name.startswith("MLFLOW_")}
+
+
+def follow(connection: Connection, name: str, workspace: Workspace) -> int:
+    """Print the sweep's output until it ends, copy its report here, and give its exit code."""
+    target = shlex.join([name, "--cluster", str(connection.path)])
+    ways = (
+        f"  python -m orchestrator.cluster follow {target}\n"
+        f"  python -m orchestrator.cluster stop {target}"
+    )
+    try:
+        code = connection.on_head("follow", "--", name).returncode
+    except KeyboardInterrupt:
+        print(f"\nThe sweep goes on. To follow it again, or stop it:\n{ways}", file=sys.stderr)
+        return INTERRUPTED
+    if code == UNREACHABLE:
+        print(
+            f"Cannot reach the head, {connection.head}. If it is up, the sweep goes on:\n{ways}",
+            file=sys.stderr,
+        )
+    elif report := connection.ask("report", "--", name, stdout=subprocess.PIPE):
+        folder = workspace.report(name)
+        try:
+            ZipFile(io.BytesIO(report)).extractall(folder)
+        except OSError as error:
+            raise InputError(
+                f"Cannot copy the report to {folder}: {error.strerror}. Run `python -m "
+                f"orchestrator.cluster follow {target}` with another --workspace."
+            ) from None
+        print(f"Copied to this machine: {folder / 'report.html'}", file=sys.stderr)
+    return code
+
+
+def forward_ui(path: Path, port: int) -> None:
+    """Until interrupted, make the head's MLflow answer on this machine's loopback."""
+    from orchestrator.tracking.server import LOOPBACK, listen
+
+    connection = Connection(path)
+    with listen(port) as free:
+        port = free.getsockname()[1]
+    forward = f"{LOOPBACK}:{port}:{LOOPBACK}:{connection.file.metadata.mlflow_port}"
+    # The head's end waits on this pipe, so it and the tunnel end with this process.
+    reader, writer = os.pipe()
+    try:
+        connection.ask("links", str(port), forward=forward, stdin=reader)
+    finally:
+        os.close(reader)
+        os.close(writer)
+
+
+def down(connection: Connection) -> int:
+    """Stop the sweeps, MLflow and Ray, on every node that answers. Files stay."""
+    if not connection.file.own_machines:
+        raise InputError(
+            f"{connection.path} describes a cloud. Copy what you need from the head, then run "
+            "`ray down`, which ends every machine."
+        )
+
+    def stop(host: str) -> bool:
+        done = connection.run(host, "ray", "stop", stdout=subprocess.DEVNULL)
+        print(f"{host}: {'could not be stopped' if done.returncode else 'stopped'}", flush=True)
+        return done.returncode == 0
+
+    halted = connection.on_head("halt").returncode == 0
+    # The head goes first, or its autoscaler would start the workers again.
+    stopped = [stop(connection.head) and halted]
+    with ThreadPoolExecutor() as pool:
+        stopped += pool.map(stop, connection.file.provider.worker_ips)
+    return 0 if all(stopped) else 1
