@@ -57,9 +57,14 @@ def upload(array: NDArray, device: torch.device) -> Tensor:
 
 
 def keep_freed_memory() -> None:
-    """Stop glibc from unmapping every large tensor, which costs page faults at each CPU step."""
+    """Stop glibc from unmapping every large tensor, which costs page faults at each CPU step.
+
+    A thread other than the first has its own arena of 64 MiB heaps, which only the padding keeps.
+    There, larger tensors are still unmapped, unless the process started with one arena.
+    """
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max = -1, -4
+        trim_threshold, top_pad, mmap_max = -1, -2, -4
         mallopt = ctypes.CDLL(None).mallopt
-        mallopt(trim_threshold, 2**31 - 1)
+        mallopt(trim_threshold, -1)  # Never. The largest positive value is only 2 GiB.
+        mallopt(top_pad, 2**26)
         mallopt(mmap_max, 0)

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from nets.models.layers import Activation, Conv, Gate, no_autocast
+from nets.models.fused import with_dense_gradient
+from nets.models.layers import Activation, Conv, Gate, concatenate, no_autocast
 
 
 class Elan(nn.Module):
@@ -41,7 +41,7 @@ class Elan(nn.Module):
         for conv in self.chain:
             x = conv(x)
             steps.append(x)
-        return self.close(concatenate([*steps[:: -self.every], start, bypass]), gate)
+        return self.close([*steps[:: -self.every], start, bypass], gate)
 
 
 class Bottleneck(nn.Sequential):
@@ -70,8 +70,8 @@ class C3(nn.Module):
 
     def forward(self, x: Tensor, gate: Gate | None = None) -> Tensor:
         x, bypass = self.fork(x).chunk(2, 1)
-        x = concatenate([self.bottlenecks(x), bypass])
-        return self.join(x, gate) if self.tail is None else self.tail(self.join(x), gate)
+        both = [self.bottlenecks(x), bypass]
+        return self.join(both, gate) if self.tail is None else self.tail(self.join(both), gate)
 
 
 class Down(nn.Module):
@@ -107,7 +107,7 @@ class Up(nn.Module):
         # CUDA autocast would upsample in fp32, and so widen the whole concatenation.
         with no_autocast(x):
             x = F.interpolate(x, scale_factor=2.0)
-        return concatenate([self.lateral(lateral), x])
+        return concatenate([self.lateral(lateral), with_dense_gradient(x)])
 
 
 class Spp(nn.Module):
@@ -129,9 +129,5 @@ class Spp(nn.Module):
         pools = [self.before(x)]
         for _ in range(3):  # Chained 5×5 pools are pools of 5, 9 and 13.
             pools.append(F.max_pool2d(pools[-1], 5, 1, 2))
-        x = self.after(concatenate(pools if self.deep else pools[::-1]))
-        return self.close(concatenate([x, bypass]))
-
-
-def concatenate(features: Sequence[Tensor]) -> Tensor:
-    return torch.cat(list(features), 1)
+        x = self.after(pools if self.deep else pools[::-1])
+        return self.close([x, bypass])

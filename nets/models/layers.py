@@ -9,10 +9,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from nets.models import fused
 from nets.models.folding import Foldable, M, fold_norm
 
 Activation = Literal["silu", "leaky", "none"]
 Gate = Callable[[Tensor], Tensor]
+Features = Tensor | list[Tensor]
+"""A list stands for the concatenation of its members' channels."""
 NORM_EPS, NORM_MOMENTUM = 1e-3, 0.03
 
 
@@ -25,7 +28,11 @@ def activate(x: Tensor, activation: Activation) -> Tensor:
     """Apply the activation, overwriting `x` unless the backward pass needs it."""
     if activation == "silu":
         return F.silu(x, inplace=not x.requires_grad)
-    return F.leaky_relu_(x, 0.1) if activation == "leaky" else x
+    return F.leaky_relu_(x, fused.LEAK) if activation == "leaky" else x
+
+
+def concatenate(features: Features) -> Tensor:
+    return features if isinstance(features, Tensor) else torch.cat(features, 1)
 
 
 class Kernel(nn.Conv2d):
@@ -60,8 +67,14 @@ class FoldedConv(nn.Module):
         self.weight, self.bias = nn.Parameter(weight), nn.Parameter(bias)
         self.stride, self.padding = stride, weight.shape[-1] // 2
         self.activation: Activation = activation
+        self.one_kernel = False
+        """Whether oneDNN also applies the activation, which no gradient or export can follow."""
 
-    def forward(self, x: Tensor, gate: Gate | None = None) -> Tensor:
+    def forward(self, x: Features, gate: Gate | None = None) -> Tensor:
+        x = concatenate(x)
+        if self.one_kernel and gate is None:
+            x = x.to(self.weight.dtype)
+            return fused.activated_conv(x, self.weight, self.bias, self.stride, self.activation)
         x = F.conv2d(x, self.weight, self.bias, self.stride, self.padding)
         return activate(x if gate is None else gate(x), self.activation)
 
@@ -77,8 +90,11 @@ class Conv(Foldable):
         self.bn = Norm(outputs)
         self.activation: Activation = activation
 
-    def forward(self, x: Tensor, gate: Gate | None = None) -> Tensor:
-        x = self.bn(self.conv(x))
+    def forward(self, x: Features, gate: Gate | None = None) -> Tensor:
+        parts = x if isinstance(x, list) else [x]
+        if gate is None and self.bn.training and fused.suits(parts[0], self.conv):
+            return fused.conv_norm_activation(parts, self.conv, self.bn, self.activation)
+        x = self.bn(self.conv(concatenate(x)))
         if gate is not None:
             # The gate's backward pass may need its own output, which the activation overwrites.
             x = gate(x).clone()
@@ -136,4 +152,5 @@ def precast(model: M, dtype: torch.dtype) -> M:
     for layer in model.modules():
         if isinstance(layer, FoldedConv) and layer not in outputs:
             layer.to(dtype)
+            layer.one_kernel = layer.weight.is_cpu and fused.onednn_is_faster(dtype)
     return model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]

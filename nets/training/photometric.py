@@ -2,6 +2,7 @@
 
 import math
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
@@ -27,7 +28,8 @@ def distort(images: Tensor, config: AugmentConfig, rng: np.random.Generator) -> 
     )[..., None, None, None]
 
     if images.shape[1] == 3 and (config.hue or config.saturation or config.value):
-        images = scale_hsv(images, hue, saturation, value)
+        method = scale_hsv_each if images.is_cpu else scale_hsv
+        images = method(images, hue, saturation, value)
     elif config.value:
         images = images.mul_(value).clamp_(max=1)
     if config.brightness:
@@ -62,6 +64,18 @@ def scale_hsv(images: Tensor, hue: Tensor, saturation: Tensor, value: Tensor) ->
     drop = torch.cat([sector - 3, sector - 2, sector - 4], dim=1).abs_().sub_(1).clamp_(0, 1)
     drop[:, 0].neg_().add_(1)
     return torch.addcmul(top, drop, depth, value=-1)
+
+
+def scale_hsv_each(images: Tensor, hue: Tensor, saturation: Tensor, value: Tensor) -> Tensor:
+    """`scale_hsv` for a CPU: one fp32 image at a time, in place if they are channels-last."""
+    pixels = images.permute(0, 2, 3, 1).contiguous()
+    gains = torch.cat([hue, saturation, value], 1).flatten(1).tolist()
+    for image, gain in zip(pixels.numpy(), gains, strict=True):
+        hsv = cv2.cvtColor(image, cv2.COLOR_RGB2HSV)
+        cv2.multiply(hsv, (*gain, 0), hsv)  # type: ignore[call-overload]
+        cv2.min(hsv, (720, 1, 1, 0), hsv)  # type: ignore[call-overload]
+        cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB, image)
+    return pixels.permute(0, 3, 1, 2)
 
 
 def blur(images: Tensor, sigma: Tensor, radius: int) -> Tensor:

@@ -1,9 +1,12 @@
-"""Turns layouts into pixels, a batch at a time, on the training device."""
+"""Turns layouts into pixels on the training device."""
 
 import warnings
 from collections.abc import Sequence
 from functools import cache
+from itertools import groupby
+from operator import itemgetter
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
@@ -25,7 +28,52 @@ def _tensor(image: Image) -> Tensor:
         return torch.from_numpy(image).permute(2, 0, 1)
 
 
-class Renderer:
+def _overlap(
+    x: int, y: int, width: int, height: int, side: int
+) -> tuple[tuple[slice, slice], tuple[slice, slice]]:
+    """The rows and columns of the canvas that a tile at (x, y) covers, and those of the tile."""
+    left, top = max(x, 0), max(y, 0)
+    right, bottom = max(min(x + width, side), left), max(min(y + height, side), top)
+    on_canvas = slice(top, bottom), slice(left, right)
+    return on_canvas, (slice(top - y, bottom - y), slice(left - x, right - x))
+
+
+def _mix(scenes: Tensor, layout: Layout) -> Tensor:
+    images, partners = scenes.split([len(scenes) - len(layout.mixed), len(layout.mixed)])
+    for index, weight, partner in zip(layout.mixed, layout.mix_weights, partners, strict=True):
+        images[index].lerp_(partner, float(weight))
+    return images
+
+
+class SceneRenderer:
+    """For a CPU: one scene at a time, so that its canvas stays in the cache."""
+
+    def __init__(self, samples: Samples) -> None:
+        self.images, self.size = samples.images, samples.image_size
+
+    def render(self, layout: Layout) -> Tensor:
+        """(B, 3, S, S) in [0, 1], channels-last."""
+        size, side = self.size, 2 * self.size
+        scenes = np.empty((len(layout.matrices), size, size, 3), np.float32)
+        canvas = np.empty((side, side, 3), np.float32)
+        # OpenCV puts a pixel's centre at its index, half a pixel before the layout does.
+        inverse = np.linalg.inv(layout.matrices)[:, :2]
+        inverse[..., 2] += (inverse[..., :2].sum(-1) - 1) / 2
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        for scene, tiles in groupby(layout.tiles, key=itemgetter(0)):
+            canvas.fill(GREY)
+            for _, index, x, y in tiles:
+                pixels = self.images[index]
+                on_canvas, visible = _overlap(x, y, pixels.shape[1], pixels.shape[0], side)
+                canvas[on_canvas] = pixels[visible]
+            warp = canvas, inverse[scene], (size, size), scenes[scene], flags
+            cv2.warpAffine(*warp, borderValue=(GREY,) * 3)
+        return _mix(torch.from_numpy(scenes).permute(0, 3, 1, 2), layout).div_(255)
+
+
+class BatchRenderer:
+    """For a GPU: the whole batch in a few kernels."""
+
     def __init__(self, samples: Samples, device: torch.device) -> None:
         self.images, self.size, self.device = samples.images, samples.image_size, device
         self.resident = device.type == "cpu" or _fits(samples.images, device)
@@ -53,22 +101,15 @@ class Renderer:
         canvas = canvas.permute(0, 3, 1, 2)
         for scene, index, x, y in layout.tiles:
             pixels = self.pixels(index)
-            left, right = max(x, 0), min(x + pixels.shape[2], side)
-            top, bottom = max(y, 0), min(y + pixels.shape[1], side)
-            if left < right and top < bottom:
-                visible = pixels[:channels, top - y : bottom - y, left - x : right - x]
-                canvas[scene, :, top:bottom, left:right] = visible
+            on_canvas, visible = _overlap(x, y, pixels.shape[2], pixels.shape[1], side)
+            canvas[scene, :, *on_canvas] = pixels[:channels, *visible]
 
         # grid_sample takes canvas positions scaled to [−1, 1], and pads with zero, here grey.
         inverse = np.linalg.inv(layout.matrices)[:, :2] / self.size - [0, 0, 1]
         per_x, per_y, origin = upload(inverse.astype(np.float32), self.device)[:, None].unbind(-1)
         grid = (self.steps * per_x + origin)[:, None] + (self.steps * per_y)[:, :, None]
         images = grid_sample(canvas.float().sub_(GREY), grid, align_corners=False)
-
-        images, partners = images.split([scenes - len(layout.mixed), len(layout.mixed)])
-        for index, weight, partner in zip(layout.mixed, layout.mix_weights, partners, strict=True):
-            images[index].lerp_(partner, float(weight))
-        return images.add(GREY).div_(255)
+        return _mix(images, layout).add(GREY).div_(255)
 
 
 def _fits(images: Sequence[Image], device: torch.device) -> bool:

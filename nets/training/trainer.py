@@ -22,7 +22,7 @@ from nets.training.flat import FlatState
 from nets.training.layout import Composer
 from nets.training.passes import EagerPass, GraphedPass, Network
 from nets.training.photometric import distort
-from nets.training.render import Renderer
+from nets.training.render import BatchRenderer, SceneRenderer
 from nets.training.schedule import Rates, Schedule
 
 
@@ -53,7 +53,9 @@ class Trainer:
         self.epoch = self.updates = 0
         _prepare(device, train.deterministic)
 
-        self.composer, self.renderer = Composer(samples, config.augment), Renderer(samples, device)
+        self.composer = Composer(samples, config.augment)
+        on_cpu = device.type == "cpu"
+        self.renderer = SceneRenderer(samples) if on_cpu else BatchRenderer(samples, device)
         self.schedule = Schedule(train, len(samples.images))
         self.model = self._initial_model(samples, starting_weights).to(device).train()
         self.average = copy.deepcopy(self.model).eval()

@@ -8,8 +8,8 @@ import torch
 from nets.config import AugmentConfig
 from nets.samples import Samples, Truth
 from nets.training.layout import Composer
-from nets.training.photometric import blur, distort, scale_hsv
-from nets.training.render import Renderer
+from nets.training.photometric import blur, distort, scale_hsv, scale_hsv_each
+from nets.training.render import BatchRenderer, SceneRenderer
 
 SIZE = 96
 OFF = {"hue": 0, "saturation": 0, "value": 0}
@@ -40,7 +40,7 @@ def painted(seed, count=12):
 def batch(samples, seed, **settings):
     composer = Composer(samples, AugmentConfig(**settings))
     layout = composer.compose(np.arange(8), np.random.default_rng(seed))
-    return Renderer(samples, torch.device("cpu")).render(layout), layout
+    return SceneRenderer(samples).render(layout), layout
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -82,11 +82,24 @@ def test_mixup_blends_two_mosaics_and_keeps_both_label_sets():
 def test_grey_images_render_as_one_channel_with_the_same_values():
     colour = painted(1)
     grey = [image[..., :1].repeat(3, axis=2) for image in colour.images]
-    images, _ = batch(Samples(truth=colour.truth, images=grey, image_size=SIZE), 1)
-    torch.testing.assert_close(images, batch(colour, 1)[0][:, :1])
+    layout = batch(colour, 1)[1]
+    images, wanted = (
+        BatchRenderer(samples, torch.device("cpu")).render(layout)
+        for samples in (Samples(truth=colour.truth, images=grey, image_size=SIZE), colour)
+    )
+    torch.testing.assert_close(images, wanted[:, :1])
 
 
-def test_hsv_scaling_matches_the_standard_library():
+@pytest.mark.parametrize("seed", range(4))
+def test_the_cpus_and_the_gpus_renderers_agree(seed):
+    samples = painted(seed)
+    images, layout = batch(samples, seed, mosaic=0.8, mosaic9=0.5, mixup=0.5, rotation=40, shear=9)
+    wanted = BatchRenderer(samples, torch.device("cpu")).render(layout)
+    torch.testing.assert_close(images, wanted, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("method", [scale_hsv, scale_hsv_each])
+def test_hsv_scaling_matches_the_standard_library(method):
     rng = np.random.default_rng(0)
     pixels = np.vstack([rng.random((300, 3)), np.eye(3), np.ones((1, 3)), np.zeros((1, 3))])
     gains = rng.uniform(0.3, 1.7, (len(pixels), 3))
@@ -94,9 +107,11 @@ def test_hsv_scaling_matches_the_standard_library():
         colorsys.hsv_to_rgb(h % 1, min(s, 1), min(v, 1))
         for h, s, v in np.array([colorsys.rgb_to_hsv(*pixel) for pixel in pixels]) * gains
     ]
-    columns = torch.tensor(gains.T)[..., None, None, None]
-    got = scale_hsv(torch.tensor(pixels)[..., None, None], *columns)
-    np.testing.assert_allclose(got.flatten(1), wanted, atol=1e-3)
+    columns = torch.tensor(gains.T).float()[..., None, None, None]
+    # A row of 19 goes through both OpenCV's vector loop and its remainder.
+    got = method(torch.tensor(pixels).float()[..., None, None].repeat(1, 1, 1, 19), *columns)
+    for column in (0, -1):
+        np.testing.assert_allclose(got[..., 0, column], wanted, atol=1e-3)
 
 
 def test_blur_matches_opencv():

@@ -6,6 +6,7 @@ import torch
 
 from nets.errors import InputError
 from nets.losses.boxes import PENALTIES
+from nets.models import fused
 from nets.numerics import NUMERICS
 from nets.recipes import configure
 from nets.training import checkpoint
@@ -78,18 +79,21 @@ def test_a_newer_checkpoint_is_refused(make_trainer, tmp_path, monkeypatch):
 
 
 PINNED = {
-    1: {"yolov7": [0.048155, 0.057874, 2.4412e-5], "yolov7-tiny": [0.059749, 0.063530, 1.8014e-5]}
+    1: {"yolov7": [0.048155, 0.057874, 2.4412e-5], "yolov7-tiny": [0.058454, 0.068224, 1.6947e-5]}
 }
 
 
-@pytest.mark.parametrize("arch", ["yolov7", "yolov7-tiny"])
-def test_pinned_losses(make_trainer, arch):
+@pytest.mark.parametrize("min_values", [0, fused.MIN_VALUES], ids=["fused", "plain"])
+@pytest.mark.parametrize(("arch", "seed"), [("yolov7", 0), ("yolov7-tiny", 2)])
+def test_pinned_losses(make_trainer, monkeypatch, arch, seed, min_values):
     """If these move, the arithmetic has changed: raise NUMERICS and pin the new values under it.
 
-    The rate is so low that one processor's rounding is not amplified beyond another's.
+    The rate is so low that one processor's rounding is not amplified beyond another's, and
+    the seeds are ones where rounding decides no label assignment.
     """
+    monkeypatch.setattr(fused, "MIN_VALUES", min_values)
     keys = {"model.arch": arch, "train.image_size": 128}
-    trainer = make_trainer(keys | {"train.lr": 1e-7, "train.warmup_bias_lr": 1e-7})
+    trainer = make_trainer(keys | {"train.lr": 1e-7, "train.warmup_bias_lr": 1e-7}, seed)
     start = trainer.state.parameter("weights").detach().clone()
     losses = [trainer.train_epoch()["loss"] for _ in range(2)]
     moved = trainer.average_state.values[: len(start)] - start

@@ -1,0 +1,80 @@
+import copy
+
+import pytest
+import torch
+
+from nets.models import fused
+from nets.models.build import build
+from nets.models.layers import Conv, precast
+
+NEVER = 2**62
+
+
+@pytest.fixture
+def differentiate(monkeypatch):
+    """A copy's outputs, running statistics and gradients, with or without the fused layer."""
+
+    def run(module, inputs, min_values, mixed=False):
+        monkeypatch.setattr(fused, "MIN_VALUES", min_values)
+        module, inputs = copy.deepcopy(module), [x.clone().requires_grad_() for x in inputs]
+        with torch.autocast("cpu", torch.bfloat16, enabled=mixed):
+            outputs = module(inputs if len(inputs) > 1 else inputs[0])
+        outputs = outputs if isinstance(outputs, tuple) else (outputs,)
+        generator = torch.Generator().manual_seed(2)
+        pulls = [torch.randn(out.shape, generator=generator) + 0.1 for out in outputs]
+        sum((out * pull).sum() for out, pull in zip(outputs, pulls, strict=True)).backward()
+        gradients = [tensor.grad for tensor in (*inputs, *module.parameters())]
+        return [tensor.detach().double() for tensor in (*outputs, *module.buffers(), *gradients)]
+
+    return run
+
+
+def error(got, wanted):
+    return ((got - wanted).norm() / wanted.norm().clamp(min=1e-9)).item()
+
+
+@pytest.mark.parametrize("activation", ["leaky", "silu", "none"])
+@pytest.mark.parametrize(
+    ("widths", "kernel", "stride", "side"),
+    [([3], 3, 2, 21), ([16], 3, 1, 12), ([8, 16, 8], 1, 1, 12), ([8, 8], 1, 1, 40)],
+)
+def test_a_fused_layer_is_as_exact_as_pytorchs(
+    differentiate, activation, widths, kernel, stride, side
+):
+    torch.manual_seed(0)
+    layer = Conv(sum(widths), 24, activation, kernel, stride)
+    layer.conv.draw()
+    layer.bn.weight.data.normal_()[0] = 0
+    layer.bn.bias.data.normal_()
+    inputs = [torch.randn(4, width, side, side + 2) + 0.5 for width in widths]
+    wanted = differentiate(layer, inputs, NEVER)
+    assert max(map(error, differentiate(layer, inputs, 0), wanted)) < 1e-4
+    ours, plain = (differentiate(layer, inputs, least, mixed=True) for least in (0, NEVER))
+    assert not torch.equal(ours[-3], plain[-3])
+    for got, usual, exact in zip(ours, plain, wanted, strict=True):
+        assert error(got, exact) <= 1.5 * error(usual, exact) + 0.003
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"attention": [{"kind": "se", "at": 76, "mode": "inside"}]},
+        {"arch": "yolov7", "c3": "paper"},
+        {"arch": "yolov7", "attention": [{"kind": "eca", "at": 12, "mode": "replace"}]},
+    ],
+)
+def test_a_whole_model_trains_the_same_fused(differentiate, spec, images, config):
+    model, inputs = build(spec(**config)).double(), [images.double()]
+    ours, wanted = (differentiate(model, inputs, least) for least in (0, NEVER))
+    assert max(map(error, ours, wanted)) < 1e-5
+
+
+@pytest.mark.parametrize("arch", ["yolov7", "yolov7-tiny"])
+def test_precast_inference_is_as_exact_as_autocast(spec, images, settle, arch):
+    inside = [{"kind": "se", "at": 76, "mode": "inside"}]
+    model = settle(build(spec(arch=arch, attention=inside)), images)
+    exact = model.folded()(images)
+    with torch.autocast("cpu", torch.bfloat16):
+        ours, plain = precast(model.folded(), torch.bfloat16)(images), model.folded()(images)
+    for got, usual, wanted in zip(ours, plain, exact, strict=True):
+        assert error(got, wanted) < 1.5 * error(usual, wanted)
