@@ -1,5 +1,6 @@
 """Writing files that are either whole or absent."""
 
+import errno
 import os
 import tempfile
 import uuid
@@ -20,6 +21,12 @@ def atomic(path: Path) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def disk_full(error: BaseException) -> bool:
+    """Whether `error` means that. safetensors, Arrow and SQLite say so only in their messages."""
+    signs = os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT), "database or disk is full"
+    return any(sign in str(error) for sign in signs)
 
 
 def writable(folder: Path) -> bool:

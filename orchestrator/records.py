@@ -33,6 +33,8 @@ class Trial(BaseModel):
     """`search` trials chose the finalists, so they are kept out of the verdicts."""
     status: Status = "pending"
     error: str = ""
+    diverged: bool = False
+    """It failed because its loss stopped being finite, which would happen again."""
     metrics: dict[str, float] = {}
     """Of the kept weights. Bare names are on the validation split: `precision`, `recall`, `f1`,
     `map50`, `map50_95`, ... Others are `class/<name>/<metric>`, `set/<name>/<metric>` for slices
@@ -46,6 +48,8 @@ class Trial(BaseModel):
     reused: bool = False
     """It was already trained when this run of the sweep began."""
     run_id: str = ""
+    training: str = ""
+    """Changes when the trial is trained anew, after its files were deleted."""
 
 
 class Search(BaseModel):
@@ -86,6 +90,12 @@ class Study(BaseModel):
     def save(self, workspace: Workspace) -> None:
         with atomic(workspace.study_file(self.name)) as path:
             path.write_text(self.model_dump_json(), encoding="utf-8")
+
+    def stop(self, workspace: Workspace) -> None:
+        """Save it with no trial running."""
+        for trial in self.trials:
+            trial.status = "pending" if trial.status == "running" else trial.status
+        self.save(workspace)
 
     @classmethod
     def load(cls, workspace: Workspace, name: str) -> "Study":

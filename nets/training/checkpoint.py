@@ -1,10 +1,13 @@
 """A trainer's state between two epochs, as tensors and JSON in one safetensors file."""
 
 import json
+import zlib
 from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
@@ -16,37 +19,68 @@ FORMAT = 1
 History = list[dict[str, float]]
 
 
-def save_checkpoint(trainer: Trainer, history: History, path: Path) -> None:
+class Damaged(Exception):
+    """The file is not what was written."""
+
+
+def save_checkpoint(
+    trainer: Trainer, history: History, path: Path, previous: Path | None = None
+) -> None:
+    """The checkpoint that was at `path` is kept as `previous`."""
     tensors = {"values": trainer.state.values, "average": trainer.average_state.values}
     for index, state in trainer.optimizer.state_dict()["state"].items():
         tensors |= {f"optimizer/{index}/{name}": tensor for name, tensor in state.items()}
+    tensors = {name: tensor.detach().cpu() for name, tensor in tensors.items()}
     record = {
         "format": FORMAT,
         "offsets": trainer.state.offsets,
         "updates": trainer.updates,
         "scaler": trainer.scaler.state_dict(),
         "history": history,
+        "checksum": _checksum(tensors),
     }
+    if previous and path.exists():
+        path.replace(previous)
     with atomic(path) as partial:
         save_file(tensors, partial, metadata={"checkpoint": json.dumps(record)})
 
 
+def _checksum(tensors: Mapping[str, Tensor]) -> int:
+    total = 0
+    for name in sorted(tensors):
+        total = zlib.crc32(tensors[name].contiguous().numpy().data, total)
+    return total
+
+
+def load_newest(trainer: Trainer, paths: Iterable[Path]) -> History:
+    """Load the first of `paths` that is whole. With none, `trainer` stays at its start."""
+    for path in paths:
+        with suppress(FileNotFoundError, Damaged):
+            return load_checkpoint(trainer, path)
+    return []
+
+
 def load_checkpoint(trainer: Trainer, path: Path) -> History:
     """Put `trainer` where the checkpoint was taken, and return the epochs up to there."""
-    with safe_open(path, "pt") as file:
-        record = json.loads(file.metadata()["checkpoint"])
-        if record["format"] != FORMAT or record["offsets"] != trainer.state.offsets:
-            raise InputError(
-                f"{path} was written by a newer release or for another model. "
-                "Upgrade, or delete it to train this trial from the start."
-            )
-        trainer.state.values.copy_(file.get_tensor("values"))
-        trainer.average_state.values.copy_(file.get_tensor("average"))
-        state: dict[int, dict[str, Tensor]] = defaultdict(dict)
-        for key in file.keys():  # noqa: SIM118 - not a dictionary
-            if key.startswith("optimizer/"):
-                _, index, name = key.split("/")
-                state[int(index)][name] = file.get_tensor(key).clone()
+    try:
+        with safe_open(path, "pt") as file:
+            record = json.loads(file.metadata()["checkpoint"])
+            tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+    except (SafetensorError, json.JSONDecodeError):
+        raise Damaged(path) from None
+    if record["format"] != FORMAT or record["offsets"] != trainer.state.offsets:
+        raise InputError(
+            f"{path} was written by a newer release or for another model. "
+            "Upgrade, or delete it to train this trial from the start."
+        )
+    if "checksum" in record and record["checksum"] != _checksum(tensors):
+        raise Damaged(path)
+    trainer.state.values.copy_(tensors.pop("values"))
+    trainer.average_state.values.copy_(tensors.pop("average"))
+    state: dict[int, dict[str, Tensor]] = defaultdict(dict)
+    for key, tensor in tensors.items():
+        _, index, name = key.split("/")
+        state[int(index)][name] = tensor.clone()
     trainer.optimizer.load_state_dict({**trainer.optimizer.state_dict(), "state": state})
     trainer.scaler.load_state_dict(record["scaler"])
     trainer.updates, trainer.epoch = record["updates"], len(record["history"])

@@ -1,20 +1,20 @@
 """The order of a study's work: the search if it has one, the comparison, then rounds of seeds."""
 
-from collections import Counter, deque
+import uuid
+from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestrator.analysis.adaptive import next_round
-from orchestrator.engine.jobs import CHECKPOINT, RESULT, Context, Job, Result
+from orchestrator.engine.jobs import RESULT, Context, Job, Result
 from orchestrator.engine.ledger import Ledger
 from orchestrator.engine.progress import Progress
+from orchestrator.engine.trial_store import CHECKPOINT, TrialStore
 from orchestrator.records import Stage, Trial, TrialFiles
 from orchestrator.spaces.identity import trial_identity
 from orchestrator.spaces.variants import Configuration
 
-RETRIES = 2
-"""For a trial whose worker died. It goes on from its checkpoint."""
 COMPILE_PFLOP = 50
 """Training arithmetic above which compiling saves more time than it takes."""
 
@@ -38,7 +38,6 @@ class Campaign:
         self.ledger, self.context, self.progress = ledger, context, progress
         self._waiting: deque[Job] = deque()
         self._orders: dict[str, Order] = {}
-        self._losses: Counter[str] = Counter()
         self._steps: Iterator[bool] = iter(())
         self.crashes_in_a_row = 0
         self.compared: list[Configuration] = []
@@ -84,6 +83,8 @@ class Campaign:
             return
         self._supply(job, order.configuration.weights)
         trial.reused = bool(result.scores)
+        trial.training = result.training if result.history else uuid.uuid4().hex
+        job = replace(job, start=len(result.history), training=trial.training)
         self._orders[job.identity] = order
         (self._waiting.appendleft if first else self._waiting.append)(job)
         self.progress.expect(job, trial, order.configuration.record.cost["gflops"])
@@ -102,8 +103,8 @@ class Campaign:
         configuration, context = order.configuration, self.context
         settings, weights = configuration.settings, configuration.weights
         compiled = settings.resources.compile
+        work = configuration.training_pflop(len(context.dataset.train.truth.names))
         if compiled == "auto":
-            work = configuration.training_pflop(len(context.dataset.train.truth.names))
             repays = context.gpu and work > COMPILE_PFLOP * context.workers
             compiled = repays and not (settings.train.deterministic or configuration.source)
         stored = f"weights/{configuration.weights_digest}/start"
@@ -117,9 +118,14 @@ class Campaign:
             compiled=compiled,
             must_compile=settings.resources.compile is True,
             measure_latency=order.measure_latency,
+            pflop=work / settings.train.epochs,
         )
 
     def _settle(self, order: Order, trial: Trial, result: Result) -> None:
+        storage = self.context.storage
+        if (result.diverged or result.scores) and storage.local(""):
+            # A worker that was killed in its last moment has left them.
+            TrialStore(storage, trial.identity).drop_checkpoints()
         if result.diverged:
             self.ledger.mark(trial, "failed", result.diverged)
         elif not order.then:
@@ -131,9 +137,11 @@ class Campaign:
         while not self._waiting:
             if not next(self._steps, False) and not self._waiting:
                 return None
-        job = self._waiting.popleft()
+        return self._waiting.popleft()
+
+    def started(self, job: Job) -> None:
         self.ledger.mark(self.ledger.trials[job.identity], "running")
-        return job
+        self.progress.started(job)
 
     def advanced(self, job: Job, epochs: float, rows: list[dict[str, float]]) -> None:
         trial = self.ledger.trials[job.identity]
@@ -143,12 +151,16 @@ class Campaign:
             self.ledger.mark(trial, "running")
         self.progress.advanced(job, epochs)
 
-    def ended(self, job: Job, error: str | None, lost: bool) -> None:
+    def postponed(self, job: Job, error: str) -> None:
+        trial = self.ledger.trials[job.identity]
+        self.ledger.mark(trial, "pending")
+        self.tell(f"it will be tried on another device, after: {self._log(trial, error)}", job)
+
+    def tell(self, news: str, job: Job | None = None) -> None:
+        self.progress.tell(news, self.ledger.trials[job.identity] if job else None)
+
+    def ended(self, job: Job, error: str | None) -> None:
         order = self._orders.pop(job.identity)
-        self._losses[job.identity] += lost
-        if lost and self._losses[job.identity] <= RETRIES:
-            self.submit(order, first=True)
-            return
         trial, result = self.enter(order)
         self.progress.forget(job)
         self.crashes_in_a_row = self.crashes_in_a_row + 1 if error else 0

@@ -1,33 +1,51 @@
 """A sweep from its first trial to its report and registered model."""
 
 import json
+import socket
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import redirect_stdout
 from pathlib import Path
 
-from filelock import FileLock, Timeout
 from rich.console import Console
 from rich.text import Text
 
 from nets.errors import InputError
+from nets.files import disk_full
 from orchestrator.analysis.files import write_report
 from orchestrator.analysis.summary import champion, print_summary
 from orchestrator.datasets.sheet import contact_sheet
 from orchestrator.datasets.store import open_samples
+from orchestrator.engine.aftermath import only_run_of, reserved_space
 from orchestrator.engine.campaign import Campaign
-from orchestrator.engine.jobs import Context, scored_parts
+from orchestrator.engine.jobs import Context, scored_parts, train
 from orchestrator.engine.latency import add_latencies
 from orchestrator.engine.ledger import Ledger
+from orchestrator.engine.outcomes import Setback
 from orchestrator.engine.preparation import Preparation
 from orchestrator.engine.progress import Progress
 from orchestrator.engine.storage import Storage
 from orchestrator.records import Study
+from orchestrator.spaces.identity import digest
 from orchestrator.tracking.registry import register_champion
 from orchestrator.tracking.tracker import Tracker
 
 
 def conduct(prepared: Preparation, study: Study, storage: Storage, console: Console) -> None:
+    try:
+        _conduct(prepared, study, storage, console)
+    except Exception as error:
+        if not (isinstance(error, Setback) or disk_full(error)):
+            raise
+        where = prepared.workspace.root
+        if isinstance(error, Setback):
+            where = storage.local("") or where
+        raise InputError(
+            f"The disk of {getattr(error, 'filename', None) or where} is full. Free some space, "
+            "then run the same command to continue from the checkpoints."
+        ) from None
+
+
+def _conduct(prepared: Preparation, study: Study, storage: Storage, console: Console) -> None:
     workspace, placement = prepared.workspace, prepared.placement
     context = Context(
         dataset=prepared.dataset,
@@ -36,20 +54,20 @@ def conduct(prepared: Preparation, study: Study, storage: Storage, console: Cons
         gpu=bool(placement.gpus),
         workers=placement.workers,
         threads=placement.threads,
+        scratch=f"tune/{digest([socket.gethostname(), str(workspace.root), study.name])}",
     )
     with (
-        _only_run_of(study, prepared),
+        only_run_of(study.name, workspace),
         tempfile.TemporaryDirectory() as scratch,
         Tracker(workspace, study) as tracker,
     ):
         ledger = Ledger(study, prepared.dataset, workspace, tracker)
         campaign = Campaign(ledger, context, Progress(console, study, placement.slots))
         try:
-            _train(prepared, campaign)
+            with reserved_space(study.name, workspace):
+                _train(prepared, campaign)
         finally:
-            for trial in study.trials:
-                trial.status = "pending" if trial.status == "running" else trial.status
-            study.save(workspace)
+            study.stop(workspace)
 
         best = champion(study)
         ledger.reveal_test_scores({study.baseline, best.variant} if best else set())
@@ -66,21 +84,6 @@ def conduct(prepared: Preparation, study: Study, storage: Storage, console: Cons
         if tracker.flush() and best:
             console.print(Text(register_champion(workspace, study, best)), soft_wrap=True)
         console.print(Text(f"Report: {report / 'report.html'}"), soft_wrap=True)
-
-
-@contextmanager
-def _only_run_of(study: Study, prepared: Preparation) -> Iterator[None]:
-    path = prepared.workspace.study_file(study.name).with_suffix(".lock")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        held = FileLock(path).acquire(blocking=False)
-    except Timeout:
-        raise InputError(
-            f"The study '{study.name}' is already running in {prepared.workspace.root}. "
-            "Wait for it, or give this run another --name."
-        ) from None
-    with held:
-        yield
 
 
 def _train(prepared: Preparation, campaign: Campaign) -> None:
@@ -100,7 +103,7 @@ def _train(prepared: Preparation, campaign: Campaign) -> None:
     from orchestrator.engine.tuning import run_jobs
 
     with campaign.progress.live(), prepared.cluster.log.open("a") as log, redirect_stdout(log):
-        run_jobs(campaign, first, campaign.context, prepared.placement)
+        run_jobs(campaign, first, campaign.context, prepared.placement, train)
 
 
 def _inputs(prepared: Preparation, folder: Path) -> Path:

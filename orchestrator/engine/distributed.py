@@ -2,10 +2,12 @@
 
 import os
 import socket
+import traceback
 import uuid
 from datetime import timedelta
 from typing import Any
 
+import psutil
 import ray
 import torch
 import torch.distributed as dist
@@ -13,13 +15,16 @@ from ray import train
 from ray.train.backend import Backend
 from ray.train.collective import broadcast_from_rank_zero
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
+from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
+from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
 from ray.tune.integration.ray_train import TuneReportCallback
 
-from orchestrator.engine.jobs import Context, Job
-from orchestrator.engine.worker import execute
+from orchestrator.engine.jobs import Context, Job, Work
+from orchestrator.engine.outcomes import Setback
+from orchestrator.engine.pool import NODE_LABEL, own_device
 
-TIMEOUT = timedelta(hours=2)
-"""The other workers wait this long for the first, while it validates or builds the store."""
+TIMEOUT = timedelta(days=7)
+"""The other workers wait for the first while it validates. The driver decides what is too long."""
 
 
 class _Unconnected(Backend):
@@ -34,28 +39,74 @@ class _OwnRendezvous(TorchConfig):
         return _Unconnected
 
 
-def train_on_workers(job: Job, context: Context, scratch: str) -> None:
-    """Call from a Tune function, to which the first worker's reports are passed on."""
-    shared = ray.put((job, context))
-    callbacks: list[Any] = [TuneReportCallback()]
-    TorchTrainer(
+class _Reports(TuneReportCallback):
+    """Passes on the first worker's reports, with every worker's device."""
+
+    def after_report(
+        self, run_context: Any, metrics: list[dict[str, Any]], checkpoint: Any
+    ) -> None:
+        if devices := [device for each in metrics for device in each.get("devices", ())]:
+            metrics = [{"devices": devices}]
+        super().after_report(run_context, metrics, checkpoint)
+
+
+def train_on_workers(
+    work: Work,
+    job: Job,
+    context: Context,
+    nodes: tuple[str, ...],
+    bundle: dict[str, float],
+    scratch: str,
+) -> None:
+    """Call from a Tune function. There is a worker on each of `nodes`, holding `bundle`."""
+    shared, name = ray.put((work, job, context)), uuid.uuid4().hex
+    callbacks: list[Any] = [_Reports()]
+    trainer = TorchTrainer(
         lambda: _work(*ray.get(shared)),
         torch_config=_OwnRendezvous(),
-        scaling_config=train.ScalingConfig(
-            num_workers=context.workers,
-            use_gpu=context.gpu,
-            resources_per_worker={"CPU": context.threads, "GPU": int(context.gpu)},
+        scaling_config=ScalingConfig(
+            num_workers=len(nodes),
+            use_gpu=bool(bundle["GPU"]),
+            resources_per_worker=bundle,
+            label_selector=[{NODE_LABEL: node} for node in nodes],
         ),
-        run_config=train.RunConfig(
-            name=uuid.uuid4().hex, storage_path=scratch, callbacks=callbacks
+        run_config=RunConfig(
+            name=name,
+            storage_path=scratch,
+            callbacks=callbacks,
+            # Ray Train would ask for the same nodes for ever, even if they are gone.
+            failure_config=FailureConfig(controller_failure_limit=0),
         ),
-    ).fit()
+    )
+    try:
+        trainer.fit()
+    except train.WorkerGroupError as error:
+        # When one worker fails the others lose touch with it, so its own reason comes first.
+        reasons = [each for each in error.worker_failures.values() if isinstance(each, Setback)]
+        reasons.sort(key=lambda reason: reason.kind == "lost")
+        raise (reasons[0] if reasons else Setback("lost", "A worker died.")) from None
+    except train.ControllerError as error:
+        if isinstance(error.controller_failure, WorkerGroupStartupTimeoutError):
+            raise Setback("displaced") from None  # Another program took the devices first.
+        raise Setback("lost", "The workers could not be started.") from None
+    except ray.exceptions.RayActorError:
+        raise Setback("lost", "Ray Train's controller died.") from None
+    finally:
+        context.storage.delete(f"{context.scratch}/{name}")
 
 
-def _work(job: Job, context: Context) -> None:
-    device = get_device() if context.gpu else torch.device("cpu")
-    _connect(device)
-    execute(job, context, device, train.report)
+def _work(work: Work, job: Job, context: Context) -> None:
+    train.report({"devices": [own_device()]})
+    try:
+        device = get_device() if context.gpu else torch.device("cpu")
+        if context.gpu:
+            torch.cuda.set_device(device)
+        _connect(device)
+        work(job, context, train.report)
+    except Exception as error:
+        if isinstance(error, dist.DistError) or "gloo" in str(error):
+            raise Setback("lost", "Its workers lost touch with each other.") from None
+        raise Setback.of(error, traceback.format_exc()) from None
     # Not after an error: NCCL would wait for the other workers, and Ray Train never hear of it.
     dist.destroy_process_group()
 
@@ -63,9 +114,11 @@ def _work(job: Job, context: Context) -> None:
 def _connect(device: torch.device) -> None:
     rank, workers = train.get_context().get_world_rank(), train.get_context().get_world_size()
     host = ray.util.get_node_ip_address()
-    if host.startswith("127."):
-        loopback = socket.if_indextoname(1)
-        os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
+    # Gloo would use the address of the host's name, which on Debian is a loopback one.
+    for interface, addresses in psutil.net_if_addrs().items():
+        if any(each.address == host for each in addresses):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+            os.environ.setdefault("NCCL_SOCKET_IFNAME", interface)
     if device.type == "cuda" and "GeForce" in torch.cuda.get_device_name(device):
         # These cards have no peer-to-peer path, and NCCL can hang while trying it.
         os.environ.setdefault("NCCL_P2P_DISABLE", "1")

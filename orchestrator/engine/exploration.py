@@ -15,8 +15,9 @@ from nets.training.schedule import Schedule
 from orchestrator import records
 from orchestrator.engine.campaign import Campaign, Order
 from orchestrator.engine.halving import rungs, score
-from orchestrator.engine.jobs import CHECKPOINT, Result
+from orchestrator.engine.jobs import Result
 from orchestrator.engine.search import Assessment, Candidate, Search, levels_key
+from orchestrator.engine.trial_store import TrialStore
 from orchestrator.spaces.identity import digest
 from orchestrator.spaces.plan import Levels
 from orchestrator.spaces.schema import SearchSection
@@ -132,4 +133,4 @@ class Exploration:
             self.campaign.submit(self._order(candidate), first=True)
         elif not result.diverged:
             self.campaign.ledger.mark(trial, candidate.state)
-            self.campaign.context.storage.delete(f"trials/{trial.identity}/{CHECKPOINT}")
+            TrialStore(self.campaign.context.storage, trial.identity).drop_checkpoints()

@@ -1,8 +1,9 @@
 """What the driver asks of a worker, and what the worker leaves behind."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
@@ -12,7 +13,6 @@ from nets.files import atomic
 from orchestrator.datasets.parts import Dataset, Part
 from orchestrator.engine.storage import Storage
 
-CHECKPOINT = "checkpoint.safetensors"
 RESULT = "result.json"
 
 
@@ -32,6 +32,12 @@ class Job:
     must_compile: bool
     """The user asked for it, so a missing compiler is an error."""
     measure_latency: bool = False
+    start: int = 0
+    """The epochs that it had done when last heard of."""
+    pflop: float = 0
+    """One epoch's arithmetic."""
+    training: str = ""
+    """What `Result.training` becomes if the trial has not begun."""
 
 
 @dataclass(frozen=True)
@@ -44,12 +50,28 @@ class Context:
     gpu: bool
     workers: int
     threads: int
+    scratch: str = "tune"
+    """A folder in the storage for Ray's own files, which is removed afterwards."""
+
+
+Report = Callable[[dict[str, Any]], None]
+"""Takes `epochs` done so far, and `rows`, the history that it has not been given yet."""
+Work = Callable[[Job, Context, Report], None]
+
+
+def train(job: Job, context: Context, report: Report) -> None:
+    """The `Work` of a sweep. Only the processes that train import what training needs."""
+    from orchestrator.engine.worker import execute
+
+    execute(job, context, report)
 
 
 class Result(BaseModel):
     """A trial's `result.json`: the truth about it, from which MLflow and reports are filled."""
 
     format: Literal[1] = 1
+    training: str = ""
+    """Tells this training of the trial from an earlier one whose files were deleted."""
     history: list[dict[str, float]] = []
     """The epochs up to the latest checkpoint."""
     scores: dict[str, dict[str, float]] = {}

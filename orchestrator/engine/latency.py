@@ -38,8 +38,11 @@ def add_latencies(
     if missing:
         quieten()
         precision = cluster.precision
-        measured = cluster.alone(lambda: [_measure(spec, precision) for spec in missing.values()])
-        for path, figures in zip(missing, measured, strict=True):
+        try:
+            measured = cluster.alone(lambda: [_measure(s, precision) for s in missing.values()])
+        except Exception:  # No device came free, or its node died. The report does without.
+            measured = []
+        for path, figures in zip(missing, measured, strict=False):
             if figures:
                 with atomic(path) as partial:
                     partial.write_text(json.dumps(figures))

@@ -36,6 +36,7 @@ class Ledger:
 
     def absorb(self, trial: Trial, result: Result) -> None:
         trial.history, trial.seconds, trial.device = result.history, result.seconds, result.device
+        trial.training, trial.diverged = result.training, bool(result.diverged)
         dataset, scores = self.dataset, result.scores
         if dataset.val.digest not in scores:
             return

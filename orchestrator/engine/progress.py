@@ -10,6 +10,7 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from orchestrator.analysis.wording import duration
 from orchestrator.engine.jobs import Job
 from orchestrator.records import Study, Trial
 from orchestrator.spaces.schema import SearchSection
@@ -54,6 +55,10 @@ class Progress:
             epochs = job.config.train.epochs
             self._work[job.identity] = _Work(trial, job.until, epochs, gflops, len(trial.history))
 
+    def started(self, job: Job) -> None:
+        work = self._work[job.identity]
+        work.heard, work.started = None, False
+
     def forget(self, job: Job) -> None:
         with self._lock:
             del self._work[job.identity]
@@ -86,7 +91,10 @@ class Progress:
             outcome = f"{metric} {score:.3f} in {duration(trial.seconds)}"
         else:
             return
-        self.console.print(Text(f"  {_label(trial)}: {outcome}"), soft_wrap=True)
+        self.tell(outcome, trial)
+
+    def tell(self, news: str, trial: Trial | None = None) -> None:
+        self.console.print(Text(f"  {_label(trial)}: {news}" if trial else news), soft_wrap=True)
 
     def _time_left(self) -> str:
         if self._seconds < SECONDS_FOR_AN_ESTIMATE * self.slots or not self._done:
@@ -121,10 +129,3 @@ class Progress:
 
 def _label(trial: Trial) -> str:
     return trial.variant if trial.stage == "search" else f"{trial.variant}, seed {trial.seed}"
-
-
-def duration(seconds: float) -> str:
-    for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 1.5 * length:
-            return f"{seconds / length:.1f} {unit}"
-    return f"{seconds:.0f} s"

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
-from filelock import FileLock
 from pyarrow import fs
 
 from nets.errors import InputError
@@ -58,6 +57,10 @@ class Storage:
             with atomic(target) as partial:
                 shutil.copyfile(source, partial)
 
+    def touch(self, name: str) -> None:
+        system, path = self._open(name)
+        system.open_output_stream(path).close()
+
     def delete(self, name: str) -> None:
         system, path = self._open(name)
         kind = system.get_file_info(path).type
@@ -78,20 +81,11 @@ class Storage:
                     fs.copy_files(file.path, str(partial), source_filesystem=system)
 
     @contextmanager
-    def folder(self, name: str, *, lock: bool = False) -> Iterator[Path]:
-        """The folder itself, or a temporary copy of a remote one. `put` what you change in it.
-
-        With `lock`, a second sweep that wants the same folder waits instead of redoing the work.
-        """
-        if (path := self.local(name)) is None:
-            with tempfile.TemporaryDirectory() as copy:
-                self.fetch(name, Path(copy))
-                yield Path(copy)
-        elif lock:
-            path.mkdir(parents=True, exist_ok=True)
-            with FileLock(path / ".lock"):
-                for abandoned in path.rglob(".partial-*"):
-                    abandoned.unlink()
-                yield path
-        else:
+    def folder(self, name: str) -> Iterator[Path]:
+        """The folder itself, or a temporary copy of a remote one. `put` what you change in it."""
+        if path := self.local(name):
             yield path
+            return
+        with tempfile.TemporaryDirectory() as copy:
+            self.fetch(name, Path(copy))
+            yield Path(copy)

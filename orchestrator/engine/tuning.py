@@ -1,128 +1,176 @@
 """Runs a stream of jobs on Ray Tune, in actors that are reused from one job to the next."""
 
 import os
+import time
 import traceback
 import uuid
-from typing import Any, Protocol
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+from unittest.mock import patch
 
-import torch
+import ray
 from ray import tune
 from ray.tune.search import Searcher
+from ray.util.placement_group import PlacementGroup
 
-from nets.errors import InputError
-from orchestrator.engine.jobs import Context, Job
+from orchestrator.engine.controller import Controller
+from orchestrator.engine.dispatch import Dispatcher, Feed
+from orchestrator.engine.jobs import Context, Job, Work
+from orchestrator.engine.outcomes import Setback
 from orchestrator.engine.placement import Placement
+from orchestrator.engine.pool import NODE_LABEL, Lease, own_device
 
 TUNE_SETTINGS = {
     # Trials keep their own checkpoints and results, so Tune's copies would only cost time.
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
-    "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_MAX_PENDING_TRIALS_PG": "100000",
+    "TUNE_FORCE_TRIAL_CLEANUP_S": "3",
     "RAY_AIR_NEW_OUTPUT": "0",
 }
+WATCH_SECONDS = 1.0
+DIED = "The worker died. The machine may be out of memory."
 
 
-class Feed(Protocol):
-    def next_job(self) -> Job | None:
-        """None while nothing can start. With no job running, that ends the stream."""
-
-    def advanced(self, job: Job, epochs: float, rows: list[dict[str, float]]) -> None: ...
-
-    def ended(self, job: Job, error: str | None, lost: bool) -> None:
-        """`lost` means that the worker or its node died."""
+@dataclass(frozen=True, repr=False)
+class _Attempt:
+    job: Job
+    nodes: tuple[str, ...]
+    bundle: dict[str, float]
+    """What each worker holds."""
 
 
-class _Dispatcher(Searcher):
-    def __init__(self, feed: Feed, first: Job) -> None:
+class _Finished(Exception):
+    """Leaves Tune without its closing analysis, which would need the trials that it forgot."""
+
+
+class _Stream(Searcher):
+    """Tune's side of the dispatcher. It acts only in `suggest`, where Tune lets errors through."""
+
+    def __init__(self, dispatcher: Dispatcher) -> None:
         super().__init__()
-        self.feed = feed
-        self.first: Job | None = first
-        self.running: dict[str, Job] = {}
-        self.fatal: dict[str, str] = {}
+        self.dispatcher = dispatcher
+        self._running: dict[str, tuple[Lease, _Attempt]] = {}
+        self._granted: list[Lease] = []
+        self._reports: list[tuple[Lease, dict[str, Any]]] = []
+        self._outcomes: dict[str, Setback | None] = {}
+        self._ended: list[str] = []
+        self._next_watch = 0.0
+
+    def __reduce__(self) -> tuple[type[Searcher], tuple[()]]:
+        return Searcher, ()  # Tune saves its searcher for a restore that is never asked for.
+
+    def control(self, **options: Any) -> Controller:
+        self._controller = Controller(**options)
+        return self._controller
 
     def suggest(self, trial_id: str) -> Any:
-        job, self.first = self.first or self.feed.next_job(), None
-        if job is None:
-            return None if self.running else Searcher.FINISHED
-        self.running[trial_id] = job
-        return {"job": job}
+        if not self._granted:
+            self._catch_up()
+        if not self._granted:
+            if self.dispatcher.done:
+                raise _Finished
+            time.sleep(0 if self._running else 0.05)
+            return None
+        lease, placement = self._granted.pop(0), self.dispatcher.placement
+        grant = lease.grant
+        bundle = {"CPU": placement.threads, "GPU": placement.fraction(grant.seats)}
+        if len(grant.nodes) > 1:
+            # A token amount, by which `_release` knows the placement group that Ray Train makes.
+            bundle["memory"] = 1 + uuid.uuid4().int % 2**20
+        self._running[trial_id] = lease, (attempt := _Attempt(lease.job, grant.nodes, bundle))
+        return {"attempt": attempt}
+
+    def _catch_up(self) -> None:
+        dispatcher, reports, self._reports = self.dispatcher, self._reports, []
+        for lease, report in reports:
+            dispatcher.heard(lease, report)
+        if due := time.monotonic() >= self._next_watch:
+            overdue = dict(dispatcher.watch())
+            self._next_watch = time.monotonic() + WATCH_SECONDS
+            for trial_id, (lease, _) in self._running.items():
+                if lease in overdue and trial_id not in self._ended:
+                    self._controller.abort(trial_id)
+                    self._outcomes[trial_id] = overdue[lease]
+                    self._ended.append(trial_id)
+        ended, self._ended = self._ended, []
+        for trial_id in ended:
+            lease, attempt = self._running.pop(trial_id)
+            setback = self._outcomes.pop(trial_id, Setback("lost", DIED))
+            if setback:
+                _release(attempt)
+            dispatcher.ended(lease, setback)
+        if due or ended:
+            self._granted = dispatcher.starts()
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
-        if "fatal" in result:
-            self.fatal[trial_id] = result["fatal"]
-        elif "epochs" in result:
-            self.feed.advanced(self.running[trial_id], result["epochs"], result["rows"])
+        if "setback" in result:
+            self._outcomes[trial_id] = result["setback"]
+        elif trial_id in self._running:
+            self._reports.append((self._running[trial_id][0], result))
 
     def on_trial_complete(
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
     ) -> None:
-        job = self.running.pop(trial_id)
-        if trial_id in self.fatal:
-            self.feed.ended(job, self.fatal.pop(trial_id), lost=False)
-        elif error:
-            self.feed.ended(job, "The worker died. The machine may be out of memory.", lost=True)
-        else:
-            self.feed.ended(job, (result or {}).get("failure"), bool((result or {}).get("lost")))
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {}
-
-    def save(self, checkpoint_path: str) -> None:
-        """The workspace holds the state, so Tune has nothing to keep."""
-
-    def save_to_dir(self, checkpoint_dir: str, session_str: str = "default") -> None:
-        pass
+        if trial_id in self._running and trial_id not in self._ended:
+            self._ended.append(trial_id)
 
 
-def _trial(config: dict[str, Job], context: Context, scratch: str) -> dict[str, Any]:
-    """A failure is returned, not raised, since Tune would throw the warm actor away."""
+def _release(attempt: _Attempt) -> None:
+    """Without Ray's dashboard, a killed Ray Train run keeps its devices until the sweep exits."""
+    if token := attempt.bundle.get("memory"):
+        for name, group in ray.util.placement_group_table().items():
+            if group["state"] != "REMOVED" and group["bundles"][0].get("memory") == token:
+                identifier = ray.PlacementGroupID(bytes.fromhex(name))
+                ray.util.remove_placement_group(PlacementGroup(identifier))
+
+
+def _resources(config: dict[str, _Attempt]) -> tune.PlacementGroupFactory:
+    attempt = config["attempt"]
+    bundle, node = attempt.bundle, attempt.nodes[0]
+    if len(attempt.nodes) > 1:
+        # Ray Train requests its workers' devices itself. The actor that drives it only waits, and
+        # does so beside the sweep, where it outlives any of the workers' nodes.
+        bundle, node = {"memory": 2.0**21}, ray.get_runtime_context().get_node_id()
+    return tune.PlacementGroupFactory([bundle], bundle_label_selector=[{NODE_LABEL: node}])
+
+
+def _trial(config: dict[str, _Attempt], context: Context, work: Work, scratch: str) -> None:
+    """A setback is reported, not raised, since Tune would throw the warm actor away."""
+    attempt, setback = config["attempt"], None
+    context = replace(context, workers=len(attempt.nodes))
     try:
         if context.workers > 1:
             from orchestrator.engine.distributed import train_on_workers
 
-            train_on_workers(config["job"], context, scratch)
+            train_on_workers(work, attempt.job, context, attempt.nodes, attempt.bundle, scratch)
         else:
-            from orchestrator.engine.worker import execute
-
-            device = torch.device("cuda" if context.gpu else "cpu")
-            execute(config["job"], context, device, tune.report)
-    except InputError as error:
-        return {"failure": str(error)}
-    except torch.OutOfMemoryError:
-        return {
-            "failure": "Out of GPU memory. Lower train.micro_batch, or set "
-            "resources.trials_per_gpu=1 if trials share a GPU."
-        }
+            tune.report({"devices": [own_device()]})
+            work(attempt.job, context, tune.report)
     except Exception as error:
-        if isinstance(error, torch.AcceleratorError):
-            tune.report({"fatal": traceback.format_exc()})
-            raise  # This process can never use its GPU again.
-        died = "ActorDiedError" in str(error) or "actor died" in str(error)
-        return {"failure": traceback.format_exc(), "lost": died}
-    return {"failure": None}
+        setback = Setback.of(error, traceback.format_exc())
+    tune.report({"setback": setback})
+    if setback and setback.kind in ("fatal", "memory"):
+        raise setback  # Only a new process is sure to have its GPU whole.
 
 
-def run_jobs(feed: Feed, first: Job, context: Context, placement: Placement) -> None:
+def run_jobs(feed: Feed, first: Job, context: Context, placement: Placement, work: Work) -> None:
+    """Raises a `Setback` if the storage is full."""
     os.environ.update(TUNE_SETTINGS)
-    name = f"tune/{uuid.uuid4().hex}"
-    scratch = context.storage.address(name)
-    # Ray Train requests its workers' devices itself; the actor that drives it only waits.
-    alone = {"CPU": placement.threads, "GPU": placement.gpus}
-    resources = alone if placement.workers == 1 else {"memory": 2.0**20}
-    trainable = tune.with_parameters(_trial, context=context, scratch=scratch)
-    tuner = tune.Tuner(
-        tune.with_resources(trainable, tune.PlacementGroupFactory([resources])),
-        tune_config=tune.TuneConfig(
-            search_alg=_Dispatcher(feed, first),
-            num_samples=-1,
-            max_concurrent_trials=placement.slots,
-            reuse_actors=True,
-            trial_dirname_creator=lambda trial: trial.trial_id,
-        ),
-        run_config=tune.RunConfig(name="jobs", storage_path=scratch, verbose=0),
-    )
+    storage = context.storage
+    storage.delete(context.scratch)  # A killed run's.
+    scratch = storage.address(context.scratch)
+    stream = _Stream(Dispatcher(feed, first, placement, storage))
+    trainable = tune.with_parameters(_trial, context=context, work=work, scratch=scratch)
     try:
-        tuner.fit()
+        with patch("ray.tune.tune.TuneController", stream.control), suppress(_Finished):
+            tune.Tuner(
+                tune.with_resources(trainable, _resources),
+                tune_config=tune.TuneConfig(search_alg=stream, num_samples=-1, reuse_actors=True),
+                run_config=tune.RunConfig(name="jobs", storage_path=scratch, verbose=0),
+            ).fit()
     finally:
-        context.storage.delete(name)
+        stream.dispatcher.pool.bench(set())
+        storage.delete(context.scratch)

@@ -2,11 +2,11 @@
 
 import gc
 import time
-from collections.abc import Callable
+import traceback
+import uuid
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import cv2
 import torch
@@ -16,38 +16,51 @@ from nets.errors import InputError
 from nets.evaluation.figures import draw_figures
 from nets.evaluation.metrics import Scores, score
 from nets.evaluation.predictor import Predictor
+from nets.files import disk_full
 from nets.hardware import chosen_precision, device_name
 from nets.models.base import Detector
 from nets.models.build import source_digest
 from nets.models.cost import latency
 from nets.models.weights import load_model, save_model
 from nets.samples import Samples
-from nets.training.checkpoint import load_checkpoint, save_checkpoint
+from nets.training.checkpoint import load_newest, save_checkpoint
 from nets.training.loop import Diverged, fit
 from nets.training.trainer import Trainer
 from orchestrator.datasets.parts import Part
 from orchestrator.datasets.store import open_samples
-from orchestrator.engine.jobs import CHECKPOINT, RESULT, Context, Job, Result, scored_parts
+from orchestrator.engine.jobs import RESULT, Context, Job, Report, Result, scored_parts
+from orchestrator.engine.outcomes import Setback
+from orchestrator.engine.trial_store import CHECKPOINT, PREVIOUS, TrialStore
 from orchestrator.records import TrialFiles
 
-Report = Callable[[dict[str, Any]], None]
-"""Takes `epochs` done so far, and `rows`, the history that it has not been given yet."""
 
-
-def execute(job: Job, context: Context, device: torch.device, report: Report) -> None:
+def execute(job: Job, context: Context, report: Report) -> None:
     torch.set_num_threads(context.threads)
     cv2.setNumThreads(context.threads)
+    device = torch.device("cpu")
     leader = not dist.is_initialized() or dist.get_rank() == 0
-    with ExitStack() as stack:
-        stack.callback(_release, device)
-        name = f"trials/{job.identity}"
-        # The others must not look at the folder before the leader holds it.
-        if not leader:
-            dist.barrier()
-        folder = stack.enter_context(context.storage.folder(name, lock=leader))
-        if leader and dist.is_initialized():
-            dist.barrier()
-        _Run(job, context, device, folder, leader).run(report)
+    store = TrialStore(context.storage, job.identity)
+    try:
+        if context.gpu:
+            device = torch.device("cuda", torch.cuda.current_device())
+        with ExitStack() as stack:
+            stack.callback(_release, device)
+            if leader:
+                stack.enter_context(store.held())
+            # The others must not look at the folder before the leader holds it.
+            if dist.is_initialized():
+                dist.barrier()
+            folder = stack.enter_context(context.storage.folder(store.name()))
+            _Run(job, context, device, folder, leader).run(report)
+    except torch.OutOfMemoryError:
+        train = job.config.train
+        raise Setback(
+            "memory",
+            f"Out of GPU memory at train.micro_batch={min(train.micro_batch, train.batch)} and "
+            f"train.image_size={train.image_size}. Lower train.micro_batch.",
+        ) from None
+    except torch.AcceleratorError:
+        raise Setback("fatal", traceback.format_exc()) from None
 
 
 def _release(device: torch.device) -> None:
@@ -63,6 +76,7 @@ class _Run:
     ) -> None:
         self.job, self.context, self.device, self.leader = job, context, device, leader
         self.folder, self.files = folder, TrialFiles(folder)
+        self.store = TrialStore(context.storage, job.identity)
         self.precision = chosen_precision(job.config.train.precision, device)
         self.result = Result.read(folder)
         self.clock = time.perf_counter()
@@ -76,8 +90,11 @@ class _Run:
                 "model.attention: the source of your module differs from what the sweep started "
                 "with. Make it the same on every node, and run the command again."
             )
-        if not self.files.weights.exists():
-            result.scores = {}  # They describe weights that were deleted, so train again.
+        if result.scores and not self.files.weights.exists():
+            # They describe weights that were deleted, so train again.
+            result.scores, result.training = {}, uuid.uuid4().hex
+        elif not result.history:
+            result.training = job.training
         if result.scores:
             model = load_model(self.files.weights).model
         else:
@@ -95,11 +112,17 @@ class _Run:
                 self.keep(model)
         self.record()
         if final or result.diverged:
-            self.context.storage.delete(f"trials/{job.identity}/{CHECKPOINT}")
+            self.store.drop_checkpoints()
 
     def samples(self, part: Part) -> Samples:
-        context = self.context
-        return open_samples(context.dataset, part, self.job.config.train.image_size, context.cache)
+        context, size = self.context, self.job.config.train.image_size
+        try:
+            return open_samples(context.dataset, part, size, context.cache)
+        except Exception as error:
+            if not disk_full(error):
+                raise
+            # Unlike the storage, this disk is one node's, so the others can go on.
+            raise InputError(f"The disk of {context.cache} is full. Free some space.") from None
 
     def train(self, report: Report) -> Detector:
         job, dataset, result = self.job, self.context.dataset, self.result
@@ -120,9 +143,9 @@ class _Run:
                     raise
                 trainer = None  # Compiling needs a C compiler and a recent GPU. Training does not.
             trainer = trainer or make()
-        path = self.folder / CHECKPOINT
-        result.history = history = load_checkpoint(trainer, path) if path.exists() else []
-        result.device, sent = device_name(self.device), len(history)
+        path, previous = self.folder / CHECKPOINT, self.folder / PREVIOUS
+        result.history = history = load_newest(trainer, [path, previous])
+        result.device, sent = device_name(self.device), 0
 
         def progress(epochs: float) -> None:
             nonlocal sent
@@ -130,9 +153,11 @@ class _Run:
             report({"epochs": epochs, "rows": rows})
 
         def checkpoint() -> None:
-            save_checkpoint(trainer, history, path)
+            save_checkpoint(trainer, history, path, previous)
             self.publish(path)
             self.record()
+            if trainer.epoch < job.until:
+                self.store.pause_if_asked()
 
         progress(trainer.epoch)
         validation = self.samples(dataset.val)
@@ -166,7 +191,7 @@ class _Run:
     def publish(self, *paths: Path) -> None:
         for path in paths:
             name = path.relative_to(self.folder).as_posix()
-            self.context.storage.put(path, f"trials/{self.job.identity}/{name}")
+            self.context.storage.put(path, self.store.name(name))
 
 
 def _flat(scores: Scores) -> dict[str, float]:

@@ -5,6 +5,7 @@ import os
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from logging.handlers import RotatingFileHandler
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
+LOG_BYTES = 10 << 20
 _ARTIFACT_COLUMNS = (
     ("experiments", "artifact_location"),
     ("runs", "artifact_uri"),
@@ -112,7 +114,8 @@ def pages(search: Callable[..., Any], *arguments: object, **options: object) -> 
 def log_to_file(workspace: Workspace) -> None:
     """Keep the libraries' logging off the terminal."""
     workspace.logs.mkdir(parents=True, exist_ok=True)
-    handler = logging.FileHandler(workspace.logs / "mlflow.log", encoding="utf-8", delay=True)
+    path = workspace.logs / "mlflow.log"
+    handler = RotatingFileHandler(path, "a", LOG_BYTES, backupCount=1, encoding="utf-8", delay=True)
     handler.setFormatter(_Redacting("%(asctime)s %(levelname)s %(name)s: %(message)s"))
     for logger in (log, *map(logging.getLogger, ("mlflow", "alembic", "sqlalchemy"))):
         for earlier in logger.handlers:

@@ -23,6 +23,8 @@ FINGERPRINT = "orchestrator.fingerprint"
 FILES = "orchestrator.files"
 ORIGIN = "orchestrator.origin"
 INVOCATION = "orchestrator.invocation"
+TRAINING = "orchestrator.training"
+SUPERSEDED = "superseded"
 FORMAT = "orchestrator.format"
 
 
@@ -34,6 +36,7 @@ class _Known:
     fingerprint: str = ""
     parent: str = ""
     running: bool = True
+    training: str = ""
 
 
 class Runs:
@@ -69,13 +72,14 @@ class Runs:
         oldest_first = ["attributes.start_time ASC"]
         for run in pages(self._client.search_runs, [experiment], order_by=oldest_first):
             tags = run.data.tags
-            if ORIGIN not in tags:
+            if ORIGIN not in tags or tags.get(content.STATUS) == SUPERSEDED:
                 continue
             # Runs that another workspace has open on a shared server are not ours to end.
             running = run.info.status == "RUNNING" and tags[ORIGIN] == self._origin
             known = _Known(
                 run.info.run_id, tags.get(FINGERPRINT, ""), tags.get(PARENT, ""), running
             )
+            known.training = tags.get(TRAINING, "")
             if running and not self._opened:
                 self._end(known, "interrupted")
             if IDENTITY in tags:
@@ -98,6 +102,8 @@ class Runs:
         """Make the trial's run match `snapshot`."""
         trial = snapshot.trial
         child = self._children.get(trial.identity)
+        if child and trial.training not in ("", child.training):
+            child = self._renew(trial.identity, trial.training)
         if child is None and trial.status == "pending":
             return
         if child is None or child.fingerprint != snapshot.fingerprint():
@@ -105,12 +111,29 @@ class Runs:
                 self._own_parent()
             run = self._client.get_run(child.run_id) if child else self._create_child(snapshot)
             child = _Known(run.info.run_id, parent=run.data.tags.get(PARENT, ""))
+            child.training = run.data.tags.get(TRAINING, "")
             self._children[trial.identity] = child
             child.fingerprint = self._write(run, snapshot)
             child.running = snapshot.status == "running"
         if self._parent and child.parent != self._parent.run_id:
             self._client.set_tag(child.run_id, PARENT, self._parent.run_id)
             child.parent = self._parent.run_id
+
+    def _renew(self, identity: str, training: str) -> _Known | None:
+        """The trial was trained anew. Its run is kept only if it has no epochs to contradict."""
+        child, client = self._children[identity], self._client
+        run = client.get_run(child.run_id)
+        if "epoch" not in run.data.metrics:
+            client.set_tag(child.run_id, TRAINING, training)
+            child.training = training
+            return child
+        # Not deleted, since a registered model may come from it.
+        if run.info.status == "RUNNING":
+            client.set_terminated(child.run_id, "KILLED")
+        name = RunTag("mlflow.runName", f"{run.info.run_name} ({SUPERSEDED})")
+        client.log_batch(child.run_id, tags=[RunTag(content.STATUS, SUPERSEDED), name])
+        del self._children[identity]
+        return None
 
     def choose_parent(self, fingerprint: str) -> None:
         """Keep the last parent run if it already tells this story, and otherwise start one."""
@@ -179,17 +202,20 @@ class Runs:
     def _create_child(self, snapshot: Snapshot) -> Run:
         identity = snapshot.trial.identity
         tags = {IDENTITY: identity, PARENT: self._own_parent().run_id}
-        if snapshot.trial.reused and (original := self._original(identity)):
+        if training := snapshot.trial.training:
+            tags[TRAINING] = training
+        if snapshot.trial.reused and (original := self._original(identity, training)):
             info = original.info
             link = f"#/experiments/{info.experiment_id}/runs/{info.run_id}"
             tags |= {REUSED_FROM: info.run_id, DESCRIPTION: f"Reused from [this run]({link})."}
         return self._create(snapshot.name, tags)
 
-    def _original(self, identity: str) -> Run | None:
+    def _original(self, identity: str, training: str) -> Run | None:
         """The run, in another experiment, that holds the trial's weights."""
         others = [each.experiment_id for each in pages(self._client.search_experiments)]
         others.remove(self._experiment)
         query = f"tags.{IDENTITY} = '{identity}' AND tags.`{FILES}` = 'weights'"
+        query += f" AND tags.`{TRAINING}` = '{training}'" if training else ""
         return next(iter(self._client.search_runs(others, query, max_results=1)), None)
 
     def _write(self, run: Run, snapshot: Snapshot) -> str:

@@ -1,0 +1,30 @@
+"""Why a job ended before its last epoch. Workers say which it was, and the driver acts on it."""
+
+from typing import Literal
+
+from nets.errors import InputError
+from nets.files import disk_full
+
+Kind = Literal["error", "fatal", "memory", "disk", "lost", "displaced"]
+"""
+- `error`: the trial, or the node that it ran on, raised one.
+- `fatal`: an error after which the process can never use its GPU again.
+- `memory`: the GPU's ran out.
+- `disk`: the checkpoint storage is full.
+- `lost`: a worker died or stopped answering.
+- `displaced`: nothing went wrong with the trial, which only needs another place or time.
+"""
+
+
+class Setback(Exception):
+    def __init__(self, kind: Kind, message: str = "") -> None:
+        super().__init__(kind, message)
+        self.kind, self.message = kind, message
+
+    @classmethod
+    def of(cls, error: BaseException, traceback: str) -> "Setback":
+        if isinstance(error, Setback):
+            return cls(error.kind, error.message)
+        if isinstance(error, InputError):
+            return cls("error", str(error))
+        return cls("disk", str(error)) if disk_full(error) else cls("error", traceback)
