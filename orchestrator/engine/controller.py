@@ -38,6 +38,12 @@ class Controller(TuneController):
         finally:
             cache.decrease_max(shape, room)
 
+    def _maybe_reuse_cached_actor(self, trial: Trial) -> bool:
+        """Tune would drop a trial's own starting actor, so with short trials none ever starts."""
+        if trial in self._trial_to_actor:
+            return trial in self._resetting_trials
+        return super()._maybe_reuse_cached_actor(trial)
+
     def _maybe_add_actors(self) -> None:
         """An actor that no new job has taken gives its devices back at once."""
         super()._maybe_add_actors()

@@ -31,7 +31,7 @@ class _Unconnected(Backend):
     share_cuda_visible_devices = True
 
 
-class _OwnRendezvous(TorchConfig):
+class OwnRendezvous(TorchConfig):
     """PyTorch's own rendezvous listens on every interface. `_connect` uses the node's address."""
 
     @property
@@ -59,11 +59,13 @@ def train_on_workers(
     scratch: str,
 ) -> None:
     """Call from a Tune function. There is a worker on each of `nodes`, holding `bundle`."""
+    # One process fewer. A node that is taken away is the dispatcher's business.
+    os.environ["RAY_TRAIN_ENABLE_PREEMPTION_WATCHER"] = "0"
     shared, name = ray.put((work, job, context)), uuid.uuid4().hex
     callbacks: list[Any] = [_Reports()]
     trainer = TorchTrainer(
         lambda: _work(*ray.get(shared)),
-        torch_config=_OwnRendezvous(),
+        torch_config=OwnRendezvous(),
         scaling_config=ScalingConfig(
             num_workers=len(nodes),
             use_gpu=bool(bundle["GPU"]),
@@ -79,6 +81,14 @@ def train_on_workers(
         ),
     )
     try:
+        fit(trainer)
+    finally:
+        context.storage.delete(f"{context.scratch}/{name}")
+
+
+def fit(trainer: TorchTrainer) -> None:
+    """Raises a `Setback` in place of Ray Train's errors."""
+    try:
         trainer.fit()
     except train.WorkerGroupError as error:
         # When one worker fails the others lose touch with it, so its own reason comes first.
@@ -91,8 +101,6 @@ def train_on_workers(
         raise Setback("lost", "The workers could not be started.") from None
     except ray.exceptions.RayActorError:
         raise Setback("lost", "Ray Train's controller died.") from None
-    finally:
-        context.storage.delete(f"{context.scratch}/{name}")
 
 
 def _work(work: Work, job: Job, context: Context) -> None:

@@ -156,11 +156,11 @@ class Preparation:
             validation_digest=self.dataset.val.digest,
             hardware=self.cluster.describe(),
             latency_method=latency.method(self.cluster),
-            code_version=_code_version(),
+            code_version=code_version(),
         )
 
 
-def _code_version() -> str:
+def code_version() -> str:
     """The release, and the commit when running from a checkout."""
     root = Path(__file__).parents[2]
     if not (root / ".git").exists():

@@ -12,6 +12,7 @@ from pyarrow import fs
 
 from nets.errors import InputError
 from nets.files import atomic
+from orchestrator.remote.config import has_credentials
 
 
 @dataclass(frozen=True)
@@ -22,13 +23,18 @@ class Storage:
 
     @classmethod
     def at(cls, location: str) -> "Storage":
+        if has_credentials(location):
+            # Ray would write it into its own files, in the storage and on every node.
+            raise InputError(
+                "--storage: the URI holds a credential. Remove it, and set AWS_ACCESS_KEY_ID and "
+                "AWS_SECRET_ACCESS_KEY, or your store's own variables, on every node."
+            )
         storage = cls(location if "://" in location else str(Path(location).expanduser().resolve()))
         try:
             system, root = storage._open()
             system.create_dir(root)
         except (OSError, pa.ArrowException) as error:
-            reason = str(error).replace(location, "the URI")  # It may hold credentials.
-            raise InputError(f"--storage: cannot write there ({reason}).") from None
+            raise InputError(f"--storage: cannot write there ({error}).") from None
         return storage
 
     def _open(self, name: str = "") -> tuple[fs.FileSystem, str]:

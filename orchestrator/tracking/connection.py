@@ -13,6 +13,7 @@ from filelock import FileLock
 
 from nets.errors import InputError
 from nets.files import atomic
+from orchestrator.tracking.extras import missing_extra
 from orchestrator.tracking.text import redact
 from orchestrator.workspace import Workspace
 
@@ -54,6 +55,8 @@ def describe(workspace: Workspace) -> str:
 
 def reason(error: BaseException) -> str:
     """The innermost cause, which is the one that says "Connection refused", in one line."""
+    if advice := missing_extra(error):
+        return advice
     while cause := error.__cause__ or (None if error.__suppress_context__ else error.__context__):
         error = cause
     return " ".join(redact(str(error) or type(error).__name__).split())[:300].rstrip(".")
@@ -72,6 +75,10 @@ def connect(workspace: Workspace) -> "MlflowClient":
     from mlflow import MlflowClient
 
     uri = tracking_uri(workspace)
+    if uri.startswith(DATABASES[1:]):
+        from sqlalchemy import NullPool, create_engine
+
+        create_engine(uri, poolclass=NullPool).connect().close()  # MLflow would retry for 100 s.
     with FileLock(workspace.root / ".mlflow.lock"):
         if not chosen_uri() and not workspace.mlflow_database.exists():
             _create_database(workspace)

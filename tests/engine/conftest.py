@@ -29,6 +29,7 @@ class Sweep:
         self.folder, self.workspace = folder, folder / "runs"
         folder.mkdir(exist_ok=True)
         self.write(factors)
+        self.prefix = []
 
     def write(self, factors):
         (self.folder / "small.yaml").write_text(SPACE + factors)
@@ -36,7 +37,8 @@ class Sweep:
     def start(self, *arguments, **options):
         command = [sys.executable, "-m", "orchestrator.sweep", "small.yaml", "--address", "local"]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        return subprocess.Popen([*command, *arguments], cwd=self.folder, **pipes, **options)
+        command = [*self.prefix, *command, *arguments]
+        return subprocess.Popen(command, cwd=self.folder, **pipes, **options)
 
     def run(self, *arguments, code=0):
         process = self.start(*arguments)

@@ -48,3 +48,17 @@ def test_no_placement_asks_for_more_than_there_is():
 def test_more_than_exists_is_refused(key, value):
     with pytest.raises(InputError, match=f"resources.{key}"):
         placed([LAPTOP], **{key: value})
+
+
+def test_a_trial_that_fits_on_a_node_is_not_counted_across_two():
+    assert placed([SERVER] * 8, workers=3)[0] == 8
+    assert placed([SERVER] * 8, workers=8)[0] == 4
+
+
+def test_auto_widens_only_trials_that_fill_a_gpu():
+    def widens(nodes, gflops):
+        wanted = Resources(workers="auto")
+        return place(nodes, wanted, trials=25, memory=GIB, gflops=gflops).widens
+
+    assert widens([SERVER], 1680)
+    assert not widens([SERVER], 1) and not widens([LAPTOP], 1680)
