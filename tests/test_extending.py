@@ -1,0 +1,50 @@
+"""The examples of docs/extending.md, as printed there."""
+
+import json
+import re
+import runpy
+from pathlib import Path
+
+import numpy as np
+import PIL.Image
+import pytest
+import torch
+from ruamel.yaml import YAML
+
+from nets.config import ModelConfig
+from nets.losses import boxes
+from nets.models.base import ModelSpec
+from nets.models.build import build
+from orchestrator.datasets.formats import FORMATS, recognise
+
+PAGE = (Path(__file__).parents[1] / "docs" / "extending.md").read_text(encoding="utf-8")
+GATE, SPACE, LOSS, FORMAT = re.findall(r"```\w+\n(.*?)```", PAGE, re.DOTALL)
+
+
+def test_the_attention_module(tmp_path, monkeypatch):
+    (tmp_path / "gates.py").write_text(GATE)
+    monkeypatch.syspath_prepend(tmp_path)
+    level = YAML(typ="safe").load(SPACE)["factors"]["attention"]["gate"]
+    config = ModelConfig(arch="yolov7-tiny", width=0.125, attention=level["model.attention"])
+    model = build(ModelSpec(config=config, classes=("ship",), image_size=64))
+    (gate,) = [each for each in model.modules() if type(each).__name__ == "SpatialGate"]
+    assert gate.conv.kernel_size == (3, 3)
+
+
+def test_the_box_loss(tmp_path, monkeypatch):
+    (tmp_path / "loss.py").write_text(LOSS)
+    penalty = runpy.run_path(tmp_path / "loss.py", vars(boxes))["_eiou"]
+    monkeypatch.setitem(boxes.PENALTIES, "eiou", penalty)
+    half, whole = torch.tensor([[0.0, 0, 2, 4], [0, 0, 4, 4]])
+    assert boxes.box_quality("eiou")(half, whole).item() == pytest.approx(1 / 2 - 1 / 32 - 1 / 4)
+
+
+def test_the_dataset_format(tmp_path, monkeypatch):
+    (tmp_path / "labelme.py").write_text(FORMAT)
+    monkeypatch.setitem(FORMATS, "labelme", runpy.run_path(tmp_path / "labelme.py")["find"])
+    PIL.Image.fromarray(np.zeros((40, 60, 3), np.uint8)).save(tmp_path / "bay.png")
+    shape = {"label": "ship", "points": [[30, 5], [10, 25]]}
+    (tmp_path / "bay.json").write_text(json.dumps({"shapes": [shape]}))
+    _, listing = recognise(tmp_path, "labelme")
+    (box,) = listing.parse(listing.entries[0]).boxes
+    assert (box.label, box.corners) == ("ship", (10, 5, 30, 25))
