@@ -3,16 +3,22 @@
 import argparse
 import io
 import os
+import re
+import shlex
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
 from nets.errors import InputError
+from nets.files import disk_full
 from orchestrator.workspace import Workspace
 
+TRIALS_FAILED = 1
 BAD_INPUT = 2
 INTERRUPTED = 130
+TYPED_COMMAND = "ORCHESTRATOR_TYPED_COMMAND"
+"""Set for a sweep that was sent to a head, to the command that sent it."""
 
 
 def command_parser(name: str, description: str | None) -> argparse.ArgumentParser:
@@ -30,6 +36,15 @@ def command_parser(name: str, description: str | None) -> argparse.ArgumentParse
     return parser
 
 
+def typed_command(name: str) -> str:
+    """As typed, less what only shapes the output and any credentials in a URI."""
+    from orchestrator.tracking.text import redact
+
+    # In a single word, all before the @ can go, even a secret with a slash in it.
+    words = [redact(re.sub(r"://.*@", "://", word)) for word in sys.argv[1:] if word != "--json"]
+    return f"python -m orchestrator.{name} {shlex.join(words)}"
+
+
 def run(main: Callable[[], int | None]) -> NoReturn:
     """Exit with `main`'s code. Bad input gives one message and no traceback."""
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -45,3 +60,9 @@ def run(main: Callable[[], int | None]) -> NoReturn:
         # The reader has gone, as `head` does. Python would fail again flushing at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
+    except Exception as error:
+        if not disk_full(error):
+            raise
+        advice = "Free some space, and run the command again."
+        print(f"error: a disk is full ({str(error).splitlines()[0]}). {advice}", file=sys.stderr)
+        sys.exit(BAD_INPUT)

@@ -6,8 +6,6 @@ Running the same command again resumes, and trains only what is new.
 import argparse
 import json
 import os
-import re
-import shlex
 import signal
 import sys
 from pathlib import Path
@@ -15,16 +13,19 @@ from typing import TYPE_CHECKING
 
 from nets.errors import InputError
 from nets.files import writable
-from orchestrator.cli import INTERRUPTED, command_parser, run
+from orchestrator.cli import (
+    INTERRUPTED,
+    TRIALS_FAILED,
+    TYPED_COMMAND,
+    command_parser,
+    run,
+    typed_command,
+)
 from orchestrator.workspace import require_local_disk
 
 if TYPE_CHECKING:
     from orchestrator.datasets.parts import Dataset
     from orchestrator.spaces.plan import Plan
-
-TRIALS_FAILED = 1
-TYPED_COMMAND = "ORCHESTRATOR_TYPED_COMMAND"
-"""Set for a sweep that was sent to a head, to the command that sent it."""
 
 
 def _count(text: str) -> int:
@@ -55,14 +56,7 @@ def arguments(argv: list[str] | None = None) -> argparse.Namespace:
 
 
 def reproducing_command() -> str:
-    """As typed, less what only shapes the output and any credentials in a URI."""
-    from orchestrator.tracking.text import redact
-
-    if typed := os.environ.get(TYPED_COMMAND):
-        return typed
-    # In a single word, all before the @ can go, even a secret with a slash in it.
-    words = [redact(re.sub(r"://.*@", "://", word)) for word in sys.argv[1:] if word != "--json"]
-    return f"python -m orchestrator.sweep {shlex.join(words)}"
+    return os.environ.get(TYPED_COMMAND) or typed_command("sweep")
 
 
 def read_plan(args: argparse.Namespace) -> "Plan":
@@ -122,9 +116,14 @@ def run_here(args: argparse.Namespace, plan: "Plan") -> int:
         if TYPED_COMMAND in os.environ and not args.dry_run:
             lines.append("It runs on the head, and goes on after Ctrl-C or a lost connection.")
         console.print("\n".join(lines), soft_wrap=True)
+        cluster.check_paths(plan.base.data.path, workspace.datasets)
+        if plan.tunes_gan:
+            from orchestrator.synthesis.tuning import tune
+
+            return tune(args, plan, cluster, console, reproducing_command())
         prepared = Preparation(plan, cluster, workspace)
         prepared.show(console)
-        cluster.check_paths(plan.base.data.path, workspace.datasets, _some_images(prepared.dataset))
+        cluster.check_paths(None, workspace.datasets, _some_images(prepared.dataset))
         storage = cluster.storage(args.storage, workspace.root)
         if args.dry_run:
             if args.json:
@@ -139,7 +138,7 @@ def run_here(args: argparse.Namespace, plan: "Plan") -> int:
     if args.json:
         print(json.dumps(summary_json(study), indent=2))
     # A search expects some of its candidates to diverge.
-    faults = (t for t in study.trials if t.stage == "compare" or not t.error.startswith("diverged"))
+    faults = (t for t in study.trials if t.stage == "compare" or not t.diverged)
     return TRIALS_FAILED if any(trial.status == "failed" for trial in faults) else 0
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shutil
 import signal
 import socket
 import tempfile
@@ -9,6 +10,7 @@ import uuid
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from logging.handlers import RotatingFileHandler
 from pathlib import Path
 from typing import Any, Self, TypeVar
 from unittest.mock import patch
@@ -24,9 +26,11 @@ from orchestrator.engine.machine import Node, local_cpus, probe, usable_gpus
 from orchestrator.engine.nodes import alive, on_every_node, refuse
 from orchestrator.engine.storage import Storage
 from orchestrator.remote.config import HEAD_COPY, HEAD_LABEL, ClusterFile
-from orchestrator.tracking.text import redact
+from orchestrator.tracking.connection import LOG_BYTES
 
 Value = TypeVar("Value")
+ALONE_SECONDS = 900
+"""Another sweep may hold every device for days."""
 RAY_SETTINGS = {
     # A Train worker waits at each report until it is polled, which is every 2 s by default.
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
@@ -68,13 +72,11 @@ def _find(address: str | None) -> str | None:
     if note.is_file() and _listening(running := note.read_text().strip()):
         return running
     if address:
-        raise InputError("--address auto: no Ray cluster is running here. Start one, or omit it.")
+        raise InputError(
+            "--address auto or --cluster: no Ray cluster is running on "
+            f"{socket.gethostname()}. Start one with `ray up`, or omit the option."
+        )
     return None
-
-
-class _Redacting(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return redact(super().format(record))
 
 
 class Cluster:
@@ -91,7 +93,7 @@ class Cluster:
     ) -> None:
         """`modules` are the user's own Python files and packages, which other nodes lack."""
         self.address, self.log, self._started = _find(address), log, False
-        self._modules = modules
+        self._modules, self._own_session = modules, ""
         self.file: ClusterFile | None = None
         """The cluster.yaml that started the cluster, when this machine is its head."""
         self.notes: list[str] = []
@@ -151,7 +153,7 @@ class Cluster:
             f"the checkpoint storage. Set {setting} to a folder that every node mounts, "
             "or a URI such as s3://bucket/folder"
         )
-        refuse([(host, found and f"{redact(found)} {advice}") for host, found in faults])
+        refuse([(host, found and f"{found} {advice}") for host, found in faults])
         return storage
 
     def check_paths(self, dataset: str | None, cache: Path, files: Sequence[str] = ()) -> None:
@@ -191,7 +193,8 @@ class Cluster:
                         "num_gpus": self.gpus,
                         "include_dashboard": False,
                     }
-                    ray.init("local", object_store_memory=256 << 20, **options)
+                    started: Any = ray.init("local", object_store_memory=256 << 20, **options)
+                    self._own_session = started.address_info["session_dir"]
         signal.signal(signal.SIGTERM, handler)  # Ray's own aborts without cleaning up.
 
     def _join(self, options: dict[str, Any]) -> None:
@@ -209,8 +212,8 @@ class Cluster:
 
     def _divert_logs(self) -> None:
         self.log.parent.mkdir(parents=True, exist_ok=True)
-        handler = logging.FileHandler(self.log, encoding="utf-8")
-        handler.setFormatter(_Redacting("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+        handler = RotatingFileHandler(self.log, "a", LOG_BYTES, backupCount=1, encoding="utf-8")
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
         for name in ("ray", "ray.tune", "ray.train", "ray.data", "py.warnings"):
             logger = logging.getLogger(name)
             logger.handlers, logger.propagate = [handler], False
@@ -257,18 +260,25 @@ class Cluster:
             return task()
         import ray
 
-        cpus = 1 if self.gpus else max(node.cpus for node in self.nodes)
+        cpus = 1 if self.gpus else max(node["Resources"].get("CPU", 0) for node in alive())
         whole = ray.remote(num_cpus=cpus, num_gpus=min(self.gpus, 1), max_calls=1)
-        return ray.get(whole(lambda: task()).remote())
+        call = whole(lambda: task()).remote()
+        try:
+            return ray.get(call, timeout=ALONE_SECONDS)
+        except ray.exceptions.GetTimeoutError:
+            ray.cancel(call)  # With `force`, a task that is just ending can crash this process.
+            raise
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *error: object) -> None:
+    def __exit__(self, failure: object, *details: object) -> None:
         if self._started:
             import ray
 
             ray.shutdown()
+        if self._own_session and failure in (None, KeyboardInterrupt):
+            shutil.rmtree(self._own_session, ignore_errors=True)  # Ray never deletes its logs.
 
 
 @contextmanager

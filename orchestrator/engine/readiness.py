@@ -20,7 +20,8 @@ def await_nodes(
     """`ray up` returns before the workers join. `joined` gives the live nodes' addresses."""
     wanted = least or (file.size if file else 1)
     deadline, told = time.monotonic() + wait, False
-    while len(present := set(joined())) < wanted:
+    # A restarted machine is listed twice for a moment. Without a file, nodes may share a machine.
+    while len(present := set(joined()) if file else joined()) < wanted:
         absent = (
             [host for host in file.provider.worker_ips if _ip(host) not in present] if file else []
         )

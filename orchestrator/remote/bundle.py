@@ -8,9 +8,15 @@ from zipfile import ZipFile
 
 from orchestrator.remote.modules import own_modules
 from orchestrator.spaces.schema import read_space
-from orchestrator.spaces.settings import Layer
+from orchestrator.spaces.settings import Layer, assignments
 
-CARRIED = ("model.weights", "data.subset", "data.slices.")
+CARRIED = (
+    "model.weights",
+    "data.subset",
+    "data.slices.",
+    "synthetic.source_list",
+    "synthetic.inception",
+)
 """Keys that name files small enough to send. Datasets stay where they are."""
 
 
@@ -33,8 +39,9 @@ class Bundle:
         for factor, levels in space.factors.items():
             for level, keys in levels.items():
                 content["factors"][factor][level] = self._section(f"factors.{factor}.{level}", keys)
-        self.keys = {key: self._move(key, value, given.base) for key, value in given.keys.items()}
-        """The command line's keys, as the head must be given them."""
+        keys = {key: self._move(key, value, given.base) for key, value in given.keys.items()}
+        self.arguments = [f"./{path.name}", *(f"--set={_assignment(*e)}" for e in keys.items())]
+        """The file and the command line's keys, as the head must be given them."""
 
     def _section(self, origin: str, keys: Mapping[str, Any]) -> dict[str, Any]:
         layer = Layer.read(f"{self._path}, {origin}", keys, self._path.parent)
@@ -70,6 +77,12 @@ class Bundle:
             else:
                 archive.write(self._path, self._path.name)
             add(archive, [*self._sent.items(), *((path, path.name) for path in self._modules)])
+
+
+def _assignment(key: str, value: object) -> str:
+    """The text that `--set` reads as this value. It takes paths and patterns without quotes."""
+    quoted = f"{key}={json.dumps(value, ensure_ascii=False)}"
+    return quoted if assignments([quoted]).keys == {key: value} else f"{key}={value}"
 
 
 def add(archive: ZipFile, entries: Iterable[tuple[Path, str]]) -> None:

@@ -1,7 +1,6 @@
 """What the machine that ran `ray up` asks of the cluster."""
 
 import io
-import json
 import os
 import re
 import shlex
@@ -17,6 +16,7 @@ from nets.errors import InputError
 from nets.files import writable
 from orchestrator import __version__, release
 from orchestrator.cli import INTERRUPTED
+from orchestrator.remote.config import NO_CREDENTIALS, has_credentials
 from orchestrator.remote.request import Request
 from orchestrator.remote.ssh import UNREACHABLE, Connection
 from orchestrator.workspace import Workspace
@@ -32,17 +32,19 @@ def submit(args: Namespace, command: str) -> int:
 
     if args.address:
         raise InputError("--address and --cluster both say where to run. Keep one.")
+    if has_credentials(args.storage or ""):
+        raise InputError(f"--storage: {NO_CREDENTIALS}.")
     if not writable(args.workspace.root):
         raise InputError(f"--workspace: cannot write to {args.workspace.root}. Choose another.")
     connection = Connection(args.cluster)
     given = assignments(args.set, data=args.data)
+    given.check()
     bundle = Bundle(args.space, given)
     options = {name: getattr(args, name) for name in _PASSED_ON if getattr(args, name) is not None}
     arguments = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
     arguments += [f"--{name.replace('_', '-')}" for name in _FLAGS if getattr(args, name)]
-    arguments += [f"--set={_assignment(key, value)}" for key, value in bundle.keys.items()]
     request = Request(
-        arguments=[f"./{args.space.name}", *arguments],
+        arguments=[*bundle.arguments, *arguments],
         command=command,
         variables=_tracking_variables(),
         version=__version__,
@@ -58,14 +60,6 @@ def submit(args: Namespace, command: str) -> int:
             return 0
         name = connection.ask("submit", stdin=upload, stdout=subprocess.PIPE).decode().strip()
     return follow(connection, name, args.workspace)
-
-
-def _assignment(key: str, value: object) -> str:
-    """The text that `--set` reads as this value. It takes paths and patterns without quotes."""
-    from orchestrator.spaces.settings import assignments
-
-    quoted = f"{key}={json.dumps(value, ensure_ascii=False)}"
-    return quoted if assignments([quoted]).keys == {key: value} else f"{key}={value}"
 
 
 def _tracking_variables() -> dict[str, str]:

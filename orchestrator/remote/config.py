@@ -13,6 +13,16 @@ from orchestrator.yamlfile import read_yaml
 HEAD_COPY = Path("~/ray_bootstrap_config.yaml")
 HEAD_LABEL = ("orchestrator", "head")
 """Marks a head that the shipped start commands began, so that a stale copy binds no other."""
+NO_CREDENTIALS = (
+    "Ray would log the credentials in this URI. Put them in each node's ~/.orchestrator/environment"
+)
+
+
+def has_credentials(location: str) -> bool:
+    """Whether a storage URI has a password or a secret option. A bare `name@` is neither."""
+    return bool(
+        re.search(r"(?i)://[^/]*:.*@|://.*[?&]\w*(key|secret|token|password|sig)\w*=", location)
+    )
 
 
 class Metadata(BaseModel):
@@ -28,8 +38,8 @@ class Metadata(BaseModel):
     @field_validator("storage", "workspace")
     @classmethod
     def _same_everywhere(cls, location: str) -> str:
-        if re.search(r"://.*(@|[?&]\w*(secret|key|token|password)\w*=)", location, re.IGNORECASE):
-            raise ValueError("put credentials in ~/.orchestrator/environment on each node")
+        if has_credentials(location):
+            raise ValueError(NO_CREDENTIALS)
         if "://" not in location and not location.startswith(("/", "~/")):
             raise ValueError("give an absolute path")
         return location

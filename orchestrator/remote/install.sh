@@ -31,9 +31,9 @@ fi
 . ./activate
 export PIP_DISABLE_PIP_VERSION_CHECK=1
 # As a plain path entry, the source wins over any folder of the user's called `orchestrator`.
-install=(python -m pip install --quiet --config-settings editable_mode=compat --editable ./source)
+install=(python -m pip install --quiet --config-settings editable_mode=compat --editable)
 if [ "$1" = head ]; then
-  "${install[@]}"
+  "${install[@]}" './source[services]'
   # Workers take the head's versions, however much later they are set up.
   python -m pip list --format=freeze | grep -iE '^(numpy|pyarrow|ray|timm|torch|torchvision)==' \
     | cut -d+ -f1 > versions.txt
@@ -41,5 +41,5 @@ if [ "$1" = head ]; then
   line='[ ! -r ~/.orchestrator/activate ] || . ~/.orchestrator/activate'
   grep -qsxF "$line" ~/.bashrc || printf '\n%s\n' "$line" >> ~/.bashrc
 else
-  "${install[@]}" --constraint versions.txt
+  "${install[@]}" ./source --constraint versions.txt
 fi

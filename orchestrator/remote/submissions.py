@@ -17,6 +17,7 @@ from pydantic import ValidationError
 
 from nets.errors import InputError
 from orchestrator import release, sweep
+from orchestrator.cli import TYPED_COMMAND
 from orchestrator.remote.background import Background
 from orchestrator.remote.config import ClusterFile
 from orchestrator.remote.request import Request
@@ -43,7 +44,7 @@ def accept(cluster: ClusterFile, stream: IO[bytes]) -> int:
     request, workspace = _read_request(cluster, stream), cluster.workspace
     command = [sys.executable, "-m", "orchestrator.sweep", *request.arguments]
     command += ["--workspace", str(workspace.root), "--address", "auto"]
-    variables = request.variables | {sweep.TYPED_COMMAND: request.command}
+    variables = request.variables | {TYPED_COMMAND: request.command}
     workspace.submissions.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".", dir=workspace.submissions) as scratch:
         files = Path(scratch, "files")

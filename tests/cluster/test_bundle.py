@@ -1,0 +1,107 @@
+from contextlib import chdir
+from pathlib import Path
+from zipfile import ZipFile
+
+import pytest
+
+from orchestrator import sweep
+from orchestrator.remote.bundle import Bundle
+from orchestrator.shipped import spaces
+from orchestrator.spaces.settings import assignments
+
+FACTORS = """
+name: moved
+question: "Größe: 1e-3?"
+quick: {seeds: 2, data: {subset: [../lists/few.txt]}}
+settings:
+  data:
+    path: ../ships
+    slices: {harbour: ../lists/harbour.txt, there: /only/on/the/head.txt}
+  train.lr: 1e-5
+factors:
+  start:
+    1.0: {model.weights: "models:/ships@champion"}
+    tuned: {model.weights: a/best.pt, model.attention: [{kind: "mine.gate:Gate", at: 64}]}
+    other: {model.weights: b/best.pt}
+"""
+SEARCH = """
+factors: {start: {plain: {}, tuned: {model.weights: $file}}}
+search: {trials: 2, space: {file: {choices: [a/best.pt, b/best.pt]}}}
+"""
+
+
+@pytest.fixture
+def send(tmp_path, monkeypatch):
+    """Gives the plan that the head reads, once the laptop's files are out of reach."""
+    files = [
+        "study/a/best.pt",
+        "study/b/best.pt",
+        "lists/few.txt",
+        "lists/harbour.txt",
+        "unused.py",
+    ]
+    texts = {name: name for name in [*files, "my list.txt"]}
+    texts |= {"mine/gate.py": "import torch, helper", "helper.py": "from mine import gate"}
+    for name, text in texts.items():
+        (tmp_path / "laptop" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "laptop" / name).write_text(text)
+    (tmp_path / "laptop/ships").mkdir()
+    monkeypatch.chdir(tmp_path / "laptop")
+
+    def send(text, *keys, options=()):
+        Path("study/space.yaml").write_text(text, encoding="utf-8")
+        bundle = Bundle(Path("study/space.yaml"), assignments(keys))
+        with (tmp_path / "upload").open("wb") as file:
+            bundle.write(file)
+        for name in texts:
+            Path(name).unlink()
+        ZipFile(tmp_path / "upload").extractall(tmp_path / "head")
+        monkeypatch.chdir(tmp_path / "head")
+        return sweep.read_plan(sweep.arguments([*bundle.arguments, *options]))
+
+    return send
+
+
+def test_what_a_file_refers_to_arrives_and_the_dataset_stays(send, tmp_path):
+    plan = send(FACTORS, options=["--quick"])
+    data, variants = plan.base.data, {n: plan.settings(v) for n, v in plan.grid().items()}
+    assert (plan.name, plan.seeds, plan.space.question) == ("moved-quick", 2, "Größe: 1e-3?")
+    assert list(variants) == ["1.0", "tuned", "other"] and plan.base.train.lr == 1e-5
+    assert variants["1.0"].model.weights == "models:/ships@champion"
+    assert Path(variants["tuned"].model.weights).read_text() == "study/a/best.pt"
+    assert Path(variants["other"].model.weights).read_text() == "study/b/best.pt"
+    assert Path(data.subset[0]).read_text() == "lists/few.txt"
+    assert Path(data.slices["harbour"]).read_text() == "lists/harbour.txt"
+    assert data.slices["there"] == "/only/on/the/head.txt"
+    assert data.path == str(tmp_path / "laptop/ships")
+    assert sorted(map(str, Path().rglob("*.py"))) == ["helper.py", "mine/gate.py"]
+
+
+def test_a_searchs_choices_of_weights_arrive(send):
+    choices = send(SEARCH).search.space["file"].choices
+    assert [Path(choice).read_text() for choice in choices] == [
+        "study/a/best.pt",
+        "study/b/best.pt",
+    ]
+
+
+def test_the_command_lines_keys_keep_their_meaning(send):
+    keys = [
+        "data.path=/data/a: b",
+        r"data.groups=^(\w+)_[0-9]+$",
+        "train.lr=1e-5",
+        "model.c3=paper",
+    ]
+    keys += ["data.names=['1', ship]"]
+    plan = send("seeds: 2", *keys, "data.subset=my list.txt")
+    data = plan.base.data
+    assert (data.path, data.groups, data.names) == ("/data/a: b", r"^(\w+)_[0-9]+$", ("1", "ship"))
+    assert (plan.base.train.lr, plan.base.model.c3) == (1e-5, "paper")
+    assert Path(data.subset[0]).read_text() == "my list.txt"
+
+
+@pytest.mark.parametrize("name", spaces())
+def test_a_file_with_nothing_to_move_arrives_as_written(name, tmp_path):
+    with chdir(tmp_path), Path("upload").open("w+b") as file:
+        Bundle(spaces()[name], assignments([])).write(file)
+        assert ZipFile(file).read(f"{name}.yaml") == spaces()[name].read_bytes()
