@@ -63,7 +63,7 @@ class Dispatcher:
         self._warm: list[str] = []
         self._widening: Lease | None = None
         self._had_nodes = monotonic()
-        self._said_idle = False
+        self._said_idle = self._dry = False
 
     @property
     def done(self) -> bool:
@@ -105,9 +105,7 @@ class Dispatcher:
         while True:
             # Enough to learn whether there are seats to spare. A search decides best when late.
             free = sum(room.free for room in rooms.values()) // self.placement.workers
-            while len(unplaced) + wanting < max(free, self.done) and (job := self.feed.next_job()):
-                self._cases[job.identity] = _Case(job)
-                self._ready.append(job.identity)
+            while len(unplaced) + wanting < max(free, self.done) and (job := self._pull()):
                 unplaced.append(job.identity)
             if not unplaced:
                 break
@@ -125,14 +123,25 @@ class Dispatcher:
             self.feed.tell("Waiting for a free device.")
         return started
 
+    def _pull(self) -> Job | None:
+        job = self.feed.next_job()
+        self._dry = job is None
+        if job:
+            self._cases[job.identity] = _Case(job)
+            self._ready.append(job.identity)
+        return job
+
     def _rooms(self) -> dict[str, Room]:
-        benched = self.health.benched(self.pool.devices())
+        devices = self.pool.devices()
+        benched = self.health.benched(devices)
         for device in benched - self._benched:
             self.feed.tell(f"Trials keep failing on {self.pool.describe(device)}. It is left out.")
+        for device in (self._benched - benched) & devices:
+            self.feed.tell(f"The fault was not with {self.pool.describe(device)}. It is back.")
         self._benched = benched
         # With nothing else to do, GPUs can be kept clear for a second opinion on the same node.
         tried = [self.health.tried(identity) for identity in self._ready]
-        if tried and all(tried) and not self._elsewhere(tried[0]):
+        if self._dry and tried and all(tried) and not self._elsewhere(tried[0]):
             benched = benched | tried[0]
         self.pool.bench(benched)
         return self.pool.rooms(self.leases)
@@ -201,7 +210,8 @@ class Dispatcher:
             self.health.finished(job.identity, devices)
             self._close(job.identity, None)
             return
-        if setback.kind == "disk":
+        # With a URI for storage, the disk that is full is one node's.
+        if setback.kind == "disk" and self.storage.local(""):
             raise setback
         if int(lease.epochs) > job.start:
             case.job, case.losses = replace(job, start=int(lease.epochs)), 0

@@ -28,6 +28,9 @@ TUNE_SETTINGS = {
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_MAX_PENDING_TRIALS_PG": "100000",
     "TUNE_FORCE_TRIAL_CLEANUP_S": "3",
+    # The dispatcher says when it waits. Tune's warning would fail for want of a trial to name.
+    "TUNE_WARN_INSUFFICENT_RESOURCE_THRESHOLD_S": "inf",
+    "TUNE_WARN_INSUFFICENT_RESOURCE_THRESHOLD_S_AUTOSCALER": "inf",
     "RAY_AIR_NEW_OUTPUT": "0",
 }
 WATCH_SECONDS = 1.0
