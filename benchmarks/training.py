@@ -9,9 +9,7 @@ the first. Both include validation. `ratio` is our epochs per hour over the best
 import argparse
 import json
 import multiprocessing
-import re
 import resource
-import shlex
 import statistics
 import subprocess
 import sys
@@ -25,32 +23,28 @@ from pathlib import Path
 
 import torch
 
+from benchmarks.measure import EPOCH, fail, filled, measure
+from benchmarks.trial import prepare
 from nets.hardware import default_device, device_name
 from nets.models.cost import count
 from nets.training.loop import fit
-from nets.training.trainer import Trainer
-from orchestrator.datasets.load import load_dataset
-from orchestrator.datasets.store import open_samples
 from orchestrator.spaces.settings import Settings, assignments, resolve
 
 
 def trial(settings: Settings, cache: Path, seed: int) -> dict:
     torch.set_num_threads(settings.resources.threads or 1)
-    started, device = time.time(), default_device()
-    dataset, size = load_dataset(settings.data, cache), settings.train.image_size
-    train, val = (open_samples(dataset, part, size, cache) for part in (dataset.train, dataset.val))
-    compiled = settings.resources.compile is True
-    trainer = Trainer(settings.detector(), seed, train, device, compiled=compiled)
+    started = time.time()
+    trainer, val = prepare(settings, cache, seed)
     history: list[dict[str, float]] = []
     setup, marks = time.time() - started, []
     fit(trainer, val, history, progress=lambda epochs: marks.append((epochs, time.time())))
     epoch = statistics.median(row["seconds"] for row in history[1:] or history)
-    cuda = device.type == "cuda"
+    cuda, images = trainer.device.type == "cuda", len(trainer.renderer.images)
     return {
         "seed": seed,
         "setup_s": setup,
         "epoch_s": epoch,
-        "tflop_per_s": 3e-3 * count(trainer.model.spec)["gflops"] * len(train.images) / epoch,
+        "tflop_per_s": 3e-3 * count(trainer.model.spec)["gflops"] * images / epoch,
         "host_gib": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20,
         "gpu_gib": torch.cuda.max_memory_reserved() / 2**30 if cuda else None,
         "steady": [next(when for epochs, when in marks if epochs >= 1), marks[-1][1]],
@@ -80,17 +74,13 @@ def gpu_samples():
             watcher.terminate()
 
 
-def run_peer(command: str, marker: str, seed: int) -> dict:
-    started, ends = time.time(), []
-    words = shlex.split(command.format(seed=seed))
-    with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as peer:
-        for line in peer.stdout:
-            sys.stderr.write(line)
-            if re.search(marker, line):
-                ends.append(time.time())
-    if peer.returncode or len(ends) < 2:
-        sys.exit(f"The peer exited with {peer.returncode} after {len(ends)} marked epochs.")
-    return {"seconds": time.time() - started, "epoch_s": min(b - a for a, b in pairwise(ends))}
+def run_peer(command: str, marker: str, epochs: int, seed: int) -> dict:
+    run = measure(filled(command, seed=seed), until=lambda run: len(run.matching(marker)) >= epochs)
+    ends = [line.wall_s for _, line in run.matching(marker)]
+    if len(ends) < 2:
+        fail(run, f"the peer ended after {len(ends)} marked epochs")
+    epoch = min(b - a for a, b in pairwise(ends))
+    return {"seconds": run.wall_s, "epoch_s": epoch, "host_gib": run.peak_gib}
 
 
 def epochs_per_hour(trials: list[dict], parallel: int) -> float:
@@ -105,7 +95,8 @@ def main() -> None:
     parser.add_argument("--parallel", type=int, default=1, help="trials at a time")
     parser.add_argument("--peer", action="append", default=[], metavar="COMMAND")
     parser.add_argument("--peer-parallel", type=int, default=1, help="peer runs at a time")
-    parser.add_argument("--peer-epoch", default=r"\ball\s+\d", metavar="REGEX")
+    parser.add_argument("--peer-epoch", default=EPOCH, metavar="REGEX")
+    parser.add_argument("--peer-epochs", type=int, default=3, help="stop it after this many")
     parser.add_argument("--gpu-gib", type=float, help="fail if a trial needs more GPU memory")
     args = parser.parse_args()
     settings = resolve([assignments(args.set, args.data)])
@@ -127,7 +118,8 @@ def main() -> None:
     result["peers"], together = [], args.peer_parallel
     for command in args.peer:
         with ThreadPoolExecutor(together) as pool:
-            runs = list(pool.map(partial(run_peer, command, args.peer_epoch), range(together)))
+            run = partial(run_peer, command, args.peer_epoch, args.peer_epochs)
+            runs = list(pool.map(run, range(together)))
         result["peers"].append({"epochs_per_hour": epochs_per_hour(runs, together), "runs": runs})
     if args.peer:
         best = max(peer["epochs_per_hour"] for peer in result["peers"])
@@ -136,7 +128,7 @@ def main() -> None:
 
 
 def cap_memory(gib: float | None) -> None:
-    if gib:
+    if gib and torch.cuda.is_available():
         total = torch.cuda.get_device_properties(0).total_memory
         torch.cuda.set_per_process_memory_fraction(min(gib * 2**30 / total, 1))
 

@@ -1,0 +1,130 @@
+"""Parts of one trial beside a peer's trainer, each side timed by the lines that it prints.
+
+step        the median training step, augmentation included, and FLOP/s against the matrix peak
+validation  the mean time from an epoch's last step to its score, from the first epoch on
+target      the time, start-up included, to --target: by default the peer's best mAP50:95
+
+Set the peer to the same data and image size, and for `step` and `validation` to the same model and
+batch. Each side is stopped once it has been measured.
+"""
+
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from itertools import pairwise
+
+from benchmarks.measure import (
+    EPOCH,
+    STEP,
+    Line,
+    Run,
+    fail,
+    filled,
+    measure,
+    module,
+    parser_for,
+    sets,
+    show,
+    show_ratio,
+)
+
+WARM_UP_STEPS = 2
+Spans = list[tuple[Line, Line]]
+
+
+def steps(run: Run) -> Spans:
+    firsts: dict[int, Line] = {}
+    for done, line in run.matching(STEP):
+        firsts.setdefault(int(done), line)
+    return [(firsts[n], firsts[n + 1]) for n in firsts if n >= WARM_UP_STEPS and n + 1 in firsts]
+
+
+def validations(run: Run) -> Spans:
+    marks = sorted([*run.matching(STEP), *run.matching(EPOCH)], key=lambda mark: mark[1].wall_s)
+    scores = {line for _, line in run.matching(EPOCH)}
+    return [(a, b) for (_, a), (_, b) in pairwise(marks) if b in scores and a not in scores]
+
+
+def timed(command: list[str], threads: int, spans_of: Callable[[Run], Spans], count: int) -> dict:
+    run = measure(command, threads, lambda run: len(spans_of(run)) >= count)
+    if len(spans := spans_of(run)) < count:
+        fail(run, f"it ended after {len(spans)} of {count} {spans_of.__name__}")
+    average = statistics.median if spans_of is steps else statistics.mean
+    each = [b.cpu_s - a.cpu_s for a, b in spans]
+    wall = average(b.wall_s - a.wall_s for a, b in spans)
+    return {"wall_s": wall, "cpu_s": average(each), "peak_gib": run.peak_gib, "each_cpu_s": each}
+
+
+def to_target(command: list[str], threads: int, target: float | None) -> dict:
+    def scores(run: Run) -> list[float]:
+        return [float(score) for score, _ in run.matching(EPOCH)]
+
+    run = measure(command, threads, lambda run: bool(target and max([0, *scores(run)]) >= target))
+    if not (curve := scores(run)):
+        fail(run, "it printed no score")
+    best = curve.index(max(curve))
+    line = run.matching(EPOCH)[best][1]
+    figures = {"wall_s": line.wall_s, "cpu_s": line.cpu_s, "peak_gib": run.peak_gib}
+    return figures | {"map50_95": curve[best], "curve": curve}
+
+
+def arithmetic(data: str, keys: list[str], step_cpu_s: float) -> dict:
+    """Per core. A step is three times the forward pass's operations."""
+    import torch
+
+    from nets.hardware import DTYPES, chosen_precision
+    from nets.models.base import ModelSpec
+    from nets.models.cost import count
+    from orchestrator.spaces.settings import assignments, resolve
+
+    settings = resolve([assignments(keys, data)])
+    spec = ModelSpec(config=settings.model, classes=("any",), image_size=settings.train.image_size)
+    achieved = 3 * count(spec)["gflops"] * settings.train.batch / step_cpu_s
+    torch.set_num_threads(1)
+    dtype = DTYPES[chosen_precision(settings.train.precision, torch.device("cpu"))]
+    # As a 1×1 convolution, since PyTorch gives fp32 products to a library that is slow on AMD.
+    weight = torch.randn(1024, 1024, 1, 1, dtype=dtype)
+    x = torch.randn(4, 32, 32, 1024, dtype=dtype).permute(0, 3, 1, 2)
+    times = []
+    for _ in range(12):
+        started = time.process_time()
+        torch.conv2d(x, weight)
+        times.append(time.process_time() - started)
+    peak = 2e-9 * x.numel() * len(weight) / min(times)
+    return {"gflop_per_s": achieved, "matrix_peak": peak, "share": achieved / peak}
+
+
+def main() -> None:
+    parser = parser_for(__doc__)
+    parser.add_argument("part", choices=("step", "validation", "target"))
+    parser.add_argument("--peer", metavar="COMMAND")
+    parser.add_argument("--threads", type=int, default=1, help="for each side")
+    parser.add_argument("--count", type=int, default=3, help="steps or validations to time")
+    parser.add_argument("--target", type=float, metavar="MAP")
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args()
+    if args.part == "target" and not (args.peer or args.target):
+        parser.error("target needs --peer or --target")
+
+    def side(command: list[str], target: float | None) -> dict:
+        if args.part == "target":
+            return to_target(command, args.threads, target)
+        spans_of = steps if args.part == "step" else validations
+        return timed(command, args.threads, spans_of, args.count)
+
+    peer = args.peer and show("peer", side(filled(args.peer, seed=args.seed), args.target))
+    target = args.target or (peer or {}).get("map50_95")
+    with tempfile.TemporaryDirectory() as cache:
+        options = "--data", args.data, "--seed", args.seed, "--cache", cache, *sets(args.set)
+        ours = show("here", side(module("benchmarks.trial", *options), target))
+    if args.part == "step":
+        show("here, per core", arithmetic(args.data, args.set, ours["cpu_s"]))
+    if args.part == "target" and min(s["map50_95"] for s in (ours, peer) if s) < target:
+        raise SystemExit(f"No ratio: a side did not reach {target}. Its time is that of its best.")
+    if peer:
+        show_ratio("here", ours, peer)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,46 @@
+"""The benchmarks' figures are only as good as their reading of a trainer's output."""
+
+import sys
+
+import psutil
+import pytest
+
+from benchmarks.loop import steps, to_target, validations
+from benchmarks.measure import Line, Run, measure
+
+TRAINING = "  0/9   0G  0.08  0.005  0  0.085  7  256:  {0}%|██ | {0}/4 [00:57<00:00,  1.31it/s]"
+SCORING = "  Class  Images  Labels  P  R  mAP@.5  mAP@.5:.95:  50%|██ | 4/8 [00:02<00:02,  1.9it/s]"
+SCORE = "  all  232  546  0.000446  0.0183  1.58e-05  {}"
+
+
+def python(code):
+    return [sys.executable, "-c", code]
+
+
+def test_steps_and_validations_are_found_among_progress_bars():
+    texts = [TRAINING.format(done) for done in (0, 1, 1, 2, 2, 3, 3, 4)] + [SCORING]
+    texts += [SCORE.format("1.88e-06"), SCORE.format("1.88e-06")]
+    run = Run([Line(text, second, second) for second, text in enumerate(texts)])
+    assert [(a.wall_s, b.wall_s) for a, b in steps(run)] == [(3, 5), (5, 7)]
+    assert [(a.wall_s, b.wall_s) for a, b in validations(run)] == [(7, 9)]
+
+
+def test_a_run_is_stopped_at_its_target():
+    scores = "\n".join(SCORE.format(score) for score in ("1.5e-05", 0.31))
+    code = f"import time; print({scores!r}); time.sleep(30); print({SCORE.format(0.9)!r})"
+    assert to_target(python(code), 1, 0.3)["curve"] == [1.5e-05, 0.31]
+
+
+def test_a_childs_memory_is_counted_and_it_is_stopped_with_its_parent():
+    child = "import os, time; x = b'1' * 2**28; print(os.getpid()); time.sleep(30)"
+    parent = python(f"import subprocess; subprocess.run({python(child)!r})")
+    run = measure(parent, until=lambda run: run.peak_gib > 0.25 and bool(run.lines))
+    assert run.peak_gib > 0.25
+    left = [p for p in psutil.process_iter() if p.pid == int(run.lines[0].text)]
+    _, alive = psutil.wait_procs(left, 1)
+    assert all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
+
+
+def test_a_failed_command_gives_no_figure():
+    with pytest.raises(SystemExit, match=r"(?s)broken.*exited with 1"):
+        measure(python("raise SystemExit('broken')"))
