@@ -24,11 +24,12 @@ def own_modules(*settings: object) -> list[Path]:
             path = path.with_suffix(".py")
         if sources := [path] if path.suffix else list(path.rglob("*.py")):
             found.append(path)
-            pending += [name for source in sources for name in _imported(source)]
+            pending += [name for source in sources for name in imported(source)]
     return sorted(found)
 
 
-def _imported(source: Path) -> Iterator[str]:
+def imported(source: Path) -> Iterator[str]:
+    """The top-level name of each absolute import in a file."""
     try:
         tree = ast.parse(source.read_bytes())
     except SyntaxError:

@@ -75,6 +75,10 @@ def serve(workspace: Workspace, port: int, *, create: bool = False) -> None:
         os.environ[constants.REGISTRY_STORE_URI_ENV_VAR] = uri
         os.environ[constants.ARTIFACT_ROOT_ENV_VAR] = workspace.artifacts.as_uri()
         os.environ["MLFLOW_TRACKING_URI"] = uri  # for handlers that make a client of their own
+        # Importing it starts MLflow's application, which reads the variables above.
+        from orchestrator.tracking.browser import set_defaults
+
+        set_defaults(client)
         config = uvicorn.Config(
             _application(), lifespan="off", log_config=None, timeout_graceful_shutdown=2
         )
