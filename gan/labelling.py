@@ -1,0 +1,110 @@
+"""Boxes for a generated image, or the reason to throw it away."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+import cv2
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torchvision.ops import box_iou
+
+from gan.scenes import Scene
+
+Method = Literal["agreed", "mask", "detector"]
+Rejection = Literal["blank", "copy", "collapsed", "empty", "fragment", "unlabelled", "unconfirmed"]
+REJECTIONS: tuple[Rejection, ...] = get_args(Rejection)
+
+BLANK = 0.25
+"""Contrast, as a share of the source's, below which an image shows nothing."""
+ALIKE = 0.2
+"""Root mean square difference of two thumbnails, over the source's contrast."""
+THUMBNAIL = (32, 32)
+SPECK = 0.05
+"""A region of the mask below this share of the source's smallest box is noise."""
+FRAGMENT = 0.4
+"""Between that and this share, it is part of an object that cannot be labelled either way."""
+DOUBT = 0.5
+"""A detection above this share of the detector's threshold may be an object."""
+SAME_OBJECT = 0.5
+
+
+@dataclass(frozen=True)
+class Opinion:
+    """What a detector sees in one image."""
+
+    boxes: NDArray
+    labels: NDArray[np.int64]
+    certainty: NDArray
+    """Each score over the detector's confidence threshold."""
+
+
+def mask_regions(masks: NDArray[np.bool_], classes: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+    """The boxes, labels and areas of the connected regions of (classes, H, W) masks."""
+    found = [
+        cv2.connectedComponentsWithStats(mask.astype(np.uint8), connectivity=4)[2][1:]
+        for mask in masks
+    ]
+    regions = np.vstack(found).astype(np.float64)
+    boxes = np.hstack([regions[:, :2], regions[:, :2] + regions[:, 2:4]])
+    return boxes, classes.repeat([len(each) for each in found]), regions[:, 4]
+
+
+class Judge:
+    """Takes one source's samples in turn, and remembers those that it accepts."""
+
+    def __init__(self, source: Scene, method: Method) -> None:
+        """`source` is at the samples' size."""
+        self.method, self.classes = method, np.unique(source.labels)
+        self._contrast = max(float(source.image.std()), 1.0)
+        self._smallest = float((source.boxes[:, 2:] - source.boxes[:, :2]).prod(1).min())
+        self._seen = _thumbnail(source.image)[None]
+
+    def __call__(
+        self, image: NDArray[np.uint8], masks: NDArray[np.bool_], opinion: Opinion | None
+    ) -> Scene | Rejection:
+        """`opinion` is None only for the method `mask`."""
+        if image.std() < BLANK * self._contrast:
+            return "blank"
+        thumbnail = _thumbnail(image)
+        alike = np.square(self._seen - thumbnail).mean(1) < (ALIKE * self._contrast) ** 2
+        if alike.any():
+            return "copy" if alike[0] else "collapsed"
+        found = self._label(masks, opinion)
+        if isinstance(found, str):
+            return found
+        if not len(found[0]):
+            return "empty"
+        self._seen = np.vstack([self._seen, thumbnail])
+        return Scene(image, *found)
+
+    def _label(
+        self, masks: NDArray[np.bool_], opinion: Opinion | None
+    ) -> tuple[NDArray, NDArray] | Rejection:
+        if opinion and self.method == "detector":
+            sure = opinion.certainty >= 1
+            return opinion.boxes[sure].astype(np.float64), opinion.labels[sure]
+        boxes, labels, areas = mask_regions(masks, self.classes)
+        share = areas / self._smallest
+        if ((share >= SPECK) & (share < FRAGMENT)).any():
+            return "fragment"
+        boxes, labels = boxes[share >= FRAGMENT], labels[share >= FRAGMENT]
+        if not (opinion and len(boxes)):
+            return boxes, labels
+        seen = opinion.boxes.astype(np.float64)
+        overlap = box_iou(torch.from_numpy(boxes), torch.from_numpy(seen)).numpy()
+        possible = opinion.certainty >= DOUBT
+        if (overlap.max(0)[possible] < 0.2).any():
+            return "unlabelled"
+        # Touching objects make one region of the mask.
+        if ((overlap >= 0.2) & (opinion.certainty >= 1)).sum(1).max() > 1:
+            return "unlabelled"
+        overlap = overlap * (labels[:, None] == opinion.labels) * (opinion.certainty >= 1)
+        if (overlap.max(1, initial=0) < SAME_OBJECT).any():
+            return "unconfirmed"
+        return (boxes + seen[overlap.argmax(1)]) / 2, labels
+
+
+def _thumbnail(image: NDArray[np.uint8]) -> NDArray[np.float32]:
+    grey = image.mean(2, dtype=np.float32)
+    return cv2.resize(grey, THUMBNAIL, interpolation=cv2.INTER_AREA).astype(np.float32).ravel()
