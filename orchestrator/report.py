@@ -54,6 +54,7 @@ def main(argv: list[str] | None = None) -> None:
     from orchestrator.analysis.files import write_report
     from orchestrator.analysis.summary import print_summary
     from orchestrator.records import Study
+    from orchestrator.synthesis.options import GAN_METRIC
 
     if args.results is None:
         study = Study.load(args.workspace, args.name)
@@ -71,6 +72,8 @@ def main(argv: list[str] | None = None) -> None:
             args.workspace.report(study.name) == args.results.resolve().parent
         ):
             study.name += "-imported"
+    if args.results is None and study.metric == GAN_METRIC:
+        from orchestrator.synthesis.report import print_summary, write_report
     try:
         folder = write_report(study, args.workspace)
     except OSError as error:

@@ -14,6 +14,7 @@ settings:
   train.batch: 64
   train.micro_batch: 16
   train.image_size: 640
+  resources.workers: auto
   # To score every trial on ExDark too, map its classes to your dataset's:
   # data.extra.exdark:
   #   path: /data/ExDark

@@ -11,6 +11,7 @@ settings:
   train.batch: 64
   train.micro_batch: 16
   train.image_size: 640
+  resources.workers: auto
   train.recipe: p5
 factors:                       # beside a search, each factor is one of its choices
   attention:

@@ -13,6 +13,7 @@ settings:
   train.batch: 64
   train.micro_batch: 16
   train.image_size: 640
+  resources.workers: auto
   train.recipe: p5
 factors:
   loss:

@@ -12,6 +12,7 @@ settings:
   train.batch: 64              # over all devices
   train.micro_batch: 16        # per forward pass; fits a 24 GB card
   train.image_size: 640
+  resources.workers: auto
   train.recipe: p5
 factors:
   attention:

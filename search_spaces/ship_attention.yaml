@@ -1,17 +1,18 @@
 # yaml-language-server: $schema=schema.json
-# The ESE paper's attention table: each module at the four backbone ELANs. The paper also adds
-# generated images to its training set; this file trains on the dataset as it is given.
+# The ESE paper's attention table: each module at the four backbone ELANs. As in the paper, every
+# variant trains on the dataset plus generated images. --set synthetic.images=0 leaves them out.
 name: ship_attention
 question: Which channel attention helps YOLOv7 find ships in SAR images?
 metric: map50
 seeds: 5
-quick: {seeds: 3}
+quick: {seeds: 3, synthetic.images: 96}
 settings:
   model.arch: yolov7
   train.epochs: 400
   train.batch: 16
   train.image_size: 640
   train.recipe: p5
+  synthetic.images: 3000
 factors:
   attention:
     none: {}

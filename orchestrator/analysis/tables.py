@@ -74,17 +74,17 @@ def footnotes(findings: Findings) -> list[str]:
 def markdown(findings: Findings) -> str:
     scores, verdicts, costs = paper_table(findings, findings.standings)
     columns = scores | verdicts | costs
-    rows = [["Variant", *map(_markdown_text, columns)], [":--", *["--:"] * len(columns)]]
+    rows = [["Variant", *map(markdown_text, columns)], [":--", *["--:"] * len(columns)]]
     for standing, *cells in zip(findings.standings, *columns.values(), strict=True):
-        name = _markdown_text(standing.name)
+        name = markdown_text(standing.name)
         texts = [str(cell).replace("*", r"\*") for cell in cells]
         rows.append([f"**{name}**" if standing is findings.best else name, *texts])
     notes = [" ".join(wording.answer(findings)), *footnotes(findings), *wording.caveats(findings)]
     table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
-    return table + "\n" + "".join(f"- {_markdown_text(note)}\n" for note in notes)
+    return table + "\n" + "".join(f"- {markdown_text(note)}\n" for note in notes)
 
 
-def _markdown_text(text: str) -> str:
+def markdown_text(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|&~$#]", r"\\\g<0>", " ".join(text.split()))
 
 

@@ -118,6 +118,7 @@ class Campaign:
             compiled=compiled,
             must_compile=settings.resources.compile is True,
             measure_latency=order.measure_latency,
+            addition=configuration.addition,
             pflop=work / settings.train.epochs,
         )
 

@@ -26,6 +26,7 @@ from orchestrator.engine.progress import Progress
 from orchestrator.engine.storage import Storage
 from orchestrator.records import Study
 from orchestrator.spaces.identity import digest
+from orchestrator.synthesis.supply import describe_samples, train_generators
 from orchestrator.tracking.registry import register_champion
 from orchestrator.tracking.tracker import Tracker
 
@@ -65,7 +66,7 @@ def _conduct(prepared: Preparation, study: Study, storage: Storage, console: Con
         campaign = Campaign(ledger, context, Progress(console, study, placement.slots))
         try:
             with reserved_space(study.name, workspace):
-                _train(prepared, campaign)
+                _train(prepared, campaign, console)
         finally:
             study.stop(workspace)
 
@@ -73,6 +74,7 @@ def _conduct(prepared: Preparation, study: Study, storage: Storage, console: Con
         ledger.reveal_test_scores({study.baseline, best.variant} if best else set())
         names = {trial.variant for trial in study.trials if trial.status == "finished"}
         trained = [each for each in campaign.compared if each.record.name in names]
+        describe_samples(trained, study, context, Path(scratch))
         add_latencies(trained, prepared.cluster, workspace, quieten=tracker.flush)
         tracker.flush()
         study.save(workspace)
@@ -86,7 +88,7 @@ def _conduct(prepared: Preparation, study: Study, storage: Storage, console: Con
         console.print(Text(f"Report: {report / 'report.html'}"), soft_wrap=True)
 
 
-def _train(prepared: Preparation, campaign: Campaign) -> None:
+def _train(prepared: Preparation, campaign: Campaign, console: Console) -> None:
     if search := prepared.plan.search:
         from orchestrator.engine.exploration import Exploration
 
@@ -99,6 +101,7 @@ def _train(prepared: Preparation, campaign: Campaign) -> None:
     dataset, cache = prepared.dataset, prepared.workspace.datasets
     for part in (dataset.train, *scored_parts(dataset)):
         open_samples(dataset, part, first.config.train.image_size, cache, progress=True)
+    train_generators(prepared, campaign.ledger.study, campaign.context, console)
     prepared.cluster.start()
     from orchestrator.engine.tuning import run_jobs
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
@@ -12,6 +12,9 @@ from nets.errors import InputError
 from nets.files import atomic
 from orchestrator.datasets.parts import Dataset, Part
 from orchestrator.engine.storage import Storage
+
+if TYPE_CHECKING:
+    from orchestrator.synthesis.additions import Addition
 
 RESULT = "result.json"
 
@@ -38,6 +41,8 @@ class Job:
     """One epoch's arithmetic."""
     training: str = ""
     """What `Result.training` becomes if the trial has not begun."""
+    addition: "Addition | None" = None
+    """Images to train on besides the training split."""
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ from orchestrator.engine.placement import Placement, place
 from orchestrator.records import Study
 from orchestrator.spaces.plan import Plan
 from orchestrator.spaces.variants import Describer
+from orchestrator.synthesis.folder import refuse_generated
 from orchestrator.workspace import Workspace
 
 MOST_LISTED = 24
@@ -32,12 +33,13 @@ class Preparation:
     def __init__(self, plan: Plan, cluster: Cluster, workspace: Workspace) -> None:
         self.plan, self.cluster, self.workspace = plan, cluster, workspace
         self.dataset = load_dataset(plan.base.data, workspace.datasets, progress=True)
+        refuse_generated(self.dataset)
         self._check_metric()
         self.describer = Describer(plan, self.dataset, cluster.precision, workspace)
         self.grid = self.describer.grid()
         self.trials = len(self.grid) * plan.seeds
         # The extremes of a search are built too: to fail early, and to size the placement.
-        self._largest = self.grid + self.describer.extremes()
+        self.extremes = self.grid + self.describer.extremes()
         if search := plan.search:
             self.trials = (search.trials or 0) + (search.finalists + 1) * plan.seeds
         self.placement = self._place()
@@ -52,7 +54,7 @@ class Preparation:
 
     def _place(self) -> Placement:
         memory, gflops = 0, 0.0
-        for each in self._largest:
+        for each in self.extremes:
             train = each.settings.train
             images = min(train.micro_batch, train.batch)
             memory = max(
@@ -76,13 +78,15 @@ class Preparation:
         elif plan.quick:
             yield "Quick settings: a small model and a short schedule, for a first look."
         yield from self.dataset.notes
+        yield from self.describer.additions.notes
         if (weights := plan.space.paper_weights) and not baseline.weights:
             yield (
                 f"Training from scratch departs from the paper, which starts from {weights}. "
                 "To follow it, set model.weights to that file and run at full size."
             )
         train = baseline.settings.train
-        schedule = Schedule(train, len(self.dataset.train.truth.names))
+        added = baseline.addition.images if baseline.addition else 0
+        schedule = Schedule(train, len(self.dataset.train) + added)
         if schedule.warmup_batches >= train.epochs * schedule.batches_per_epoch:
             yield (
                 f"Training ends within its {schedule.warmup_batches}-batch warm-up. For short "

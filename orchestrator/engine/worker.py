@@ -132,6 +132,11 @@ class _Run:
                 folder, _, file = job.weights.rpartition("/")
                 weights = stack.enter_context(self.context.storage.folder(folder)) / file
             samples = self.samples(dataset.train)
+            if job.addition:
+                from orchestrator.synthesis.additions import with_addition
+
+                alive = partial(report, {"drawing": True})
+                samples = with_addition(samples, job.addition, job.seed, self.context, alive)
             make = partial(
                 Trainer, job.config, job.seed, samples, self.device, starting_weights=weights
             )

@@ -32,6 +32,8 @@ def configuration_digest(settings: Settings, data: str, weights: str, source: st
     `settings` has its precision resolved.
     """
     keys = settings.effective() | {"model.weights": weights}
+    # `data` covers the added images by content, which some of their keys only point to.
+    keys = {key: value for key, value in keys.items() if not key.startswith(("synthetic.", "gan."))}
     keys = {key: value for key, value in keys.items() if (key, value) not in NEUTRAL.items()}
     return digest({"keys": keys, "data": data, "source": source, "numerics": NUMERICS})
 

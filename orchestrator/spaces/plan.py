@@ -22,6 +22,7 @@ from orchestrator.spaces.schema import (
     read_space,
 )
 from orchestrator.spaces.settings import KEYS, STUDY_WIDE, Layer, Settings, resolve, suggest_key
+from orchestrator.synthesis.options import GAN_KEYS, GAN_METRIC
 
 QUICK = {
     "model.arch": "yolov7-tiny",
@@ -36,6 +37,18 @@ QUICK = {
     "train.image_size": 160,
     "train.validate_every": 2,
     "resources.workers": 1,
+    "synthetic.sources": 6,
+    "synthetic.labeller.size": 160,
+    "synthetic.labeller.width": 0.25,
+    "synthetic.labeller.updates": 900,
+    "gan.stages": 4,
+    "gan.iterations": 250,
+    "gan.taper": 1.0,
+    "gan.size": 128,
+    "gan.coarsest": 20,
+    "gan.filters": 32,
+    "gan.weight_std": 0.04,
+    "gan.noise": 0.5,
 }
 Levels = Mapping[str, JsonValue]
 """A level for each factor, and a value for each sampled dimension of the search."""
@@ -60,6 +73,7 @@ class Plan:
         self.path, self.space = path, read_space(path)
         self.source = path.read_bytes()
         space, self._given = self.space, overrides.keys
+        self.tunes_gan = space.metric == GAN_METRIC
         self._settings = Layer.read(f"{path}, settings", space.settings, path.parent)
         quick = Layer.read(f"{path}, quick", space.quick.model_extra or {}, path.parent)
         for layer in (self._settings, quick, self._given):
@@ -251,7 +265,11 @@ class Plan:
         return found
 
     def _check_effects(self, variants: list[Settings]) -> None:
-        used = {"train.recipe"}.union(*(settings.effective() for settings in variants))
+        used = {"train.recipe", "synthetic.images"}.union(*(each.effective() for each in variants))
+        if self.tunes_gan:
+            used = set(self.base.keys(*GAN_KEYS))
+        elif any(each.synthetic.wanted for each in variants):
+            used.add("synthetic.control")
         # The quick settings may replace the model that the file's own settings were written for.
         layers = [self._given] if self.quick else [self._settings, self._given]
         layers += [layer for levels in self._levels.values() for layer in levels.values()]
@@ -259,6 +277,8 @@ class Plan:
         given += [(f"{self.path}, search.space", key) for key in self.options() if key in KEYS]
         for origin, key in given:
             if key not in used and not key.startswith(STUDY_WIDE):
+                lacks = key.startswith(("gan.", "synthetic.")) and "synthetic.control" not in used
+                fix = "Set synthetic.images too, or remove it" if lacks else "Remove it"
                 raise InputError(
-                    f"{origin}: '{key}' has no effect on any variant of this study. Remove it."
+                    f"{origin}: '{key}' has no effect on any variant of this study. {fix}."
                 )

@@ -27,9 +27,11 @@ def editor_schema() -> Schema:
     """A search-space file, whose keys may be dotted or nested."""
     file, settings = SearchSpace.model_json_schema(), Settings.model_json_schema()
     definitions = file["$defs"] | settings["$defs"]
-    for name in DetectorConfig.model_json_schema()["$defs"]:
+    for name in [*DetectorConfig.model_json_schema()["$defs"], "GanConfig", "SyntheticOptions"]:
         fields = definitions[name].get("properties", {})
         for key, field in fields.items():
+            if "$ref" in field:
+                continue
             if items := next((f for f in field.get("anyOf", [field]) if "items" in f), None):
                 items["items"] = {"anyOf": [items["items"], _VARIABLE]}
             fields[key] = {"description": field.pop("description"), "anyOf": [field, _VARIABLE]}

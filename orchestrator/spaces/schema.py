@@ -19,6 +19,7 @@ from nets.errors import InputError, suggest
 from nets.evaluation.names import METRICS
 from orchestrator.spaces.settings import KEYS
 from orchestrator.spaces.validation import explain, strictly
+from orchestrator.synthesis.options import GAN_METRIC
 from orchestrator.yamlfile import read_yaml
 
 MAX_SEEDS = 1000
@@ -122,8 +123,8 @@ class SearchSpace(Section):
     """ASCII letters, digits, `-` and `_`. By default, the file's name."""
     question: str = ""
     """What the study asks. The report opens with its answer."""
-    metric: str = Field(default="map50_95", json_schema_extra={"enum": list(METRICS)})
-    """The validation metric that ranks variants."""
+    metric: str = Field(default="map50_95", json_schema_extra={"enum": [*METRICS, GAN_METRIC]})
+    """The validation metric that ranks variants. With `sifid`, the study tunes GANs instead."""
     margin: Annotated[float, Field(gt=0, lt=1)] | None = None
     """Differences below this fraction do not matter: 0.005 is half a point."""
     seeds: Seeds = 3
@@ -151,8 +152,8 @@ class SearchSpace(Section):
     @field_validator("metric")
     @classmethod
     def _known_metric(cls, metric: str) -> str:
-        if metric not in METRICS:
-            raise ValueError(f"'{metric}' is not a metric. {suggest(metric, METRICS)}")
+        if metric not in (known := [*METRICS, GAN_METRIC]):
+            raise ValueError(f"'{metric}' is not a metric. {suggest(metric, known)}")
         return metric
 
 

@@ -9,24 +9,39 @@ from typing import Any, Self
 from pydantic import BaseModel, JsonValue, ValidationError
 from pydantic.fields import FieldInfo
 
+from gan.config import GanConfig
 from nets.config import YOLO_ARCHS, DetectorConfig, nested
 from nets.errors import InputError
 from nets.recipes import with_recipe
 from orchestrator.datasets.options import DataOptions
 from orchestrator.spaces.resources import Resources
 from orchestrator.spaces.validation import explain, strictly
+from orchestrator.synthesis.options import INCEPTION, SyntheticOptions
 from orchestrator.yamlfile import parse_yaml
 
-STUDY_WIDE = ("data.", "resources.")
+STUDY_WIDE = (
+    "data.",
+    "resources.",
+    "synthetic.labeller.",
+    "synthetic.inception",
+    "synthetic.sifid",
+)
 """Keys that are the same for every variant."""
 
 
 class Settings(DetectorConfig):
     data: DataOptions = DataOptions()
+    synthetic: SyntheticOptions = SyntheticOptions()
+    gan: GanConfig = GanConfig()
     resources: Resources = Resources()
 
     def detector(self) -> DetectorConfig:
         return DetectorConfig(**{name: getattr(self, name) for name in DetectorConfig.model_fields})
+
+    def keys(self, *prefixes: str) -> dict[str, JsonValue]:
+        """The dotted keys that start with one of these, with their values."""
+        keys = _dotted(self.model_dump(mode="json", exclude={"data"}))
+        return {key: value for key, value in keys if key.startswith(prefixes)}
 
     def effective(self) -> dict[str, JsonValue]:
         """The dotted keys that can change this run's arithmetic, with their values."""
@@ -36,14 +51,11 @@ class Settings(DetectorConfig):
             idle.append("model.c3_depth")
         if not self.augment.mosaic:
             idle += ["augment.mosaic9", "augment.close_mosaic", "augment.mixup"]
-        keys = {
-            f"{section}.{name}": value
-            for section, values in self.detector().model_dump(mode="json").items()
-            for name, value in values.items()
-        }
+        keys = self.keys(*(f"{name}." for name in DetectorConfig.model_fields))
+        keys |= self.keys(*self.synthetic.effective())
         keys["train.micro_batch"] = min(self.train.micro_batch, self.train.batch)
         if model.c3 != "paper":
-            keys["model.c3"] = sorted(set(model.c3))
+            keys["model.c3"] = [*sorted(set(model.c3))]
         return {key: value for key, value in keys.items() if not key.startswith(tuple(idle))}
 
 
@@ -110,6 +122,8 @@ class Layer:
             return value
         if key == "model.weights" and (value == "scratch" or ":/" in value):
             return value
+        if (key, value) == ("synthetic.inception", INCEPTION):
+            return value
         if not value.strip():
             raise InputError(f"{self.origin}: {key}: the path is empty. Give one, or remove it.")
         try:
@@ -121,6 +135,7 @@ class Layer:
 def _takes_path(key: str) -> bool:
     return (
         key in ("data.path", "data.subset", "model.weights")
+        or key in ("synthetic.path", "synthetic.source_list", "synthetic.inception")
         or key.startswith("data.slices.")
         or (key.startswith("data.extra.") and key.split(".")[3:] == ["path"])
     )

@@ -20,6 +20,7 @@ from orchestrator.records import Variant
 from orchestrator.spaces.identity import configuration_digest, file_digest
 from orchestrator.spaces.plan import Levels, Plan
 from orchestrator.spaces.settings import KEYS, Settings
+from orchestrator.synthesis.additions import Addition, Additions
 from orchestrator.tracking.registry import resolve_model
 from orchestrator.workspace import Workspace
 
@@ -33,9 +34,11 @@ class Configuration:
     weights: Path | None
     weights_digest: str
     source: str
+    addition: Addition | None
 
     def training_pflop(self, images: int) -> float:
         """One trial's arithmetic. A backward pass costs two forward ones."""
+        images += self.addition.images if self.addition else 0
         return 3 * self.record.cost["gflops"] * images * self.settings.train.epochs / 1e6
 
 
@@ -45,6 +48,7 @@ class Describer:
     ) -> None:
         self.plan, self.dataset, self.precision = plan, dataset, precision
         self.workspace = workspace
+        self.additions = Additions(dataset, precision, workspace.datasets)
         self.starting_weights = cache(self._starting_weights)
 
     def _starting_weights(self, name: str) -> tuple[Path | None, str]:
@@ -68,6 +72,7 @@ class Describer:
             box_quality(settings.loss.box)
             cost = count(spec)
             weights, weights_digest = self.starting_weights(settings.model.weights)
+            addition = self.additions.of(settings)
             initialisation = _initialisation(spec, weights)
         except InputError as error:
             raise InputError(f"{self.plan.path}, variant '{name}': {error}") from None
@@ -79,8 +84,11 @@ class Describer:
             cost=cost,
         )
         source = source_digest(settings.model)
-        digest = configuration_digest(settings, self.dataset.digest, weights_digest, source)
-        return Configuration(record, settings, spec, digest, weights, weights_digest, source)
+        data = self.dataset.digest + (addition.digest if addition else "")
+        digest = configuration_digest(settings, data, weights_digest, source)
+        return Configuration(
+            record, settings, spec, digest, weights, weights_digest, source, addition
+        )
 
     def grid(self) -> list[Configuration]:
         found: dict[str, Configuration] = {}

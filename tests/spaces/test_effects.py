@@ -122,12 +122,19 @@ READ = {
     "data.simulated.val": 3,
     "data.simulated.test": 3,
 }
-PLACED = {"resources.workers": 2, "resources.threads": 2, "resources.trials_per_gpu": 2}
+PLACED = {
+    "resources.patience": 5,
+    "resources.workers": 2,
+    "resources.threads": 2,
+    "resources.trials_per_gpu": 2,
+}
 OWN_TESTS = {"train.deterministic", "model.pretrained_backbone", "resources.compile"}
 
 
 def test_no_key_is_missing():
-    assert {*TRAINED, *READ, *PLACED, *OWN_TESTS} == set(KEYS)
+    """tests/gan and tests/synthesis do the same for the keys of generated images."""
+    detectors = {key for key in KEYS if not key.startswith(("gan.", "synthetic."))}
+    assert {*TRAINED, *READ, *PLACED, *OWN_TESTS} == detectors
 
 
 def write_dataset(root, seed):

@@ -20,6 +20,7 @@ VARIANTS = {
     "loss": "ciou iou giou diou siou",
     "hyperparameters": "baseline",
     "joint": "baseline",
+    "gan_augmentation": "real generated repeated",
 }
 
 
@@ -29,9 +30,10 @@ def test_each_file_plans_in_every_mode(plan, file):
     for suffix, options in modes.items():
         made = plan(file, **options)
         assert made.name == file.stem + suffix
-        assert list(made.grid()) == VARIANTS[file.stem].split()
+        assert list(made.grid()) == VARIANTS.get(file.stem, "baseline").split()
         model = made.base.model
         size = (QUICK["model.arch"], QUICK["model.width"]) if suffix else ("yolov7", 1)
+        assert made.tunes_gan == (file.stem not in VARIANTS)
         assert (model.arch, model.width) == size
         assert (model.attention, model.c3, made.base.loss.box) == ((), (), "ciou")
     assert file.read_text().startswith("# yaml-language-server: $schema=schema.json\n")

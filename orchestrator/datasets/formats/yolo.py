@@ -5,6 +5,9 @@ from collections import defaultdict
 from functools import cache, partial
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
 from nets.errors import InputError
 from orchestrator.datasets.folders import Tree, base, list_folder, parent, read_lines, stem, suffix
 from orchestrator.datasets.formats import coco, yolo_yaml
@@ -142,3 +145,12 @@ def parse(entry: Entry, keypoints: bool = False) -> Annotation:
             corners = (min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2]))
         boxes.append(Box(line, int(label), corners))
     return Annotation(boxes, relative=True)
+
+
+def yolo_text(boxes: NDArray, labels: NDArray, size: ArrayLike) -> str:
+    """A label file, for boxes (M, 4) x1, y1, x2, y2 in an image of that width and height."""
+    rows = (boxes / np.tile(size, 2)).tolist()
+    return "".join(
+        f"{label} {(x1 + x2) / 2:.6f} {(y1 + y2) / 2:.6f} {x2 - x1:.6f} {y2 - y1:.6f}\n"
+        for label, (x1, y1, x2, y2) in zip(labels.tolist(), rows, strict=True)
+    )

@@ -1,0 +1,1 @@
+"""Generated training images: which sources, training their GANs, and drawing labelled samples."""

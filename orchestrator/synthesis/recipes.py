@@ -1,0 +1,96 @@
+"""From settings to the work that makes a set of generated images, and the identity of each step."""
+
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+
+from gan.config import NUMERICS, GanConfig
+from gan.labelling import Method
+from nets.config import Precision
+from nets.numerics import NUMERICS as DETECTOR_NUMERICS
+from nets.recipes import configure
+from orchestrator.datasets.parts import Dataset, digest_of
+from orchestrator.engine.jobs import Job
+from orchestrator.spaces.identity import digest
+from orchestrator.synthesis.generators import GanTask
+from orchestrator.synthesis.options import SyntheticOptions
+from orchestrator.synthesis.sources import choose_sources, source_digest
+
+LABELLING = 1
+"""Part of every drawn set's identity. Raise it with any change to what is accepted."""
+BATCH = 16
+THRESHOLD_IMAGES = 500
+
+
+@dataclass(frozen=True)
+class Recipe:
+    gans: tuple[GanTask, ...]
+    method: Method
+    labeller: Job | None
+
+    def stream(self, gan: GanTask, seed: int) -> str:
+        """Identifies the sequence of one source's accepted samples."""
+        labeller = self.labeller and self.labeller.identity
+        return digest([gan.identity, self.method, labeller, seed, LABELLING])
+
+    @property
+    def digest(self) -> str:
+        return digest([self.stream(gan, 0) for gan in self.gans])
+
+
+def labeller_data(dataset: Dataset) -> Dataset:
+    """Training images stand in for validation, so that not even its threshold has seen any."""
+    labelled = np.unique(dataset.train.truth.image[~dataset.train.truth.crowd])
+    val = dataset.train.view(labelled[:: -(-len(labelled) // THRESHOLD_IMAGES)])
+    digests = digest_of(dataset.train.digest, val.digest)
+    return replace(dataset, val=val, test=None, sets={}, digest=digests)
+
+
+class Cook:
+    """Makes the recipes of one dataset."""
+
+    def __init__(self, dataset: Dataset, precision: Precision) -> None:
+        self.dataset, self.precision = dataset, precision
+        self._sources = cache(lambda options: choose_sources(dataset, options))
+
+    def gans(self, config: GanConfig, options: SyntheticOptions, seed: int) -> tuple[GanTask, ...]:
+        # A penalty on gradients overflows fp16.
+        precision: Precision = "bf16" if self.precision == "bf16" else "fp32"
+        shared = [config.model_dump(), seed, precision, NUMERICS]
+        tasks = []
+        for index in self._sources(options):
+            identity = digest([source_digest(self.dataset.train, index), *shared])
+            tasks.append(GanTask(identity, index, config, seed, precision))
+        return tuple(tasks)
+
+    def recipe(self, config: GanConfig, options: SyntheticOptions) -> Recipe:
+        labeller = None if options.labels == "mask" else self._labeller(options)
+        return Recipe(self.gans(config, options, 0), options.labels, labeller)
+
+    def _labeller(self, options: SyntheticOptions) -> Job:
+        train = self.dataset.train
+        epochs = -(-options.labeller.updates // -(-len(train) // BATCH))
+        config = configure(
+            {
+                "model.arch": "yolov7-tiny",
+                "model.width": options.labeller.width,
+                "train.recipe": "short",
+                "train.image_size": options.labeller.size,
+                "train.batch": BATCH,
+                "train.epochs": min(epochs, 100_000),
+                "train.validate_every": 100_000,
+                "train.precision": self.precision,
+            }
+        )
+        keys = config.model_dump(mode="json")
+        return Job(
+            identity=digest(["labeller", keys, train.digest, DETECTOR_NUMERICS]),
+            config=config,
+            seed=0,
+            until=config.train.epochs,
+            weights=None,
+            source="",
+            compiled=False,
+            must_compile=False,
+        )

@@ -1,0 +1,192 @@
+"""The report of a study whose trials are GANs."""
+
+import json
+from base64 import b64encode
+from dataclasses import asdict, dataclass
+from math import isfinite
+from pathlib import Path
+from statistics import fmean, stdev
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from nets.files import atomic
+from orchestrator.analysis.results import ALWAYS, results_table, write_csv
+from orchestrator.analysis.tables import markdown_text
+from orchestrator.analysis.verdicts import compare
+from orchestrator.analysis.wording import level_text
+from orchestrator.records import Study
+from orchestrator.workspace import Workspace
+
+METRICS = {"sifid": "SIFID", "diversity": "Diversity", "reconstruction_error": "Reconstruction"}
+SIGNS = {"sifid": -1, "diversity": 1}
+"""Of a better score."""
+KEPT_DIVERSITY = 0.8
+"""Share of the baseline's that a recommended variant must have, however few the seeds."""
+PICTURE = "accepted.jpg"
+
+
+@dataclass(frozen=True)
+class Row:
+    variant: str
+    levels: dict[str, Any]
+    stage: str
+    runs: int
+    failed: int
+    means: dict[str, float]
+    spreads: dict[str, float]
+    differences: dict[str, dict[str, Any]]
+    """By metric: `difference` from the baseline, `low`, `high` and `verdict`."""
+
+
+def _differences(study: Study, metric: str) -> dict[str, dict[str, Any]]:
+    sign, ended = SIGNS[metric], ("finished", "failed")
+    trials = [each for each in study.trials if each.stage == "compare" and each.status in ended]
+    runs = [
+        {"variant": each.variant, "seed": each.seed, "score": sign * each.metrics[metric]}
+        for each in trials
+        if metric in each.metrics
+    ]
+    if study.baseline not in {run["variant"] for run in runs}:
+        return {}
+    found = {}
+    for row in compare(pa.Table.from_pylist(runs), study.baseline, "score").to_pylist():
+        ends = [sign * row["difference"], *sorted([sign * row["low"], sign * row["high"]])]
+        known = [end if isfinite(end) else None for end in ends]
+        found[row["variant"]] = dict(zip(("difference", "low", "high"), known, strict=True))
+        found[row["variant"]]["verdict"] = row["verdict"]
+    return found
+
+
+def rows(study: Study) -> list[Row]:
+    """The compared variants, then a search's candidates."""
+    differences, found = {metric: _differences(study, metric) for metric in SIGNS}, []
+    groups: dict[tuple[str, str], list] = {}
+    for trial in sorted(study.trials, key=lambda trial: trial.stage):
+        groups.setdefault((trial.variant, trial.stage), []).append(trial)
+    levels = {variant.name: variant.levels for variant in study.variants}
+    for (name, stage), trials in groups.items():
+        scores = {m: [t.metrics[m] for t in trials if m in t.metrics] for m in METRICS}
+        compared = differences.items() if stage == "compare" else ()
+        found.append(
+            Row(
+                variant=name,
+                levels=levels[name],
+                stage=stage,
+                runs=sum(trial.status == "finished" for trial in trials),
+                failed=sum(trial.status == "failed" for trial in trials),
+                means={m: fmean(values) for m, values in scores.items() if values},
+                spreads={m: stdev(values) for m, values in scores.items() if len(values) > 1},
+                differences={m: each[name] for m, each in compared if name in each},
+            )
+        )
+    return found
+
+
+def recommended(study: Study, found: list[Row]) -> Row | None:
+    """The lowest SIFID, leaving out variants that buy theirs by being less diverse."""
+    compared = [row for row in found if row.stage == "compare" and "sifid" in row.means]
+    baseline = next((row for row in compared if row.variant == study.baseline), None)
+    if not baseline:
+        return None
+    fair = [
+        row
+        for row in compared
+        if not row.failed
+        and row.means["diversity"] >= KEPT_DIVERSITY * baseline.means["diversity"]
+        and row.differences.get("diversity", {}).get("verdict") != "worse"
+    ]
+    return min(fair, key=lambda row: row.means["sifid"], default=baseline)
+
+
+def _answer(study: Study, found: list[Row]) -> str:
+    if not (best := recommended(study, found)):
+        return ""
+    if best.variant == study.baseline:
+        return "No variant has a lower SIFID than the baseline while keeping its diversity."
+    clear = best.differences["sifid"]["verdict"] == "better"
+    return (
+        f"{best.variant} ({_settings(best)}) has the lowest SIFID among the variants that keep the "
+        f"baseline's diversity, {'and is' if clear else 'but is not'} clearly better than it."
+    )
+
+
+def _settings(row: Row) -> str:
+    return ", ".join(f"{key}={level_text(level)}" for key, level in row.levels.items())
+
+
+def _cells(study: Study, found: list[Row]) -> list[list[str]]:
+    """A header, then a line for each row."""
+
+    def score(row: Row, metric: str) -> str:
+        spread = f" ± {row.spreads[metric]:.2g}" if metric in row.spreads else ""
+        return f"{row.means[metric]:.3g}{spread}" if metric in row.means else "–"
+
+    def change(row: Row, metric: str) -> str:
+        if not (each := row.differences.get(metric)) or each["difference"] is None:
+            return ""
+        ends = "" if each["low"] is None else f" [{each['low']:+.2g}, {each['high']:+.2g}]"
+        return f"{each['difference']:+.2g}{ends} {each['verdict']}"
+
+    changed = list(SIGNS) if study.baseline else []
+    header = ["Variant", "Settings", "Runs", *METRICS.values()]
+    lines = [[*header, *(f"Δ {METRICS[metric]}" for metric in changed)]]
+    for row in found:
+        runs = f"{row.runs}{f', {row.failed} failed' if row.failed else ''}"
+        line = [row.variant, _settings(row), runs + " (search)" * (row.stage == "search")]
+        lines.append([*line, *(score(row, m) for m in METRICS), *(change(row, m) for m in changed)])
+    return lines
+
+
+def summary_json(study: Study) -> dict[str, Any]:
+    found = rows(study)
+    best = recommended(study, found)
+    variants = [asdict(row) for row in found]
+    return {"name": study.name, "best": best and best.variant, "variants": variants}
+
+
+def print_summary(study: Study, console: Console) -> None:
+    header, *lines = _cells(study, found := rows(study))
+    table = Table(box=None, header_style="bold")
+    for name in header:
+        table.add_column(name, overflow="fold")
+    for line in lines:
+        table.add_row(*map(Text, line))
+    console.print(table)
+    for sentence in filter(None, [*study.notes, _answer(study, found)]):
+        console.print(Text(sentence), soft_wrap=True)
+
+
+def write_report(study: Study, workspace: Workspace) -> Path:
+    folder, found = workspace.report(study.name), rows(study)
+    table = results_table(study).drop_columns(list(ALWAYS))
+    with atomic(folder / "results.parquet") as path:
+        pq.write_table(table, path)
+    with atomic(folder / "results.csv") as path:
+        write_csv(table, path)
+    header, *lines = _cells(study, found)
+    picture = folder / PICTURE
+    templates = Environment(
+        loader=PackageLoader("orchestrator.analysis"), autoescape=True, undefined=StrictUndefined
+    )
+    marked = [header, ["---"] * len(header), *(map(markdown_text, line) for line in lines)]
+    texts = {
+        "report.html": templates.get_template("gans.html.j2").render(
+            study=study,
+            answer=_answer(study, found),
+            header=header,
+            lines=lines,
+            picture=b64encode(picture.read_bytes()).decode() if picture.exists() else "",
+        ),
+        "table.md": "".join(f"| {' | '.join(line)} |\n" for line in marked),
+        "summary.json": json.dumps(summary_json(study), indent=2),
+    }
+    for name, text in texts.items():
+        with atomic(folder / name) as path:
+            path.write_text(text, encoding="utf-8")
+    return folder

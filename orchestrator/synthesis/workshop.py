@@ -1,0 +1,252 @@
+"""The driver's side of GAN training: starting workers, replacing lost ones, and telling MLflow."""
+
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import replace
+
+from rich.console import Console
+
+from nets.errors import InputError
+from orchestrator.analysis.wording import duration, plural
+from orchestrator.datasets.parts import Dataset
+from orchestrator.datasets.store import open_samples
+from orchestrator.engine.aftermath import only_run_of
+from orchestrator.engine.cluster import Cluster
+from orchestrator.engine.jobs import RESULT, Context, Job, Result
+from orchestrator.engine.outcomes import Setback
+from orchestrator.engine.preparation import code_version
+from orchestrator.engine.storage import Storage
+from orchestrator.engine.trial_store import CHECKPOINT, TrialStore
+from orchestrator.records import Study, Trial, TrialFiles, Variant
+from orchestrator.spaces.resources import Resources
+from orchestrator.synthesis.drawing import Draw
+from orchestrator.synthesis.generators import GanTask
+from orchestrator.synthesis.options import GAN_METRIC
+from orchestrator.synthesis.recipes import labeller_data
+from orchestrator.synthesis.workers import PER_GPU, Task, on_workers, work_through
+from orchestrator.tracking.tracker import Tracker
+from orchestrator.workspace import Workspace
+
+RETRIES = 3
+"""Starts in a row that may fail without finishing a stage."""
+WORKER_BYTES = 3 << 29
+POLLING_SHARE = 0.02
+
+
+@contextmanager
+def open_workshop(
+    name: str,
+    command: str,
+    cluster: Cluster,
+    workspace: Workspace,
+    storage: Storage,
+    dataset: Dataset,
+    resources: Resources,
+    console: Console,
+) -> Iterator["Workshop"]:
+    """Its GANs are the runs of the MLflow experiment `name`."""
+    question = "One ConSinGAN for each source image. A metric's step is the iteration."
+    study = gan_study(name, question, command, cluster, dataset)
+    context = Context(dataset, workspace.datasets, storage, bool(cluster.gpus), 1, 1)
+    with tracked(study, workspace) as tracker:
+        yield Workshop(cluster, workspace, context, resources, study, tracker, console)
+
+
+@contextmanager
+def tracked(study: Study, workspace: Workspace) -> Iterator[Tracker]:
+    with only_run_of(study.name, workspace), Tracker(workspace, study) as tracker:
+        try:
+            study.save(workspace)
+            yield tracker
+        finally:
+            study.stop(workspace)
+
+
+def gan_study(name: str, question: str, command: str, cluster: Cluster, dataset: Dataset) -> Study:
+    return Study(
+        name=name,
+        question=question,
+        command=command,
+        metric=GAN_METRIC,
+        margin=None,
+        seeds=1,
+        baseline="",
+        factors={},
+        variants=[],
+        trials=[],
+        dataset=dataset.source,
+        dataset_digest=dataset.digest,
+        validation_digest=dataset.val.digest,
+        hardware=cluster.describe(),
+        code_version=code_version(),
+    )
+
+
+class Workshop:
+    """`study` gains a trial for each source's GAN, which `tracker` sends to MLflow."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        workspace: Workspace,
+        context: Context,
+        resources: Resources,
+        study: Study,
+        tracker: Tracker,
+        console: Console,
+    ) -> None:
+        self.cluster, self.workspace, self.resources = cluster, workspace, resources
+        self.study, self.tracker, self.console = study, tracker, console
+        self.context = context
+        self.trials: dict[str, Trial] = {}
+        """By identity."""
+
+    def _result(self, identity: str) -> Result:
+        folder, storage = TrialFiles.of(self.workspace, identity).folder, self.context.storage
+        storage.fetch(TrialStore(storage, identity).name(), folder, skip=CHECKPOINT, last=RESULT)
+        return Result.read(folder)
+
+    def _pending(self, task: Task, *, running: bool = False) -> bool:
+        """Also brings a GAN's trial up to date."""
+        storage = self.context.storage
+        if isinstance(task, Draw):
+            return not task.stored(storage)
+        result = self._result(task.identity)
+        kept = TrialStore(storage, task.identity).name(
+            TrialFiles.of(self.workspace, "").weights.name
+        )
+        whole = bool(result.diverged) or storage.exists(kept)
+        if isinstance(task, Job):
+            return not (whole and result.covers(task, labeller_data(self.context.dataset)))
+        trial, done = self._trial(task), whole and task.done(result)
+        trial.history, trial.seconds, trial.device = result.history, result.seconds, result.device
+        trial.metrics, trial.error = task.metrics(result), result.diverged
+        trial.diverged, trial.reused = bool(result.diverged), trial.reused and done
+        trial.status = "running" if running and result.history else "pending"
+        if done:
+            trial.status = "failed" if result.diverged else "finished"
+        self.tracker.update(trial)
+        return not done
+
+    def _trial(self, task: GanTask) -> Trial:
+        if task.identity not in self.trials:
+            source = self.context.dataset.train.truth.names[task.source]
+            name = f"{source} {task.identity[:6]}"
+            settings = {f"gan.{key}": value for key, value in task.config.model_dump().items()}
+            settings["synthetic.sifid_layer"] = task.sifid_layer or "unavailable"
+            self.study.variants.append(
+                Variant(
+                    name=name,
+                    levels={"source": source},
+                    settings=settings,
+                    initialisation="from scratch",
+                    cost={},
+                )
+            )
+            trial = Trial(identity=task.identity, variant=name, seed=task.seed, reused=True)
+            self.trials[task.identity] = trial
+            self.study.trials.append(trial)
+        return self.trials[task.identity]
+
+    def look(self, tasks: Sequence[Task]) -> list[Task]:
+        """Enter the tasks in the record, and return those that have work left."""
+        distinct = {task.identity: task for task in tasks}.values()
+        return [task for task in distinct if self._pending(task)]
+
+    def run(self, tasks: Sequence[Task]) -> None:
+        """Do what is left of the tasks. They must not depend on each other."""
+        failures, stages = 0, -1
+        while left := sorted(self.look(tasks), key=self._cost, reverse=True):
+            done = sum(len(trial.history) for trial in self.trials.values()) - len(left)
+            failures, stages = failures if done == stages else 0, done
+            try:
+                self._attempt(left)
+                self.look(left)
+                return
+            except Setback as setback:
+                failures += setback.kind != "displaced"
+                if setback.kind == "disk":
+                    raise
+                if failures >= RETRIES:
+                    reason = setback.message.strip().splitlines()[-1]
+                    raise InputError(
+                        f"Making generated images failed {RETRIES} times: {reason} Finished "
+                        "stages are kept, so the same command continues."
+                    ) from None
+                self.console.print("A GAN worker stopped. Going on from the finished stages.")
+
+    def _cost(self, task: Task) -> float:
+        """Only its order matters: dealing the largest out first evens the workers' loads."""
+        if not isinstance(task, GanTask):
+            return 0
+        size = self.context.dataset.train.truth.sizes[task.source]
+        area = min(task.config.size, size.max()) ** 2 * size.min() / size.max()
+        return float(area * task.config.iterations * task.config.stages * task.config.filters**2)
+
+    def _attempt(self, tasks: list[Task]) -> None:
+        cluster, context = self.cluster, self.context
+        if not cluster.address and len(tasks) == 1 and isinstance(tasks[0], Draw):
+            # Starting workers would take longer than drawing.
+            work_through(tasks, replace(context, threads=cluster.cpus))
+            return
+        for task in tasks:
+            if isinstance(task, Job):  # Built here, with every core.
+                size = task.config.train.image_size
+                open_samples(context.dataset, context.dataset.train, size, context.cache)
+        cluster.start()
+        context = self._sized(len(tasks))
+        gans = [task for task in tasks if isinstance(task, GanTask)]
+        if gans:
+            workers = plural(context.workers, "Ray Train worker")
+            self.console.print(f"Training {plural(len(gans), 'ConSinGAN')} on {workers}.")
+        with self._watching(gans), cluster.log.open("a") as log, redirect_stdout(log):
+            on_workers(tasks, context, self.resources.trials_per_gpu or PER_GPU)
+
+    def _sized(self, tasks: int) -> Context:
+        """As many workers as the nodes that are up now can hold."""
+        import ray
+
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        kind = "GPU" if self.context.gpu else "CPU"
+        if not (nodes := [node for node in nodes if node.get(kind)]):
+            raise InputError(f"No node with a {kind} is left. Start one, and run this again.")
+        cores = int(min(node.get("CPU", 1) for node in nodes))
+        if self.context.gpu:
+            room = sum(int(min(node["GPU"], node.get("CPU", 0))) for node in nodes)
+            return replace(self.context, workers=max(min(room, tasks), 1), threads=1)
+        fitting = max(min(node.memory for node in self.cluster.nodes) // WORKER_BYTES, 1)
+        each = min(-(-tasks // len(nodes)), fitting)
+        threads = min(self.resources.threads or max(cores // each, 1), cores)
+        room = sum(min(int(node["CPU"]) // threads, each) for node in nodes)
+        return replace(self.context, workers=min(room, tasks), threads=threads)
+
+    @contextmanager
+    def _watching(self, gans: list[GanTask]) -> Iterator[None]:
+        """Workers report through the storage, since Ray Train's reports keep them in step."""
+        stop, began = threading.Event(), time.monotonic()
+
+        def watch() -> None:
+            waiting, pause, stopped = list(gans), 1.0, False
+            while waiting and not stopped:
+                stopped, started = stop.wait(pause), time.monotonic()
+                for task in [each for each in waiting if not self._pending(each, running=True)]:
+                    waiting.remove(task)
+                    self._announce(task, len(gans) - len(waiting), len(gans), started - began)
+                pause = max((time.monotonic() - started) / POLLING_SHARE, 1)
+
+        thread = threading.Thread(target=watch, name="gan-progress", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            thread.join()
+
+    def _announce(self, task: GanTask, done: int, total: int, seconds: float) -> None:
+        trial = self.trials[task.identity]
+        scores = ", ".join(f"{name} {value:.3g}" for name, value in trial.metrics.items())
+        source = self.context.dataset.train.truth.names[task.source]
+        line = f"GAN {done} of {total} after {duration(seconds)}: {source}, {trial.error or scores}"
+        self.console.print(line, soft_wrap=True)

@@ -1,0 +1,21 @@
+# yaml-language-server: $schema=schema.json
+# The ESE paper's largest gain: 3000 ConSinGAN images from 300 sources. More images at equal epochs
+# are also more updates, so `repeated` adds as many copies of real images, which the paper lacks.
+name: gan_augmentation
+question: Do generated images help YOLOv7 find ships, beyond what training for longer does?
+metric: map50
+seeds: 5
+quick: {seeds: 3, synthetic.images: 96}
+settings:
+  model.arch: yolov7
+  train.epochs: 400
+  train.batch: 16
+  train.image_size: 640
+  train.recipe: p5
+  synthetic.images: 3000
+  synthetic.sources: 300
+factors:
+  images:
+    real: {synthetic.images: 0}
+    generated: {}
+    repeated: {synthetic.control: true}
