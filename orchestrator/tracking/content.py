@@ -1,10 +1,14 @@
 """What the runs of a study say: names, parameters, tags and metrics."""
 
+import base64
 import json
+import time
+import zlib
 from dataclasses import dataclass
 
 from pydantic import JsonValue
 
+from nets.evaluation.names import METRICS
 from orchestrator.records import Study, Trial, Variant
 from orchestrator.tracking.text import digest, key_name, value_text
 
@@ -15,6 +19,7 @@ PARENT = "mlflow.parentRunId"
 DESCRIPTION = "mlflow.note.content"
 VIEW = "trials"
 VIEW_TAG = f"mlflow.sharedViewState.{VIEW}"
+_COMPRESSED = "deflate;"
 RUN_STATUS = {
     "running": "RUNNING",
     "finished": "FINISHED",
@@ -93,12 +98,29 @@ def _levels(variant: Variant) -> dict[str, JsonValue]:
 def table_view(study: Study) -> str:
     """A saved state of MLflow's run table, which by default shows no parameter or metric."""
     factors = dict.fromkeys(key for variant in list(study.variants) for key in _levels(variant))
-    metrics = dict.fromkeys([study.metric, "map50_95", "map50", "epoch"])
+    detectors = study.metric in METRICS  # GANs are ranked by a distance
+    others = ["map50_95", "map50", "epoch"] if detectors else ["diversity"]
+    metrics = dict.fromkeys([study.metric, *others])
     columns = [f"params.`{key_name(key)}`" for key in [*factors, "seed"]]
     columns += [f"metrics.`{key_name(key)}`" for key in metrics]
-    columns += [f"tags.`{STATUS}`"]
-    # Sorting by a metric also lifts the children out of their folded parent.
-    return json.dumps({"selectedColumns": columns, "orderByKey": f"metrics.`{study.metric}`"})
+    columns += [f"tags.`{key}`" for key in (STATUS, *(["stage"] if study.search else []))]
+    state = {
+        "selectedColumns": columns,
+        "orderByKey": f"metrics.`{study.metric}`",
+        "orderByAsc": not detectors,
+        # Compared along with a parent run, trials differ in every parameter and share no metric.
+        "searchFilter": f"tags.{IDENTITY} != ''",
+    }
+    now = round(1000 * time.time())
+    return json.dumps({"name": "Trials", "createdAt": now, "state": json.dumps(state)})
+
+
+def read_view(tag: str) -> dict[str, JsonValue]:
+    """The state in a `table_view`. Release 0.1 stored it bare, and MLflow's UI compresses it."""
+    state = json.loads(tag).get("state", tag)
+    if state.startswith(_COMPRESSED):
+        state = zlib.decompress(base64.b64decode(state.removeprefix(_COMPRESSED)))
+    return json.loads(state)
 
 
 def lineage(study: Study) -> dict[str, str]:

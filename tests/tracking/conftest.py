@@ -6,14 +6,18 @@ import signal
 import socket
 import subprocess
 import time
+from functools import partial
 
 import numpy as np
 import PIL.Image
 import pytest
 import requests
 
+from orchestrator.analysis.summary import champion
 from orchestrator.records import Study, Trial, TrialFiles, Variant
 from orchestrator.tracking.connection import connect
+from orchestrator.tracking.registry import register_champion
+from orchestrator.tracking.tracker import Tracker
 from orchestrator.workspace import Workspace
 
 
@@ -107,6 +111,22 @@ def make_study(workspace):
     return make
 
 
+@pytest.fixture
+def sweep(workspace, make_study, weights):
+    """Ends a sweep with these scores. Returns the study and the registry's sentence."""
+
+    def run(scores, weights=weights, **changes):
+        study = make_study(scores, **changes)
+        for trial in study.trials:
+            shutil.copy(weights, TrialFiles.of(workspace, trial.identity).weights)
+        with Tracker(workspace, study) as tracker:
+            tracker.flush()
+            study.save(workspace)
+            return study, register_champion(workspace, study, champion(study))
+
+    return run
+
+
 @pytest.fixture(scope="session")
 def images(tmp_path_factory):
     """A wide image and a tall one, which are padded differently."""
@@ -168,30 +188,59 @@ def predicted(tmp_path, images):
     return run
 
 
-@pytest.fixture
-def start():
-    """Runs a server's command until it answers on `port`, and stops it after the test."""
-    servers = []
+@pytest.fixture(scope="session")
+def running():
+    """A context in which a server's command runs and `ready()` has stopped failing."""
 
-    def run(command, port, **options):
+    @contextlib.contextmanager
+    def run(command, ready, stop=signal.SIGTERM, **options):
         server = subprocess.Popen(command, start_new_session=True, **options)
-        servers.append(server)
-        while server.poll() is None:
-            with contextlib.suppress(requests.ConnectionError):
-                requests.get(f"http://127.0.0.1:{port}/health", timeout=120)
-                return server
-            time.sleep(0.1)
-        pytest.fail(f"{command} exited with {server.returncode}")
+        try:
+            deadline = time.monotonic() + 300
+            while True:
+                assert server.poll() is None, f"{command} exited with {server.returncode}"
+                try:
+                    ready()
+                    break
+                except Exception:  # each client has errors of its own for "not yet"
+                    if time.monotonic() > deadline:
+                        raise
+                    time.sleep(0.2)
+            yield server
+        finally:
+            if server.poll() is None:
+                os.killpg(server.pid, stop)
+            server.wait()
 
-    yield run
-    for server in servers:
-        if server.poll() is None:
-            os.killpg(server.pid, signal.SIGTERM)
-        server.wait()
+    return run
 
 
 @pytest.fixture
-def port():
-    """A free port on loopback."""
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+def start(running):
+    """Runs a server's command until it answers on `port`, and stops it after the test."""
+    with contextlib.ExitStack() as stack:
+
+        def run(command, port, **options):
+            health = partial(requests.get, f"http://127.0.0.1:{port}/health", timeout=120)
+            return stack.enter_context(running(command, health, **options))
+
+        yield run
+
+
+@pytest.fixture(scope="session")
+def free_ports():
+    """So many different free ports on loopback."""
+
+    def find(count):
+        with contextlib.ExitStack() as stack:
+            held = [
+                stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+            ]
+            return [each.getsockname()[1] for each in held]
+
+    return find
+
+
+@pytest.fixture
+def port(free_ports):
+    return free_ports(1)[0]
