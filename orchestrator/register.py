@@ -7,6 +7,7 @@ import argparse
 import re
 
 from nets.errors import InputError, suggest
+from nets.evaluation.names import METRICS
 from orchestrator.cli import command_parser, run
 from orchestrator.records import Study, Trial
 from orchestrator.tracking.registry import CHAMPION, Registry
@@ -92,6 +93,8 @@ def main(argv: list[str] | None = None) -> None:
             number = registry.roll_back(args.alias)
         elif (number := args.version) is None:
             study = Study.load(args.workspace, args.name)
+            if study.metric not in METRICS:
+                raise InputError(f"'{study.name}' trained GANs. Only detectors can be registered.")
             if args.run is None:
                 chosen = registry.run_of(_choose(study, args.variant, args.seed))
             else:

@@ -1,6 +1,7 @@
 """Packing weights and the code that runs them as an MLflow pyfunc, without pickle."""
 
 import io
+import sys
 from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,6 +17,7 @@ import nets
 from nets.evaluation.names import DEFAULT_CONFIDENCE
 from nets.models.base import ModelSpec
 from nets.models.weights import load_model
+from orchestrator.remote.modules import imported
 
 REQUIREMENTS = (
     "mlflow",
@@ -78,15 +80,20 @@ def _pinned(name: str) -> str:
 
 
 def _user_code(spec: ModelSpec) -> tuple[list[str], list[str]]:
-    """For the user's own attention modules: the paths to copy and the distributions to require."""
+    """The paths to copy and the distributions to require, for the user's modules and imports."""
     kinds = [each.kind for each in spec.config.attention if ":" in each.kind]
+    pending = {kind.split(":")[0].split(".")[0] for kind in kinds}
+    seen = {"nets", *REQUIREMENTS, *sys.stdlib_module_names}
     paths, installed = [], []
-    for name in {kind.split(":")[0].split(".")[0] for kind in kinds} - {"nets", *REQUIREMENTS}:
-        module = find_spec(name)
-        assert module, "loading the model imported it"
-        path = next(iter(module.submodule_search_locations or []), str(module.origin))
-        if "site-packages" in Path(path).parts:
+    while pending := pending - seen:
+        seen.add(name := pending.pop())
+        if not (module := find_spec(name)):
+            continue  # The model loaded without it.
+        path = Path(next(iter(module.submodule_search_locations or []), str(module.origin)))
+        if {"site-packages", "dist-packages"} & set(path.parts):
             installed += metadata.packages_distributions().get(name, [])
         else:
-            paths.append(path)
+            paths.append(str(path))
+            for source in [path] if path.suffix == ".py" else path.rglob("*.py"):
+                pending.update(imported(source))
     return paths, installed

@@ -13,7 +13,7 @@ from filelock import FileLock
 from nets.errors import InputError, suggest
 from orchestrator.records import Study, Trial, TrialFiles
 from orchestrator.tracking.connection import describe, existing, pages
-from orchestrator.tracking.content import IDENTITY, REUSED_FROM, lineage
+from orchestrator.tracking.content import IDENTITY, REUSED_FROM, STATUS, lineage
 from orchestrator.tracking.promotion import objection, score_tags
 from orchestrator.tracking.text import digest, value_text
 from orchestrator.workspace import Workspace
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from mlflow.entities.model_registry import ModelVersion, RegisteredModel
 
 CHAMPION = "champion"
+UNDECIDED = "undecided"
+"""Tags a sweep's new version until it has been weighed against the champion."""
 WEIGHTS = TrialFiles(Path()).weights.name
 _MODEL_URI = re.compile(r"models:/([^/@]+)(?:@([^/@]+)|/([^/@]+))/?")
 _RUN_URI = re.compile(r"runs:/(\w+)(?:/(?:model/?|weights\.safetensors)?)?")
@@ -86,31 +88,45 @@ class Registry:
             raise InputError(f"Run {run_id} is deleted. Restore it in MLflow first.")
         return run
 
-    def add(self, study: Study, run: "Run") -> tuple[int, bool]:
+    def add(self, study: Study, run: "Run", *, undecided: bool = False) -> tuple[int, bool]:
         """The version number of a trial's run, and whether it is new."""
+        from orchestrator.tracking.runs import TRAINING
+
         run_id, facts = run.info.run_id, run.data.tags
         exists = self._find() is not None
         for version in self.versions() if exists else []:
-            if version.tags.get(IDENTITY) == facts[IDENTITY]:
+            if all(version.tags.get(key) == facts.get(key) for key in (IDENTITY, TRAINING)):
                 return int(version.version), False
         from orchestrator.tracking.package import save_package
 
         weights = TrialFiles.of(self._workspace, facts[IDENTITY]).weights
-        if not weights.is_file():
+        # After a trial is trained anew, the workspace's file is no longer the earlier run's.
+        if not weights.is_file() or facts.get(STATUS) != "finished":
             weights = _run_weights(self._client, self._workspace, run_id)
-        tags = {key: facts[key] for key in (IDENTITY, "variant", *lineage(study))}
+        inherited = (IDENTITY, TRAINING, "variant", *lineage(study))
+        tags = {key: facts[key] for key in inherited if key in facts}
         tags["seed"] = run.data.params["seed"]
         tags |= score_tags(study, facts[IDENTITY], run.data.metrics)
+        # Another study's run may hold the files of that study's version, which must not change.
+        own = self._client.get_experiment(run.info.experiment_id).name == self.name
+        place = "model" if own else f"model-{self.name}"
         with tempfile.TemporaryDirectory() as folder:
             package = Path(folder) / "model"
             save_package(package, weights, run_id, {"study": study.name, **tags})
-            self._client.log_artifacts(run_id, str(package), "model")
+            self._client.log_artifacts(run_id, str(package), place)
         if not exists:
             self._client.create_registered_model(self.name, description=value_text(study.question))
+        source = f"{run.info.artifact_uri}/{place}"
+        tags |= {UNDECIDED: "true"} if undecided else {}
         version = self._client.create_model_version(
-            self.name, f"{run.info.artifact_uri}/model", run_id, tags, description=run.info.run_name
+            self.name, source, run_id, tags, description=run.info.run_name
         )
         return int(version.version), True
+
+    def settle(self, number: int) -> None:
+        """From now on only the user moves an alias to this version."""
+        if UNDECIDED in self.version(number).tags:
+            self._client.delete_model_version_tag(self.name, str(number), UNDECIDED)
 
     def move(self, alias: str, number: int) -> None:
         """Point `alias` at a version, remembering where it was."""
@@ -118,6 +134,7 @@ class Registry:
         current = self.aliases().get(alias)
         if current != number:
             self._point(alias, number, [*self._history(alias), *([current] if current else [])])
+        self.settle(number)
 
     def roll_back(self, alias: str) -> int:
         """Return `alias` to the last version that held it and still exists."""
@@ -138,8 +155,10 @@ class Registry:
 
     def _point(self, alias: str, number: int, history: list[int]) -> None:
         self._client.set_registered_model_alias(self.name, alias, str(number))
-        text = " ".join(map(str, history[-100:]))
-        self._client.set_registered_model_tag(self.name, f"earlier.{alias}", text)
+        if text := " ".join(map(str, history[-100:])):
+            self._client.set_registered_model_tag(self.name, f"earlier.{alias}", text)
+        elif self._history(alias):
+            self._client.delete_registered_model_tag(self.name, f"earlier.{alias}")
 
     def _find(self) -> "RegisteredModel | None":
         found = self._client.search_registered_models(f"name = {self.name!r}")
@@ -157,7 +176,7 @@ def register_champion(workspace: Workspace, study: Study, trial: Trial) -> str:
     """Register the sweep's pick, once `Tracker.flush` has sent its run. Returns what to print."""
     try:
         with Registry.open(workspace, study.name) as registry:
-            number, new = registry.add(study, registry.run_of(trial))
+            number, new = registry.add(study, registry.run_of(trial), undecided=True)
             what = f"{trial.variant}, seed {trial.seed},"
             start = f"Registered {what} as" if new else f"{what} is already registered as"
             start += f" version {number} of '{study.name}'"
@@ -165,7 +184,8 @@ def register_champion(workspace: Workspace, study: Study, trial: Trial) -> str:
             if holder not in (None, number):
                 why = objection(study, trial, registry.aliased(CHAMPION).tags)
                 # A rerun must not undo a rollback or a choice made by hand.
-                if why or not new:
+                if why or UNDECIDED not in registry.version(number).tags:
+                    registry.settle(number)
                     return (
                         f"{start}. Version {holder} stays champion{f': {why}' if why else ''}. "
                         f"To promote version {number}: {_promotion(workspace, study, number)}"

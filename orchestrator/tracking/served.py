@@ -25,6 +25,10 @@ class ServedDetector(PythonModel):
 
         config = context.model_config
         device = default_device() if config["device"] == "auto" else config["device"]
+        if str(device).startswith("cuda") and default_device().type != "cuda":
+            raise MlflowException.invalid_parameter_value(
+                f"model_config: device is '{device}', and PyTorch finds no GPU here. Use 'cpu'."
+            )
         precision = None if config["precision"] == "auto" else config["precision"]
         model = load_model(Path(context.artifacts["weights"])).model
         self._predictor = Predictor(model, device, precision)

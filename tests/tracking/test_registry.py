@@ -1,42 +1,21 @@
-import base64
-import json
 import os
 import shlex
 import shutil
 import subprocess
 import sys
-from pathlib import Path
+from unittest.mock import Mock
 
-import numpy as np
 import pytest
-import requests
 
-import nets
 from nets.errors import InputError
 from orchestrator import register
 from orchestrator.analysis.summary import champion
 from orchestrator.records import TrialFiles
 from orchestrator.tracking.connection import connect
 from orchestrator.tracking.promotion import objection, score_tags
-from orchestrator.tracking.registry import Registry, register_champion, resolve_model
+from orchestrator.tracking.registry import Registry, resolve_model
 from orchestrator.tracking.tracker import Tracker
 from orchestrator.workspace import Workspace
-
-
-@pytest.fixture
-def sweep(workspace, make_study, weights):
-    """Ends a sweep with these scores. Returns the study and the registry's sentence."""
-
-    def run(scores, weights=weights, **changes):
-        study = make_study(scores, **changes)
-        for trial in study.trials:
-            shutil.copy(weights, TrialFiles.of(workspace, trial.identity).weights)
-        with Tracker(workspace, study) as tracker:
-            tracker.flush()
-            study.save(workspace)
-            return study, register_champion(workspace, study, champion(study))
-
-    return run
 
 
 @pytest.fixture
@@ -69,6 +48,41 @@ def test_a_better_model_takes_over_and_a_rollback_lasts(sweep, registry, command
     assert registry.aliases() == {"champion": 1}
     with pytest.raises(InputError, match="No earlier version"):
         command("--rollback")
+
+
+def test_a_promotion_that_was_cut_short_is_finished_by_the_rerun(sweep, registry, monkeypatch):
+    sweep({"none": [0.3]})
+    with monkeypatch.context() as patch:
+        patch.setattr(Registry, "move", Mock(side_effect=KeyboardInterrupt))
+        with pytest.raises(KeyboardInterrupt):
+            sweep({"none": [0.3], "simam": [0.5]})
+    assert (len(registry.versions()), registry.aliases()) == (2, {"champion": 1})
+    sweep({"none": [0.3], "simam": [0.5]})
+    assert (len(registry.versions()), registry.aliases()) == (2, {"champion": 2})
+
+
+def test_a_version_keeps_the_weights_of_its_own_run(
+    sweep, registry, command, workspace, weights, make_weights
+):
+    """Though the trial was trained anew, and though another study registers the same run."""
+    study, _ = sweep({"none": [0.3], "simam": [0.2]})
+    earlier, retrained = [trial.run_id for trial in study.trials], make_weights()
+    for trial in study.trials:
+        trial.training = "again"
+        shutil.copy(retrained, TrialFiles.of(workspace, trial.identity).weights)
+    with Tracker(workspace, study) as tracker:
+        tracker.flush()
+    for run, expected in [(study.trials[0].run_id, retrained), (earlier[1], weights)]:
+        command("--run", run)
+        found = resolve_model(workspace, "models:/placement@champion")
+        assert found.read_bytes() == expected.read_bytes()
+
+    description = resolve_model(workspace, "models:/placement/1").parents[1] / "MLmodel"
+    before = description.read_bytes()
+    sweep({"other": [0.1]}, name="other")
+    register.main(["other", "--workspace", str(workspace.root), "--run", earlier[0]])
+    assert resolve_model(workspace, "models:/other@champion").read_bytes() == weights.read_bytes()
+    assert description.read_bytes() == before
 
 
 def test_other_validation_data_needs_the_printed_command(sweep, registry):
@@ -140,10 +154,26 @@ def test_mistakes_name_their_fix_and_change_nothing(sweep, registry, command, wo
     assert (len(registry.versions()), registry.aliases()) == (1, {"champion": 1})
 
 
+def test_a_study_of_gans_has_nothing_to_register(make_study, workspace, command):
+    make_study({"none": [0.3]}, metric="sifid").save(workspace)
+    with pytest.raises(InputError, match="trained GANs"):
+        command()
+
+
 def test_a_mistyped_workspace_is_not_created(tmp_path):
     with pytest.raises(InputError, match="no MLflow database"):
         resolve_model(Workspace(tmp_path / "typo"), "models:/placement@champion")
     assert not (tmp_path / "typo").exists()
+
+
+@pytest.mark.parametrize("module", ["psycopg", "boto3"])
+def test_a_missing_library_names_the_extra(module, client, workspace, port, monkeypatch):
+    run = client.create_run(client.create_experiment("direct", "s3://bucket"))
+    monkeypatch.setitem(sys.modules, module, None)
+    if module == "psycopg":
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"postgresql+psycopg://127.0.0.1:{port}/mlflow")
+    with pytest.raises(InputError, match=f"{module} is not installed.* services extra"):
+        resolve_model(workspace, f"runs:/{run.info.run_id}")
 
 
 def test_a_plain_path_does_not_import_mlflow(weights):
@@ -163,76 +193,6 @@ def test_a_moved_workspace_still_has_its_models(tmp_path, sweep, workspace):
     assert resolve_model(moved, "models:/placement@champion").is_relative_to(moved.root)
     location = connect(moved).get_experiment_by_name("placement").artifact_location
     assert location.startswith(moved.artifacts.as_uri())
-
-
-@pytest.fixture
-def elsewhere(tmp_path, workspace):
-    """Variables for a process that has our dependencies, and cannot import the checkout."""
-    folder = tmp_path / "elsewhere"
-    folder.mkdir()
-    (folder / "sitecustomize.py").write_text(
-        "import sys\n"
-        "sys.meta_path[:] = [f for f in sys.meta_path if '__editable__' not in f.__module__]\n"
-        f"sys.path[:] = [p for p in sys.path if p != {str(Path(nets.__file__).parents[1])!r}]\n"
-    )
-    return os.environ | {
-        "PYTHONPATH": str(folder),
-        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-        "MLFLOW_TRACKING_URI": f"sqlite:///{workspace.mlflow_database}",
-    }
-
-
-def assert_same_boxes(answers, expected):
-    for answer, rows in zip(answers, expected, strict=True):
-        found = [[box[key] for key in ("x1", "y1", "x2", "y2", "score", "label")] for box in answer]
-        assert len(found) > 0
-        np.testing.assert_allclose(found, rows, atol=0.02)
-        assert all(box["name"] == ("ship", "pier (old)")[box["label"]] for box in answer)
-
-
-def test_the_model_loads_without_the_checkout_or_the_users_module(
-    sweep, make_weights, workspace, images, predicted, elsewhere, tmp_path, monkeypatch
-):
-    (tmp_path / "own").mkdir()
-    (tmp_path / "own" / "own_gate.py").write_text(
-        "import torch\n"
-        "class Gate(torch.nn.Module):\n"
-        "    def __init__(self, channels): super().__init__()\n"
-        "    def forward(self, x): return x * x.sigmoid()\n"
-    )
-    monkeypatch.syspath_prepend(tmp_path / "own")
-    sweep({"own": [0.3]}, make_weights(attention=[{"kind": "own_gate:Gate", "at": 76}]))
-    script = (
-        "import importlib.util, json, pathlib, sys, mlflow, pandas\n"
-        "assert not importlib.util.find_spec('nets')\n"
-        "model = mlflow.pyfunc.load_model('models:/placement@champion')\n"
-        "files = [pathlib.Path(name).read_bytes() for name in sys.argv[1:]]\n"
-        "print(json.dumps(list(model.predict(pandas.DataFrame({'image': files})).detections)))"
-    )
-    output = subprocess.check_output([sys.executable, "-c", script, *images], env=elsewhere)
-    expected = predicted("models:/placement@champion", "--workspace", workspace.root)
-    assert_same_boxes(json.loads(output), expected)
-    assert not list(workspace.artifacts.rglob("*.pkl"))
-
-
-@pytest.mark.slow
-def test_mlflow_serves_the_boxes_of_predict(
-    sweep, weights, images, predicted, elsewhere, port, start
-):
-    def ask(files, **params):
-        records = [{"image": base64.b64encode(file).decode()} for file in files]
-        body = {"dataframe_records": records, "params": params}
-        return requests.post(f"http://127.0.0.1:{port}/invocations", json=body, timeout=60)
-
-    sweep({"none": [0.3]})
-    serve = f"mlflow models serve -m models:/placement@champion --env-manager local -p {port}"
-    start(serve.split(), port, env=elsewhere)
-    files = [image.read_bytes() for image in images]
-    answers = [row["detections"] for row in ask(files).json()["predictions"]]
-    assert_same_boxes(answers, predicted(weights))
-    assert ask(files, confidence=1.0).json()["predictions"] == [{"detections": []}] * 2
-    refusal = ask([files[0], b"not an image"])
-    assert (refusal.status_code, "Row 1" in refusal.text) == (400, True)
 
 
 @pytest.mark.slow
