@@ -21,7 +21,7 @@ from ray.tune.integration.ray_train import TuneReportCallback
 
 from orchestrator.engine.jobs import Context, Job, Work
 from orchestrator.engine.outcomes import Setback
-from orchestrator.engine.pool import NODE_LABEL, own_device
+from orchestrator.engine.pool import NODE_LABEL, end_with_head, own_device
 
 TIMEOUT = timedelta(days=7)
 """The other workers wait for the first while it validates. The driver decides what is too long."""
@@ -104,6 +104,7 @@ def fit(trainer: TorchTrainer) -> None:
 
 
 def _work(work: Work, job: Job, context: Context) -> None:
+    end_with_head()
     train.report({"devices": [own_device()]})
     try:
         device = get_device() if context.gpu else torch.device("cpu")

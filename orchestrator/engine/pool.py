@@ -1,8 +1,12 @@
 """The cluster as it is now: nodes come and go, others use them too, and some GPUs are faulty."""
 
+import os
+import threading
+import time
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import ray
@@ -14,6 +18,7 @@ from orchestrator.engine.placement import Placement
 from orchestrator.engine.seats import Grant, Room
 
 NODE_LABEL = "ray.io/node-id"
+HEAD_CHECK_SECONDS = 5
 
 
 @dataclass(eq=False)
@@ -144,3 +149,19 @@ def own_device() -> Device:
     # Unlike `ray.get_gpu_ids`, these count from 0 whatever CUDA_VISIBLE_DEVICES the node had.
     gpus = [index for name, shares in held.items() if name.startswith("GPU") for index, _ in shares]
     return Device(node, str(gpus[0]) if gpus else "")
+
+
+@cache
+def end_with_head() -> None:
+    """Call in a worker, which could otherwise outlive the cluster and keep its GPU and trial."""
+    head = ray.get_runtime_context().worker.gcs_client
+
+    def watch() -> None:
+        try:
+            while True:
+                head.internal_kv_exists(b"alive", None)  # Ray itself rides out a short outage.
+                time.sleep(HEAD_CHECK_SECONDS)
+        finally:
+            os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

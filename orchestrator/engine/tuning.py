@@ -19,7 +19,7 @@ from orchestrator.engine.dispatch import Dispatcher, Feed
 from orchestrator.engine.jobs import Context, Job, Work
 from orchestrator.engine.outcomes import Setback
 from orchestrator.engine.placement import Placement
-from orchestrator.engine.pool import NODE_LABEL, Lease, own_device
+from orchestrator.engine.pool import NODE_LABEL, Lease, end_with_head, own_device
 
 TUNE_SETTINGS = {
     # Trials keep their own checkpoints and results, so Tune's copies would only cost time.
@@ -27,7 +27,7 @@ TUNE_SETTINGS = {
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_MAX_PENDING_TRIALS_PG": "100000",
-    "TUNE_FORCE_TRIAL_CLEANUP_S": "3",
+    "TUNE_FORCE_TRIAL_CLEANUP_S": "10",
     # The dispatcher says when it waits. Tune's warning would fail for want of a trial to name.
     "TUNE_WARN_INSUFFICENT_RESOURCE_THRESHOLD_S": "inf",
     "TUNE_WARN_INSUFFICENT_RESOURCE_THRESHOLD_S_AUTOSCALER": "inf",
@@ -142,6 +142,7 @@ def _resources(config: dict[str, _Attempt]) -> tune.PlacementGroupFactory:
 
 def _trial(config: dict[str, _Attempt], context: Context, work: Work, scratch: str) -> None:
     """A setback is reported, not raised, since Tune would throw the warm actor away."""
+    end_with_head()
     attempt, setback = config["attempt"], None
     context = replace(context, workers=len(attempt.nodes))
     try:

@@ -1,0 +1,190 @@
+"""Dispatch on real Ray with two nodes of two logical GPUs, and stand-ins for training.
+
+The workers import this module, so it imports no PyTorch.
+"""
+
+import json
+import os
+import signal
+import time
+from functools import partial
+from pathlib import Path
+
+import psutil
+import pytest
+import ray
+
+from benchmarks.scheduling import DATA, Rehearsal, logical_cluster, stand_in
+from orchestrator.engine.outcomes import Setback
+from orchestrator.engine.pool import own_device
+
+pytestmark = pytest.mark.slow
+SMALL = {"model.width": 0.125, "train.image_size": 64, "train.micro_batch": 4, "train.epochs": 3}
+
+
+@pytest.fixture(scope="module")
+def nodes():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
+        with logical_cluster(2, cpus=4, gpus=2) as cluster:
+            ray.init(cluster.address, log_to_driver=False)
+            yield [node["NodeID"] for node in ray.nodes()]
+
+
+def note(path, act, job, context, epoch):
+    device = own_device()
+    share = ray.util.get_current_placement_group().bundle_specs[0]
+    seen = {"seed": job.seed, "epoch": epoch, "pid": os.getpid(), "workers": context.workers}
+    seen |= {"node": device.node, "gpu": device.gpu, "share": share["GPU"]}
+    with path.open("a") as file:
+        print(json.dumps(seen), file=file)
+    act(seen, path)
+
+
+def work(during, job, context, report):
+    leader = True
+    if context.workers > 1:
+        import torch.distributed as dist
+
+        leader = dist.get_rank() == 0
+    stand_in(job, context, report, during, leader)
+
+
+def read(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+@pytest.fixture
+def rehearse(nodes, tmp_path):
+    def run(act, seeds, **keys):
+        resources = {f"resources.{key}": value for key, value in keys.items()}
+        quick = SMALL | {"seeds": seeds, "resources.trials_per_gpu": 1} | resources
+        rehearsal = Rehearsal(tmp_path, {"quick": quick, "settings": DATA}, [])
+        rehearsal.run(partial(work, partial(note, tmp_path / "seen", act)), tracked=False)
+        wait_until(lambda: ray.available_resources().get("GPU") == 4)
+        rehearsal.seen, rehearsal.said = read(tmp_path / "seen"), rehearsal.output.getvalue()
+        rehearsal.statuses = [trial.status for trial in rehearsal.study.trials]
+        wait_until(lambda: not any(psutil.pid_exists(each["pid"]) for each in rehearsal.seen))
+        return rehearsal
+
+    return run
+
+
+def wait_for_all_gpus(seen, path):
+    wait_until(lambda: len({(each["node"], each["gpu"]) for each in read(path)}) == 4)
+
+
+def test_every_gpu_is_used_by_one_process_that_goes_from_trial_to_trial(rehearse):
+    done = rehearse(wait_for_all_gpus, seeds=24)
+    assert done.statuses == ["finished"] * 24
+    assert len(done.seen) == 24 * 3 and len({each["pid"] for each in done.seen}) == 4
+    assert not list(done.workspace.root.glob("tune/*"))
+
+
+def hungry(seen, path):
+    if seen["seed"] == 1 or (seen["seed"] == 0 and seen["epoch"] == 2 and seen["share"] < 1):
+        raise Setback("memory", "Out of GPU memory.")
+
+
+def test_out_of_memory_is_retried_on_a_whole_gpu_and_then_reported(rehearse):
+    done = rehearse(hungry, seeds=4, trials_per_gpu=2)
+    assert done.statuses == ["finished", "failed", "finished", "finished"]
+    assert done.study.trials[1].error == "Out of GPU memory."
+    first = [(each["epoch"], each["share"]) for each in done.seen if each["seed"] == 0]
+    assert first == [(1, 0.5), (2, 0.5), (2, 1), (3, 1)]
+
+
+def faulty(node, gpus, seen, path):
+    if seen["node"] == node and seen["gpu"] in gpus:
+        raise RuntimeError("fallen off the bus")
+
+    def epochs_on(gpu):
+        return sum((each["node"], each["gpu"]) == (node, gpu) for each in read(path))
+
+    # Good GPUs are slow, so the bad ones have every chance to take the whole queue.
+    wait_until(lambda: all(epochs_on(gpu) >= 3 for gpu in gpus))
+    if seen["node"] != node and gpus == ["0"]:
+        wait_until(lambda: epochs_on("1") > 6)
+
+
+@pytest.mark.parametrize("gpus", [["0"], ["0", "1"]], ids=["gpu", "node"])
+def test_a_device_that_fails_every_trial_is_left_out(rehearse, nodes, gpus):
+    done = rehearse(partial(faulty, nodes[1], gpus), seeds=20)
+    assert done.statuses == ["finished"] * 20 and "GPU 0 of node" in done.said
+    there = [each["gpu"] for each in done.seen if each["node"] == nodes[1]]
+    assert there.count("0") == 3
+    if gpus == ["0"]:
+        assert there.count("1") > 6  # Its neighbour goes on working.
+
+
+def buggy(seeds, seen, path):
+    if seen["seed"] in seeds:
+        raise RuntimeError("my bug")
+
+
+@pytest.mark.parametrize("broken", [range(2, 7), range(9)], ids=["some", "all"])
+def test_trials_that_fail_everywhere_are_blamed_and_not_the_devices(rehearse, broken):
+    done = rehearse(partial(buggy, broken), seeds=9)
+    assert done.statuses == ["failed" if seed in broken else "finished" for seed in range(9)]
+    assert "my bug" in done.study.trials[2].error
+    assert max(sum(each["seed"] == seed for each in done.seen) for seed in broken) <= 3
+
+
+def freeze_once(seen, path):
+    if seen["epoch"] == 2 and len(read(path)) == 2:
+        os.kill(os.getpid(), signal.SIGSTOP)
+
+
+def test_a_frozen_worker_is_replaced(rehearse):
+    done = rehearse(freeze_once, seeds=1, patience=0.5)
+    assert done.statuses == ["finished"] and "Silent for" in done.said
+    assert [each["epoch"] for each in done.seen] == [1, 2, 2, 3]
+
+
+def die_once_in_each_epoch(seen, path):
+    if sum(each["epoch"] == seen["epoch"] for each in read(path)) == 1:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+def test_a_trial_that_gains_ground_survives_any_number_of_deaths(rehearse):
+    done = rehearse(die_once_in_each_epoch, seeds=1)
+    assert done.statuses == ["finished"] and "another device" not in done.said
+    assert [row["epoch"] for row in done.study.trials[0].history] == [1, 2, 3]
+
+
+def test_gpus_that_another_program_holds_are_not_waited_for(rehearse, nodes, tmp_path):
+    group = ray.util.placement_group([{"GPU": 2}])
+    ray.get(group.ready())
+    taken = ray.util.placement_group_table(group)["bundles_to_node_id"][0]
+    wait_until(lambda: ray.available_resources()["GPU"] == 2)
+    quick = SMALL | {"seeds": 4, "resources.trials_per_gpu": 1}
+    rehearsal = Rehearsal(tmp_path, {"quick": quick, "settings": DATA}, [])
+    rehearsal.run(partial(work, partial(note, tmp_path / "seen", partial(buggy, []))), False)
+    ray.util.remove_placement_group(group)
+    assert {each["node"] for each in read(tmp_path / "seen")} == set(nodes) - {taken}
+
+
+def outlast_the_others(seen, path):
+    """Seed 0 waits for the others to end, and then to be asked to pause."""
+    if seen["seed"] == 0 and seen["epoch"] == 1:
+        wait_until(lambda: ray.available_resources().get("GPU") == 3 and len(read(path)) == 10)
+    if seen["seed"] == 0 and seen["epoch"] == 2:
+        wait_until(lambda: list(path.parent.glob("runs/trials/*/.pause")))
+    if seen["seed"] and seen["epoch"] == 3:
+        wait_until(lambda: sum(each["epoch"] == 3 for each in read(path)) == 3)
+
+
+def test_the_last_trial_takes_the_idle_gpus_of_one_node(rehearse, monkeypatch):
+    monkeypatch.setattr("orchestrator.engine.seats.PFLOP_PER_WORKER", 1e-12)
+    done = rehearse(outlast_the_others, seeds=4, workers="auto")
+    assert done.statuses == ["finished"] * 4
+    last = [each for each in done.seen if each["seed"] == 0]
+    assert [(each["epoch"], each["workers"]) for each in last] == [(1, 1), (2, 1), (3, 2), (3, 2)]
+    assert last[2]["node"] == last[3]["node"] and last[2]["gpu"] != last[3]["gpu"]
