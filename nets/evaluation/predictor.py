@@ -14,7 +14,7 @@ from nets.evaluation.nms import suppress
 from nets.hardware import DTYPES, autocast, best_precision
 from nets.images import GREY
 from nets.models.base import Detector
-from nets.models.layers import precast
+from nets.models.layers import join_kernels, precast
 from nets.samples import Image
 
 STRIDE = 32
@@ -46,7 +46,7 @@ class Predictor:
         self.spec = model.spec
         self.device = torch.device(device)
         self.precision = precision or best_precision(self.device)
-        self._model = precast(model.folded().to(self.device), DTYPES[self.precision])
+        self._model = join_kernels(precast(model.folded().to(self.device), DTYPES[self.precision]))
 
     def detect(
         self, images: Sequence[Image], sizes: NDArray, confidence: float = SCORING_CONFIDENCE

@@ -5,6 +5,8 @@ PyTorch's element-wise kernels round to bf16 in software and crawl over slices o
 rounds in hardware, and can apply an activation or a sum as part of a convolution.
 """
 
+import platform
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -27,6 +29,13 @@ _aten, _onednn = torch.ops.aten, torch.ops.mkldnn
 def onednn_is_faster(dtype: torch.dtype) -> bool:
     native = best_precision(torch.device("cpu")) == "bf16"
     return dtype == torch.bfloat16 and native and torch.backends.mkldnn.is_available()
+
+
+def suits_inference(weight: Tensor) -> bool:
+    """On one thread, PyTorch would give small fp32 batches to a library that is slow on AMD."""
+    x86 = platform.machine() == "x86_64" and torch.backends.mkldnn.is_available()
+    fp32 = weight.dtype == torch.float32
+    return weight.is_cpu and x86 and (fp32 or onednn_is_faster(weight.dtype))
 
 
 def activated_conv(x: Tensor, weight: Tensor, bias: Tensor, stride: int, activation: str) -> Tensor:
@@ -84,7 +93,7 @@ class _Layer(torch.autograd.Function):
         beta: Tensor,
         *parts: Tensor,
     ) -> Tensor:
-        x = (torch.cat(parts, 1) if len(parts) > 1 else parts[0]).contiguous(memory_format=_LAST)
+        x = _joined(parts)
         weight = weight.to(x.dtype)
         y = F.conv2d(x, weight, None, stride, weight.shape[-1] // 2)
         statistics = norm.running_mean, norm.running_var
@@ -97,14 +106,16 @@ class _Layer(torch.autograd.Function):
             F.silu(out, inplace=True)
         # SiLU's input is computed again, which keeps two activations per layer in place of three.
         kept = out if activation == "leaky" else None
-        ctx.save_for_backward(x, weight, y, mean, inverse, gamma * inverse, beta, kept)
+        # In fp32, memory is the scarcer, and the parts are mostly kept already by other layers.
+        inputs = parts if x.dtype == torch.float32 else [x]
+        ctx.save_for_backward(weight, y, mean, inverse, gamma * inverse, beta, kept, *inputs)
         ctx.stride, ctx.activation, ctx.widths = stride, activation, [p.shape[1] for p in parts]
         return out
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight, y, mean, inverse, scale, beta, out = ctx.saved_tensors
+        weight, y, mean, inverse, scale, beta, out, *inputs = ctx.saved_tensors
         gradient = gradient.contiguous(memory_format=_LAST)
         if ctx.activation == "leaky":
             dz = _aten.leaky_relu_backward(gradient, out, LEAK, True)
@@ -122,7 +133,7 @@ class _Layer(torch.autograd.Function):
         slope = (d_gamma * inverse).mul_(share).to(y.dtype)
         _add_affine(dz, y, slope, torch.addcmul(d_beta * share, mean, slope, value=-1))
 
-        scale = scale.view(-1, 1, 1, 1)
+        x, scale = _joined(inputs), scale.view(-1, 1, 1, 1)
         d_weight = _kernel_gradient(dz, x, weight, ctx.stride).to(mean.dtype).mul_(scale)
         # One gradient per part: slices of a joint one would have to be copied.
         kernels = (weight * scale.to(x.dtype)).split(ctx.widths, 1)
@@ -131,6 +142,12 @@ class _Layer(torch.autograd.Function):
             for kernel, needed in zip(kernels, ctx.needs_input_grad[6:], strict=True)
         ]
         return None, None, None, d_weight, d_gamma, d_beta, *d_parts
+
+
+def _joined(parts: Sequence[Tensor]) -> Tensor:
+    return (torch.cat(list(parts), 1) if len(parts) > 1 else parts[0]).contiguous(
+        memory_format=_LAST
+    )
 
 
 def _add_affine(total: Tensor, y: Tensor, scale: Tensor, shift: Tensor) -> None:

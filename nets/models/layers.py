@@ -152,5 +152,15 @@ def precast(model: M, dtype: torch.dtype) -> M:
     for layer in model.modules():
         if isinstance(layer, FoldedConv) and layer not in outputs:
             layer.to(dtype)
-            layer.one_kernel = layer.weight.is_cpu and fused.onednn_is_faster(dtype)
     return model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def join_kernels(model: M) -> M:
+    """Let oneDNN run each activated layer of a precast model as one kernel, where that is faster.
+
+    Latencies are measured without this, since only YOLO's layers would gain from it.
+    """
+    for layer in model.modules():
+        if isinstance(layer, FoldedConv) and layer.activation != "none":
+            layer.one_kernel = fused.suits_inference(layer.weight)
+    return model

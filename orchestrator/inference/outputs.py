@@ -16,6 +16,7 @@ from nets.errors import InputError
 from nets.evaluation.drawing import draw_boxes
 from nets.files import atomic
 from nets.images import read_image
+from orchestrator.datasets.formats.yolo import yolo_text
 
 if TYPE_CHECKING:
     from nets.evaluation.streaming import Found
@@ -102,7 +103,8 @@ class Outputs:
                     file.write(f"{',' if boxes else ''}\n{record}")
                     boxes += 1
                 if self.labels:
-                    (self.labels / f"{image.stem}.txt").write_text(_yolo_text(found))
+                    text = yolo_text(found.detections.boxes, found.detections.labels, found.size)
+                    (self.labels / f"{image.stem}.txt").write_text(text)
                 if self.drawn:
                     target = self.drawn / f"{image.stem}.jpg"
                     pending.append(pool.submit(_draw, image, found, classes, target))
@@ -148,14 +150,6 @@ def _coco_records(stem: str, found: "Found") -> Iterator[str]:
             f'{{"image_id": {name}, "category_id": {label}, '
             f'"bbox": [{x1:.3f}, {y1:.3f}, {x2 - x1:.3f}, {y2 - y1:.3f}], "score": {score:.9g}}}'
         )
-
-
-def _yolo_text(found: "Found") -> str:
-    rows = (found.detections.boxes / np.tile(found.size, 2)).tolist()
-    return "".join(
-        f"{label} {(x1 + x2) / 2:.6f} {(y1 + y2) / 2:.6f} {x2 - x1:.6f} {y2 - y1:.6f}\n"
-        for label, (x1, y1, x2, y2) in zip(found.detections.labels.tolist(), rows, strict=True)
-    )
 
 
 def _draw(image: Path, found: "Found", classes: Sequence[str], target: Path) -> None:

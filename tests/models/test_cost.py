@@ -1,8 +1,10 @@
 import pytest
 import torch
 
+from nets.hardware import autocast
 from nets.models.build import build
 from nets.models.cost import count, latency
+from nets.models.layers import precast
 
 
 def test_yolov7_has_its_published_cost(spec):
@@ -25,3 +27,10 @@ def test_latency_is_per_batch_and_leaves_the_model_alone(spec, arch):
     result = latency(model, torch.device("cpu"), "bf16", batch=2)
     assert result["fps"] * result["latency_ms"] == pytest.approx(2000)
     assert model.training and {p.dtype for p in model.parameters()} == {torch.float32}
+
+
+def test_casting_weights_once_changes_nothing(spec, images, settle):
+    model = settle(build(spec()), images).to(memory_format=torch.channels_last)
+    with autocast(torch.device("cpu"), "bf16"):
+        expected = model.folded()(images)
+        torch.testing.assert_close(precast(model.folded(), torch.bfloat16)(images), expected)

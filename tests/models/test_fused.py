@@ -5,7 +5,7 @@ import torch
 
 from nets.models import fused
 from nets.models.build import build
-from nets.models.layers import Conv, precast
+from nets.models.layers import Conv, join_kernels, precast
 
 NEVER = 2**62
 
@@ -70,11 +70,14 @@ def test_a_whole_model_trains_the_same_fused(differentiate, spec, images, config
 
 
 @pytest.mark.parametrize("arch", ["yolov7", "yolov7-tiny"])
-def test_precast_inference_is_as_exact_as_autocast(spec, images, settle, arch):
+def test_joined_kernels_are_as_exact_as_autocast(spec, images, settle, arch):
     inside = [{"kind": "se", "at": 76, "mode": "inside"}]
     model = settle(build(spec(arch=arch, attention=inside)), images)
     exact = model.folded()(images)
+    joined = join_kernels(precast(model.folded(), torch.float32))
+    assert max(map(error, joined(images), exact)) < 1e-5
+    joined = join_kernels(precast(model.folded(), torch.bfloat16))
     with torch.autocast("cpu", torch.bfloat16):
-        ours, plain = precast(model.folded(), torch.bfloat16)(images), model.folded()(images)
+        ours, plain = joined(images), model.folded()(images)
     for got, usual, wanted in zip(ours, plain, exact, strict=True):
         assert error(got, wanted) < 1.5 * error(usual, wanted)
