@@ -83,15 +83,14 @@ def arithmetic(data: str, keys: list[str], step_cpu_s: float) -> dict:
     achieved = 3 * count(spec)["gflops"] * settings.train.batch / step_cpu_s
     torch.set_num_threads(1)
     dtype = DTYPES[chosen_precision(settings.train.precision, torch.device("cpu"))]
-    # As a 1×1 convolution, since PyTorch gives fp32 products to a library that is slow on AMD.
-    weight = torch.randn(1024, 1024, 1, 1, dtype=dtype)
-    x = torch.randn(4, 32, 32, 1024, dtype=dtype).permute(0, 3, 1, 2)
-    times = []
-    for _ in range(12):
+    peak = 0.0
+    for channels in (256, 512, 1024) * 8:
+        # A 1×1 convolution of 16 images: other fp32 products go to a library that is slow on AMD.
+        weight = torch.ones(channels, channels, 1, 1, dtype=dtype)
+        x = torch.ones(16, 16, 16, channels, dtype=dtype).permute(0, 3, 1, 2)
         started = time.process_time()
         torch.conv2d(x, weight)
-        times.append(time.process_time() - started)
-    peak = 2e-9 * x.numel() * len(weight) / min(times)
+        peak = max(peak, 2e-9 * x.numel() * channels / (time.process_time() - started))
     return {"gflop_per_s": achieved, "matrix_peak": peak, "share": achieved / peak}
 
 
@@ -115,6 +114,8 @@ def main() -> None:
 
     peer = args.peer and show("peer", side(filled(args.peer, seed=args.seed), args.target))
     target = args.target or (peer or {}).get("map50_95")
+    if args.part == "target" and not target:
+        raise SystemExit("The peer never scored above 0, so there is no target. Train it longer.")
     with tempfile.TemporaryDirectory() as cache:
         options = "--data", args.data, "--seed", args.seed, "--cache", cache, *sets(args.set)
         ours = show("here", side(module("benchmarks.trial", *options), target))
