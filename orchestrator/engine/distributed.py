@@ -19,9 +19,9 @@ from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
 from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
 from ray.tune.integration.ray_train import TuneReportCallback
 
+from orchestrator.engine.attempt import NODE_LABEL, end_with_head, own_device
 from orchestrator.engine.jobs import Context, Job, Work
 from orchestrator.engine.outcomes import Setback
-from orchestrator.engine.pool import NODE_LABEL, end_with_head, own_device
 
 TIMEOUT = timedelta(days=7)
 """The other workers wait for the first while it validates. The driver decides what is too long."""

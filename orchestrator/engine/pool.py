@@ -1,24 +1,18 @@
 """The cluster as it is now: nodes come and go, others use them too, and some GPUs are faulty."""
 
-import os
-import threading
-import time
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any
 
 import ray
 from ray._private.state import available_resources_per_node
 
+from orchestrator.engine.attempt import NODE_LABEL, Guard, end_with_head  # noqa: F401
 from orchestrator.engine.health import Device
 from orchestrator.engine.jobs import Job
 from orchestrator.engine.placement import Placement
 from orchestrator.engine.seats import Grant, Room
-
-NODE_LABEL = "ray.io/node-id"
-HEAD_CHECK_SECONDS = 5
 
 
 @dataclass(eq=False)
@@ -33,14 +27,6 @@ class Lease:
     devices: list[Device] = field(default_factory=list)
     """Ray chooses among a node's GPUs, so they are known only once the workers have started."""
     longest_silence: float = 0
-
-
-@ray.remote(num_cpus=0, num_gpus=1)
-class _Guard:
-    """Keeps trials off a GPU by holding it, as Ray cannot be asked to avoid one."""
-
-    def gpu(self) -> str:
-        return own_device().gpu
 
 
 @dataclass
@@ -111,7 +97,7 @@ class Pool:
                 # A guard ends with its handle. Those on good GPUs only steered the next one.
                 node.guards, node.asked = {gpu: node.guards[gpu] for gpu in wanted}, None
             elif not node.asked:
-                guard = _Guard.options(label_selector={NODE_LABEL: name}).remote()  # type: ignore[attr-defined]
+                guard = Guard.options(label_selector={NODE_LABEL: name}).remote()  # type: ignore[attr-defined]
                 node.asked = guard, guard.gpu.remote()
 
     def rooms(self, leases: Collection[Lease]) -> dict[str, Room]:
@@ -140,28 +126,3 @@ def _taken(leases: Iterable[Lease]) -> tuple[Counter[str], Counter[str]]:
             seats[node] += lease.grant.seats
             workers[node] += 1
     return seats, workers
-
-
-def own_device() -> Device:
-    """Asked in a worker."""
-    node = ray.get_runtime_context().get_node_id()
-    held = ray.get_runtime_context().worker.core_worker.resource_ids()
-    # Unlike `ray.get_gpu_ids`, these count from 0 whatever CUDA_VISIBLE_DEVICES the node had.
-    gpus = [index for name, shares in held.items() if name.startswith("GPU") for index, _ in shares]
-    return Device(node, str(gpus[0]) if gpus else "")
-
-
-@cache
-def end_with_head() -> None:
-    """Call in a worker, which could otherwise outlive the cluster and keep its GPU and trial."""
-    head = ray.get_runtime_context().worker.gcs_client
-
-    def watch() -> None:
-        try:
-            while True:
-                head.internal_kv_exists(b"alive", None)  # Ray itself rides out a short outage.
-                time.sleep(HEAD_CHECK_SECONDS)
-        finally:
-            os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()

@@ -2,10 +2,8 @@
 
 import os
 import time
-import traceback
 import uuid
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from typing import Any
 from unittest.mock import patch
 
@@ -14,12 +12,13 @@ from ray import tune
 from ray.tune.search import Searcher
 from ray.util.placement_group import PlacementGroup
 
+from orchestrator.engine.attempt import NODE_LABEL, Attempt, run_attempt
 from orchestrator.engine.controller import Controller
 from orchestrator.engine.dispatch import Dispatcher, Feed
 from orchestrator.engine.jobs import Context, Job, Work
 from orchestrator.engine.outcomes import Setback
 from orchestrator.engine.placement import Placement
-from orchestrator.engine.pool import NODE_LABEL, Lease, end_with_head, own_device
+from orchestrator.engine.pool import Lease
 
 TUNE_SETTINGS = {
     # Trials keep their own checkpoints and results, so Tune's copies would only cost time.
@@ -37,14 +36,6 @@ WATCH_SECONDS = 1.0
 DIED = "The worker died. The machine may be out of memory."
 
 
-@dataclass(frozen=True, repr=False)
-class _Attempt:
-    job: Job
-    nodes: tuple[str, ...]
-    bundle: dict[str, float]
-    """What each worker holds."""
-
-
 class _Finished(Exception):
     """Leaves Tune without its closing analysis, which would need the trials that it forgot."""
 
@@ -55,7 +46,7 @@ class _Stream(Searcher):
     def __init__(self, dispatcher: Dispatcher) -> None:
         super().__init__()
         self.dispatcher = dispatcher
-        self._running: dict[str, tuple[Lease, _Attempt]] = {}
+        self._running: dict[str, tuple[Lease, Attempt]] = {}
         self._granted: list[Lease] = []
         self._reports: list[tuple[Lease, dict[str, Any]]] = []
         self._outcomes: dict[str, Setback | None] = {}
@@ -83,7 +74,7 @@ class _Stream(Searcher):
         if len(grant.nodes) > 1:
             # A token amount, by which `_release` knows the placement group that Ray Train makes.
             bundle["memory"] = 1 + uuid.uuid4().int % 2**20
-        self._running[trial_id] = lease, (attempt := _Attempt(lease.job, grant.nodes, bundle))
+        self._running[trial_id] = lease, (attempt := Attempt(lease.job, grant.nodes, bundle))
         return {"attempt": attempt}
 
     def _catch_up(self) -> None:
@@ -121,7 +112,7 @@ class _Stream(Searcher):
             self._ended.append(trial_id)
 
 
-def _release(attempt: _Attempt) -> None:
+def _release(attempt: Attempt) -> None:
     """Without Ray's dashboard, a killed Ray Train run keeps its devices until the sweep exits."""
     if token := attempt.bundle.get("memory"):
         for name, group in ray.util.placement_group_table().items():
@@ -130,7 +121,7 @@ def _release(attempt: _Attempt) -> None:
                 ray.util.remove_placement_group(PlacementGroup(identifier))
 
 
-def _resources(config: dict[str, _Attempt]) -> tune.PlacementGroupFactory:
+def _resources(config: dict[str, Attempt]) -> tune.PlacementGroupFactory:
     attempt = config["attempt"]
     bundle, node = attempt.bundle, attempt.nodes[0]
     if len(attempt.nodes) > 1:
@@ -140,26 +131,6 @@ def _resources(config: dict[str, _Attempt]) -> tune.PlacementGroupFactory:
     return tune.PlacementGroupFactory([bundle], bundle_label_selector=[{NODE_LABEL: node}])
 
 
-def _trial(config: dict[str, _Attempt], context: Context, work: Work, scratch: str) -> None:
-    """A setback is reported, not raised, since Tune would throw the warm actor away."""
-    end_with_head()
-    attempt, setback = config["attempt"], None
-    context = replace(context, workers=len(attempt.nodes))
-    try:
-        if context.workers > 1:
-            from orchestrator.engine.distributed import train_on_workers
-
-            train_on_workers(work, attempt.job, context, attempt.nodes, attempt.bundle, scratch)
-        else:
-            tune.report({"devices": [own_device()]})
-            work(attempt.job, context, tune.report)
-    except Exception as error:
-        setback = Setback.of(error, traceback.format_exc())
-    tune.report({"setback": setback})
-    if setback and setback.kind in ("fatal", "memory"):
-        raise setback  # Only a new process is sure to have its GPU whole.
-
-
 def run_jobs(feed: Feed, first: Job, context: Context, placement: Placement, work: Work) -> None:
     """Raises a `Setback` if the storage is full."""
     os.environ.update(TUNE_SETTINGS)
@@ -167,7 +138,7 @@ def run_jobs(feed: Feed, first: Job, context: Context, placement: Placement, wor
     storage.delete(context.scratch)  # A killed run's.
     scratch = storage.address(context.scratch)
     stream = _Stream(Dispatcher(feed, first, placement, storage))
-    trainable = tune.with_parameters(_trial, context=context, work=work, scratch=scratch)
+    trainable = tune.with_parameters(run_attempt, context=context, work=work, scratch=scratch)
     try:
         with patch("ray.tune.tune.TuneController", stream.control), suppress(_Finished):
             tune.Tuner(

@@ -15,8 +15,8 @@ import pytest
 import ray
 
 from benchmarks.scheduling import DATA, Rehearsal, logical_cluster, stand_in
+from orchestrator.engine.attempt import own_device
 from orchestrator.engine.outcomes import Setback
-from orchestrator.engine.pool import own_device
 
 pytestmark = pytest.mark.slow
 SMALL = {"model.width": 0.125, "train.image_size": 64, "train.micro_batch": 4, "train.epochs": 3}
