@@ -83,6 +83,9 @@ def _share(tasks: Sequence[Task], context: Context, per_gpu: int) -> None:
     from ray.train import get_context
     from ray.train.torch import get_device
 
+    from orchestrator.engine.pool import end_with_head
+
+    end_with_head()
     try:
         if context.gpu:
             torch.cuda.set_device(get_device())

@@ -189,7 +189,7 @@ class Workshop:
         cluster, context = self.cluster, self.context
         if not cluster.address and len(tasks) == 1 and isinstance(tasks[0], Draw):
             # Starting workers would take longer than drawing.
-            work_through(tasks, replace(context, threads=cluster.cpus))
+            work_through(tasks, replace(context, threads=self.resources.threads or 1))
             return
         for task in tasks:
             if isinstance(task, Job):  # Built here, with every core.

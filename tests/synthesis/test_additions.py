@@ -65,6 +65,15 @@ def test_sources_have_boxes_and_large_objects_come_first(context, small):
     assert all(chosen(count) == chosen(100)[:count] for count in range(1, 7))
 
 
+def test_an_image_with_touching_boxes_comes_last(context, small):
+    dataset, options = context.dataset, small({"synthetic.sources": 100}).synthetic
+    first, truth = choose_sources(dataset, options)[0], dataset.train.truth
+    rows = np.sort([*range(7), first])
+    doubled = {name: getattr(truth, name)[rows] for name in ("image", "boxes", "labels", "crowd")}
+    train = replace(dataset.train, truth=replace(truth, **doubled))
+    assert choose_sources(replace(dataset, train=train), options)[-1] == first
+
+
 def test_a_list_never_makes_a_held_out_image_a_source(context, small, tmp_path):
     options = small({"synthetic.source_list": str(tmp_path / "list.txt")}).synthetic
     (tmp_path / "list.txt").write_bytes(b"\xef\xbb\xbfval0.png\r\n\r\nTRAIN3\r\n")
