@@ -25,7 +25,7 @@ class Attempt:
     """What each worker holds."""
 
 
-def run_attempt(config: dict[str, Attempt], context: Context, work: Work, scratch: str) -> None:
+def run_attempt(config: dict[str, Attempt], context: Context, work: Work) -> None:
     """A setback is reported, not raised, since Tune would throw the warm actor away."""
     from ray import tune
 
@@ -36,7 +36,7 @@ def run_attempt(config: dict[str, Attempt], context: Context, work: Work, scratc
         if context.workers > 1:
             from orchestrator.engine.distributed import train_on_workers
 
-            train_on_workers(work, attempt.job, context, attempt.nodes, attempt.bundle, scratch)
+            train_on_workers(work, attempt.job, context, attempt.nodes, attempt.bundle)
         else:
             tune.report({"devices": [own_device()]})
             work(attempt.job, context, tune.report)

@@ -4,6 +4,7 @@ import os
 import socket
 import traceback
 import uuid
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -15,6 +16,7 @@ from ray import train
 from ray.train.backend import Backend
 from ray.train.collective import broadcast_from_rank_zero
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
+from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
 from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
 from ray.tune.integration.ray_train import TuneReportCallback
@@ -31,7 +33,7 @@ class _Unconnected(Backend):
     share_cuda_visible_devices = True
 
 
-class OwnRendezvous(TorchConfig):
+class _OwnRendezvous(TorchConfig):
     """PyTorch's own rendezvous listens on every interface. `_connect` uses the node's address."""
 
     @property
@@ -50,46 +52,49 @@ class _Reports(TuneReportCallback):
         super().after_report(run_context, metrics, checkpoint)
 
 
+class _Trainer(TorchTrainer):
+    def _create_default_callbacks(self) -> list[Any]:
+        """Less Ray's cleaner, a process that can outlive the sweep. The dispatcher does its job."""
+        callbacks = super()._create_default_callbacks()  # type: ignore[misc]
+        return [each for each in callbacks if not isinstance(each, PlacementGroupCleanerCallback)]
+
+
 def train_on_workers(
-    work: Work,
-    job: Job,
-    context: Context,
-    nodes: tuple[str, ...],
-    bundle: dict[str, float],
-    scratch: str,
+    work: Work, job: Job, context: Context, nodes: tuple[str, ...], bundle: dict[str, float]
 ) -> None:
     """Call from a Tune function. There is a worker on each of `nodes`, holding `bundle`."""
+    shared = ray.put((work, job, context))
+    run_on_workers(lambda: _work(*ray.get(shared)), context, bundle, nodes, [_Reports()])
+
+
+def run_on_workers(
+    loop: Callable[[], None],
+    context: Context,
+    bundle: dict[str, float],
+    nodes: Sequence[str] = (),
+    callbacks: Sequence[Any] = (),
+) -> None:
+    """Run `loop` in `context.workers` workers. Raises a `Setback` for any failure."""
     # One process fewer. A node that is taken away is the dispatcher's business.
     os.environ["RAY_TRAIN_ENABLE_PREEMPTION_WATCHER"] = "0"
-    shared, name = ray.put((work, job, context)), uuid.uuid4().hex
-    callbacks: list[Any] = [_Reports()]
-    trainer = TorchTrainer(
-        lambda: _work(*ray.get(shared)),
-        torch_config=OwnRendezvous(),
-        scaling_config=ScalingConfig(
-            num_workers=len(nodes),
+    name = uuid.uuid4().hex
+    configs: dict[str, Any] = {
+        "scaling_config": ScalingConfig(
+            num_workers=context.workers,
             use_gpu=bool(bundle["GPU"]),
             resources_per_worker=bundle,
-            label_selector=[{NODE_LABEL: node} for node in nodes],
+            label_selector=[{NODE_LABEL: node} for node in nodes] or None,
         ),
-        run_config=RunConfig(
+        "run_config": RunConfig(
             name=name,
-            storage_path=scratch,
-            callbacks=callbacks,
+            storage_path=context.storage.address(context.scratch),
+            callbacks=list(callbacks),
             # Ray Train would ask for the same nodes for ever, even if they are gone.
             failure_config=FailureConfig(controller_failure_limit=0),
         ),
-    )
+    }
     try:
-        fit(trainer)
-    finally:
-        context.storage.delete(f"{context.scratch}/{name}")
-
-
-def fit(trainer: TorchTrainer) -> None:
-    """Raises a `Setback` in place of Ray Train's errors."""
-    try:
-        trainer.fit()
+        _Trainer(loop, torch_config=_OwnRendezvous(), **configs).fit()
     except train.WorkerGroupError as error:
         # When one worker fails the others lose touch with it, so its own reason comes first.
         reasons = [each for each in error.worker_failures.values() if isinstance(each, Setback)]
@@ -101,6 +106,8 @@ def fit(trainer: TorchTrainer) -> None:
         raise Setback("lost", "The workers could not be started.") from None
     except ray.exceptions.RayActorError:
         raise Setback("lost", "Ray Train's controller died.") from None
+    finally:
+        context.storage.delete(f"{context.scratch}/{name}")
 
 
 def _work(work: Work, job: Job, context: Context) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import ray
 from ray._private.state import available_resources_per_node
 
-from orchestrator.engine.attempt import NODE_LABEL, Guard, end_with_head  # noqa: F401
+from orchestrator.engine.attempt import NODE_LABEL, Guard
 from orchestrator.engine.health import Device
 from orchestrator.engine.jobs import Job
 from orchestrator.engine.placement import Placement

@@ -138,7 +138,7 @@ def run_jobs(feed: Feed, first: Job, context: Context, placement: Placement, wor
     storage.delete(context.scratch)  # A killed run's.
     scratch = storage.address(context.scratch)
     stream = _Stream(Dispatcher(feed, first, placement, storage))
-    trainable = tune.with_parameters(run_attempt, context=context, work=work, scratch=scratch)
+    trainable = tune.with_parameters(run_attempt, context=context, work=work)
     try:
         with patch("ray.tune.tune.TuneController", stream.control), suppress(_Finished):
             tune.Tuner(
