@@ -34,7 +34,7 @@ Judge = Callable[[Image], NDArray]
 
 
 def bright_on_water(image: Image) -> NDArray:
-    """Its constants come from how the scenes are drawn: sea up to 70, land 70, ships from 140."""
+    """Its constants follow how the scenes are drawn: sea to 55, land from 70, ships from 140."""
     grey = cv2.GaussianBlur(fit(image, SIZE)[..., 0].astype(np.float32), (0, 0), 0.8)
     count, regions, stats, _ = cv2.connectedComponentsWithStats((grey > 100).astype(np.uint8))
     boxes = []

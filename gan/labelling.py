@@ -7,7 +7,6 @@ import cv2
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torchvision.ops import box_iou
 
 from gan.scenes import Scene
 
@@ -91,6 +90,8 @@ class Judge:
         boxes, labels = boxes[share >= FRAGMENT], labels[share >= FRAGMENT]
         if not (opinion and len(boxes)):
             return boxes, labels
+        from torchvision.ops import box_iou  # Slow to import, and every sweep imports this module.
+
         seen = opinion.boxes.astype(np.float64)
         overlap = box_iou(torch.from_numpy(boxes), torch.from_numpy(seen)).numpy()
         possible = opinion.certainty >= DOUBT

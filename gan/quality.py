@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Mapping
 
-import timm
 import torch
 from torch import Tensor
 
@@ -39,6 +38,8 @@ def frechet_distance(first: Tensor, second: Tensor) -> float:
 @torch.no_grad()
 def sifid(source: Tensor, samples: Tensor, stem: Mapping[str, Tensor], layer: str) -> float:
     """The mean over `samples` (B, 3, H, W) against `source` (1, 3, H, W), all in [−1, 1]."""
+    import timm  # Slow to import, and every sweep imports this module.
+
     with torch.device("meta"):
         network = timm.create_model("inception_v3", features_only=True, out_indices=[LAYERS[layer]])
     network.to_empty(device=source.device).eval().load_state_dict(stem, strict=False)

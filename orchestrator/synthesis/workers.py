@@ -2,7 +2,6 @@
 
 import time
 import traceback
-import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -53,37 +52,19 @@ def work_through(tasks: Sequence[Task], context: Context, per_gpu: int = PER_GPU
 def on_workers(tasks: Sequence[Task], context: Context, per_gpu: int) -> None:
     """Each of `context.workers` takes every nth task. Raises the `Setback` that stopped one."""
     import ray
-    from ray.train.torch import TorchTrainer
-    from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
 
-    from orchestrator.engine.distributed import OwnRendezvous, fit
+    from orchestrator.engine.distributed import run_on_workers
 
-    shared, name = ray.put((tasks, context)), uuid.uuid4().hex
-    trainer = TorchTrainer(
-        lambda: _share(*ray.get(shared), per_gpu),
-        torch_config=OwnRendezvous(),
-        scaling_config=ScalingConfig(
-            num_workers=context.workers,
-            use_gpu=context.gpu,
-            resources_per_worker={"CPU": context.threads, "GPU": int(context.gpu)},
-        ),
-        run_config=RunConfig(
-            name=name,
-            storage_path=context.storage.address(context.scratch),
-            failure_config=FailureConfig(controller_failure_limit=0),
-        ),
-    )
-    try:
-        fit(trainer)
-    finally:
-        context.storage.delete(f"{context.scratch}/{name}")
+    shared = ray.put((tasks, context))
+    bundle = {"CPU": float(context.threads), "GPU": float(context.gpu)}
+    run_on_workers(lambda: _share(*ray.get(shared), per_gpu), context, bundle)
 
 
 def _share(tasks: Sequence[Task], context: Context, per_gpu: int) -> None:
     from ray.train import get_context
     from ray.train.torch import get_device
 
-    from orchestrator.engine.pool import end_with_head
+    from orchestrator.engine.attempt import end_with_head
 
     end_with_head()
     try:
