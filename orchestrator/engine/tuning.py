@@ -57,6 +57,8 @@ class _Stream(Searcher):
         return Searcher, ()  # Tune saves its searcher for a restore that is never asked for.
 
     def control(self, **options: Any) -> Controller:
+        # Tune's default callbacks only print, and hold on to every trial that they have seen.
+        options["callbacks"] = []
         self._controller = Controller(**options)
         return self._controller
 

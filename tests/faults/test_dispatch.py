@@ -188,3 +188,15 @@ def test_the_last_trial_takes_the_idle_gpus_of_one_node(rehearse, monkeypatch):
     last = [each for each in done.seen if each["seed"] == 0]
     assert [(each["epoch"], each["workers"]) for each in last] == [(1, 1), (2, 1), (3, 2), (3, 2)]
     assert last[2]["node"] == last[3]["node"] and last[2]["gpu"] != last[3]["gpu"]
+
+
+def test_pruned_trials_give_their_gpus_to_the_next_candidates(nodes, tmp_path):
+    ranges = {"train.lr": {"low": 0.001, "high": 0.02}}
+    search = {"trials": 16, "grace_epochs": 1, "finalists": 1, "space": ranges}
+    quick = SMALL | {"seeds": 2, "resources.trials_per_gpu": 1}
+    rehearsal = Rehearsal(tmp_path, {"quick": quick, "settings": DATA, "search": search}, [])
+    rehearsal.run(stand_in, tracked=False)
+    statuses = [trial.status for trial in rehearsal.study.trials if trial.stage == "search"]
+    assert len(statuses) == 16 and set(statuses) == {"pruned", "finished"}
+    assert statuses.count("pruned") > 4  # More than there are GPUs to keep.
+    wait_until(lambda: ray.available_resources().get("GPU") == 4)
