@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
 # Every CUDA check and GPU benchmark, within ten minutes. Needs neither Ray nor MLflow.
-# usage: benchmarks/gpu.sh DATASET [PEER_TINY_COMMAND [PEER_FULL_COMMAND]]
+# usage: benchmarks/gpu.sh DATASET [PEER_TINY_COMMAND [PEER_FULL_COMMAND [PEER_GAN_COMMAND]]]
 # A step that fails or runs out of time is reported, the rest still run, and the exit code is 1.
 # CHECKS=0 leaves the checks out. REHEARSE=1 runs the steps at a toy size, with or without a GPU.
 set -uo pipefail
-data=${1:?usage: benchmarks/gpu.sh DATASET [PEER_TINY_COMMAND [PEER_FULL_COMMAND]]}
+data=${1:?usage: benchmarks/gpu.sh DATASET [PEER_TINY_COMMAND [PEER_FULL_COMMAND [PEER_GAN_COMMAND]]]}
 python=${PYTHON:-python3}
 deadline=${DEADLINE:-590}
 export PYTHONUNBUFFERED=1
@@ -32,10 +32,10 @@ step() {
 train=("$python" -m benchmarks.training --data "$data")
 if [ "${REHEARSE:-0}" = 1 ]; then
   train+=(--set train.image_size=32 --set model.width=0.125)
-  compile=false
+  compile=false gan=(--size 32 --iterations 4)
 else
   train+=(--set train.image_size=640)
-  compile=true
+  compile=true gan=()
   # Without one, the CUDA tests would skip and pass.
   step "A GPU" 30 "$python" -c 'import torch; print(torch.cuda.get_device_name())' || exit 1
 fi
@@ -58,6 +58,9 @@ if [ "${CHECKS:-1}" = 1 ]; then
 fi
 
 # Our figures are printed before the peer starts, so a peer that runs out of time loses only its own.
+image=$(find -L "$data" -iname '*.jpg' -o -iname '*.png' | sort | head -1)
+step "ConSinGAN, four sources sharing the GPU" 110 "$python" -m benchmarks.gan --image "$image" \
+  --sources 4 "${gan[@]}" ${4:+--peer "$4"}
 step "YOLOv7-tiny, two trials sharing the GPU" 140 "${train[@]}" "${tiny[@]}" \
   --set train.epochs=8 --seeds 2 --parallel 2 --peer-epochs 2 ${2:+--peer "$2"}
 step "YOLOv7" 170 "${train[@]}" --set train.batch=16 --set train.epochs=4 --peer-epochs 2 \

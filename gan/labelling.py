@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from gan.scenes import Scene
 
 Method = Literal["agreed", "mask", "detector"]
-Rejection = Literal["blank", "copy", "collapsed", "empty", "fragment", "unlabelled", "unconfirmed"]
+Rejection = Literal["blank", "copy", "collapsed", "empty", "fragment", "unlabelled", "unconfirmed", "faint"]
 REJECTIONS: tuple[Rejection, ...] = get_args(Rejection)
 
 BLANK = 0.25
@@ -23,6 +23,8 @@ SPECK = 0.05
 """A region of the mask below this share of the source's smallest box is noise."""
 FRAGMENT = 0.4
 """Between that and this share, it is part of an object that cannot be labelled either way."""
+FAINT = 0.7
+"""An object needs this share of the contrast of the source's faintest."""
 DOUBT = 0.5
 """A detection above this share of the detector's threshold may be an object."""
 SAME_OBJECT = 0.5
@@ -57,6 +59,7 @@ class Judge:
         self.method, self.classes = method, np.unique(source.labels)
         self._contrast = max(float(source.image.std()), 1.0)
         self._smallest = float((source.boxes[:, 2:] - source.boxes[:, :2]).prod(1).min())
+        self._faintest = _least_contrast(source)
         self._seen = _thumbnail(source.image)[None]
 
     def __call__(
@@ -74,8 +77,10 @@ class Judge:
             return found
         if not len(found[0]):
             return "empty"
+        if _least_contrast(scene := Scene(image, *found)) < FAINT * self._faintest:
+            return "faint"
         self._seen = np.vstack([self._seen, thumbnail])
-        return Scene(image, *found)
+        return scene
 
     def _label(
         self, masks: NDArray[np.bool_], opinion: Opinion | None
@@ -104,6 +109,13 @@ class Judge:
         if (overlap.max(1, initial=0) < SAME_OBJECT).any():
             return "unconfirmed"
         return (boxes + seen[overlap.argmax(1)]) / 2, labels
+
+
+def _least_contrast(scene: Scene) -> float:
+    """The least standard deviation of the pixels in and just around a box."""
+    grey, margins = scene.image.mean(2), np.ceil((scene.boxes[:, 2:] - scene.boxes[:, :2]) / 8) + 1
+    windows = (scene.boxes + np.hstack([-margins, margins])).clip(0).astype(int).tolist()
+    return min(float(grey[y1:y2, x1:x2].std()) for x1, y1, x2, y2 in windows)
 
 
 def _thumbnail(image: NDArray[np.uint8]) -> NDArray[np.float32]:

@@ -63,6 +63,7 @@ CASES = {
     "fragment": (scene(SHIP), masks(SHIP, [0, 0, 2, 15]), sees(SHIP)),
     "unlabelled": (scene(SHIP, OTHER), masks(SHIP), sees(SHIP, OTHER)),
     "unconfirmed": (scene(SHIP, OTHER), masks(SHIP, OTHER), sees(SHIP)),
+    "faint": (scene(SHIP), masks(SHIP, OTHER), sees(SHIP, OTHER)),
 }
 
 
