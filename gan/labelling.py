@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 from gan.scenes import Scene
 
 Method = Literal["agreed", "mask", "detector"]
-Rejection = Literal["blank", "copy", "collapsed", "empty", "fragment", "unlabelled", "unconfirmed", "faint"]
+Rejection = Literal[
+    "blank", "copy", "collapsed", "empty", "fragment", "unlabelled", "unconfirmed", "faint"
+]
 REJECTIONS: tuple[Rejection, ...] = get_args(Rejection)
 
 BLANK = 0.25
@@ -22,12 +24,14 @@ THUMBNAIL = (32, 32)
 SPECK = 0.05
 """A region of the mask below this share of the source's smallest box is noise."""
 FRAGMENT = 0.4
-"""Between that and this share, it is part of an object that cannot be labelled either way."""
+"""Between that and this share, it may or may not be an object."""
 FAINT = 0.7
 """An object needs this share of the contrast of the source's faintest."""
-DOUBT = 0.5
+DOUBT = 0.75
 """A detection above this share of the detector's threshold may be an object."""
 SAME_OBJECT = 0.5
+OTHER_OBJECT = 0.2
+"""Boxes are of one object above the first IoU, and of two below the second."""
 
 
 @dataclass(frozen=True)
@@ -89,26 +93,28 @@ class Judge:
             sure = opinion.certainty >= 1
             return opinion.boxes[sure].astype(np.float64), opinion.labels[sure]
         boxes, labels, areas = mask_regions(masks, self.classes)
-        share = areas / self._smallest
-        if ((share >= SPECK) & (share < FRAGMENT)).any():
-            return "fragment"
-        boxes, labels = boxes[share >= FRAGMENT], labels[share >= FRAGMENT]
+        kept = areas >= SPECK * self._smallest
+        boxes, labels, whole = boxes[kept], labels[kept], areas[kept] >= FRAGMENT * self._smallest
         if not (opinion and len(boxes)):
-            return boxes, labels
-        from torchvision.ops import box_iou  # Slow to import, and every sweep imports this module.
-
-        seen = opinion.boxes.astype(np.float64)
-        overlap = box_iou(torch.from_numpy(boxes), torch.from_numpy(seen)).numpy()
-        possible = opinion.certainty >= DOUBT
-        if (overlap.max(0)[possible] < 0.2).any():
-            return "unlabelled"
-        # Touching objects make one region of the mask.
-        if ((overlap >= 0.2) & (opinion.certainty >= 1)).sum(1).max() > 1:
-            return "unlabelled"
-        overlap = overlap * (labels[:, None] == opinion.labels) * (opinion.certainty >= 1)
-        if (overlap.max(1, initial=0) < SAME_OBJECT).any():
+            return (boxes, labels) if whole.all() else "fragment"
+        seen, certainty = opinion.boxes.astype(np.float64), opinion.certainty
+        alike = (_overlap(boxes, seen) >= SAME_OBJECT) & (labels[:, None] == opinion.labels)
+        support = alike * certainty
+        # A fragment is an object if the detector takes it for one, and otherwise background.
+        confirmed = support.max(1, initial=0) >= 1
+        if not (confirmed[whole].all() and confirmed.any()):
             return "unconfirmed"
-        return (boxes + seen[overlap.argmax(1)]) / 2, labels
+        matches = seen[support[confirmed].argmax(1)]
+        # This also catches touching objects, which make one region of the mask.
+        if (_overlap(matches, seen[certainty >= DOUBT]).max(0) < OTHER_OBJECT).any():
+            return "unlabelled"
+        return (boxes[confirmed] + matches) / 2, labels[confirmed]
+
+
+def _overlap(first: NDArray, second: NDArray) -> NDArray:
+    from torchvision.ops import box_iou  # Slow to import, and every sweep imports this module.
+
+    return box_iou(torch.from_numpy(first), torch.from_numpy(second)).numpy()
 
 
 def _least_contrast(scene: Scene) -> float:

@@ -14,7 +14,7 @@ from orchestrator.datasets.parts import Dataset, Part
 from orchestrator.engine.storage import Storage
 
 if TYPE_CHECKING:
-    from orchestrator.synthesis.additions import Addition
+    from orchestrator.synthesis.recipes import Addition
 
 RESULT = "result.json"
 

@@ -20,7 +20,8 @@ from orchestrator.records import Variant
 from orchestrator.spaces.identity import configuration_digest, file_digest
 from orchestrator.spaces.plan import Levels, Plan
 from orchestrator.spaces.settings import KEYS, Settings
-from orchestrator.synthesis.additions import Addition, Additions
+from orchestrator.synthesis.additions import Additions
+from orchestrator.synthesis.recipes import Addition
 from orchestrator.tracking.registry import resolve_model
 from orchestrator.workspace import Workspace
 

@@ -1,7 +1,6 @@
 """The images that a trial adds to the training split: new samples, a user's folder, or repeats."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
@@ -14,29 +13,11 @@ from nets.samples import Image, Samples, Truth
 from orchestrator.datasets.parts import Dataset, Indices, Part
 from orchestrator.datasets.store import open_part
 from orchestrator.engine.jobs import Context
-from orchestrator.spaces.identity import digest
 from orchestrator.spaces.settings import Settings
-from orchestrator.synthesis.drawing import Draw, unpacked
+from orchestrator.synthesis.drawing import unpacked
 from orchestrator.synthesis.folder import Record, read_generated
-from orchestrator.synthesis.recipes import Cook, Recipe
+from orchestrator.synthesis.recipes import Addition, Cook, Draw
 from orchestrator.synthesis.workers import PER_GPU, Task, work_through
-
-
-@dataclass(frozen=True)
-class Addition:
-    """With neither `recipe` nor `given`, the images are repeats from the training split."""
-
-    images: int
-    recipe: Recipe | None = None
-    given: Part | None = None
-
-    @property
-    def digest(self) -> str:
-        origin = self.recipe or self.given
-        return digest([self.images, origin.digest if origin else "repeats"])
-
-    def draw(self, seed: int) -> Draw | None:
-        return Draw(self.recipe, seed, self.images, self.images) if self.recipe else None
 
 
 class Additions:
@@ -96,6 +77,11 @@ def _drawn(draw: Draw, context: Context, alive: Callable[[], None]) -> Part:
     rounds: list[Sequence[Task]] = [
         gans[at : at + together] for at in range(0, len(gans), together)
     ]
+    if labeller := draw.recipe.labeller:
+        if workers == 1:
+            rounds.append([labeller])
+        elif not (stored[0] or context.storage.exists(f"trials/{labeller.identity}")):
+            raise InputError("A search over synthetic.sources needs resources.workers=1. Set it.")
     for tasks in [] if stored[0] else [*rounds, [draw]]:
         work_through(tasks[rank::workers], context)
         if workers > 1:

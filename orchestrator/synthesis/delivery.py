@@ -15,10 +15,10 @@ from orchestrator.cli import typed_command
 from orchestrator.datasets.load import load_dataset
 from orchestrator.engine.cluster import Cluster
 from orchestrator.synthesis import inception, sheets
-from orchestrator.synthesis.drawing import Draw, unpacked
+from orchestrator.synthesis.drawing import unpacked
 from orchestrator.synthesis.folder import Record, read_generated, refuse_generated, start
 from orchestrator.synthesis.options import MAX_IMAGES, RECORD
-from orchestrator.synthesis.recipes import Cook
+from orchestrator.synthesis.recipes import Cook, Draw
 from orchestrator.synthesis.report import PICTURE, write_report
 from orchestrator.synthesis.request import Request
 from orchestrator.synthesis.workshop import open_workshop

@@ -5,7 +5,6 @@ import shutil
 import tempfile
 from collections import Counter, deque
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -20,41 +19,16 @@ from nets.images import fit
 from nets.models.weights import load_model
 from nets.samples import Image
 from orchestrator.engine.jobs import Context, Result
-from orchestrator.engine.storage import Storage
 from orchestrator.engine.trial_store import TrialStore
 from orchestrator.records import TrialFiles
-from orchestrator.spaces.identity import digest
 from orchestrator.synthesis import folder as layout
 from orchestrator.synthesis.generators import GanTask, Model
 from orchestrator.synthesis.options import RECORD
-from orchestrator.synthesis.recipes import Recipe
+from orchestrator.synthesis.recipes import ARCHIVE, Draw
 
 BATCH = 8
 PATIENCE = 400
 """A source is given up after this many rejections in a row."""
-ARCHIVE = "samples.zip"
-
-
-@dataclass(frozen=True)
-class Draw:
-    """Up to `images` accepted samples, spread evenly, and up to `per_source` from one source."""
-
-    recipe: Recipe
-    seed: int
-    images: int
-    per_source: int
-
-    @property
-    def identity(self) -> str:
-        return digest([self.recipe.digest, self.seed, self.images, self.per_source])
-
-    @property
-    def name(self) -> str:
-        """Its folder in the storage."""
-        return f"generated/{self.identity}"
-
-    def stored(self, storage: Storage) -> bool:
-        return storage.exists(f"{self.name}/{ARCHIVE}")
 
 
 class Labeller:

@@ -10,8 +10,9 @@ from gan.labelling import Method
 from nets.config import Precision
 from nets.numerics import NUMERICS as DETECTOR_NUMERICS
 from nets.recipes import configure
-from orchestrator.datasets.parts import Dataset, digest_of
+from orchestrator.datasets.parts import Dataset, Part, digest_of
 from orchestrator.engine.jobs import Job
+from orchestrator.engine.storage import Storage
 from orchestrator.spaces.identity import digest
 from orchestrator.synthesis.generators import GanTask
 from orchestrator.synthesis.options import SyntheticOptions
@@ -19,7 +20,10 @@ from orchestrator.synthesis.sources import choose_sources, source_digest
 
 LABELLING = 1
 """Part of every drawn set's identity. Raise it with any change to what is accepted."""
+ARCHIVE = "samples.zip"
 BATCH = 16
+SOURCE_SHARE = 0.25
+"""Of the images that a labeller trains on. It must know the objects that it is to confirm."""
 THRESHOLD_IMAGES = 500
 
 
@@ -37,6 +41,45 @@ class Recipe:
     @property
     def digest(self) -> str:
         return digest([self.stream(gan, 0) for gan in self.gans])
+
+
+@dataclass(frozen=True)
+class Draw:
+    """Up to `images` accepted samples, spread evenly, and up to `per_source` from one source."""
+
+    recipe: Recipe
+    seed: int
+    images: int
+    per_source: int
+
+    @property
+    def identity(self) -> str:
+        return digest([self.recipe.digest, self.seed, self.images, self.per_source])
+
+    @property
+    def name(self) -> str:
+        """Its folder in the storage."""
+        return f"generated/{self.identity}"
+
+    def stored(self, storage: Storage) -> bool:
+        return storage.exists(f"{self.name}/{ARCHIVE}")
+
+
+@dataclass(frozen=True)
+class Addition:
+    """With neither `recipe` nor `given`, the images are repeats from the training split."""
+
+    images: int
+    recipe: Recipe | None = None
+    given: Part | None = None
+
+    @property
+    def digest(self) -> str:
+        origin = self.recipe or self.given
+        return digest([self.images, origin.digest if origin else "repeats"])
+
+    def draw(self, seed: int) -> Draw | None:
+        return Draw(self.recipe, seed, self.images, self.images) if self.recipe else None
 
 
 def labeller_data(dataset: Dataset) -> Dataset:
@@ -70,7 +113,9 @@ class Cook:
 
     def _labeller(self, options: SyntheticOptions) -> Job:
         train = self.dataset.train
-        epochs = -(-options.labeller.updates // -(-len(train) // BATCH))
+        repeats = round(len(train) * SOURCE_SHARE / (1 - SOURCE_SHARE))
+        sources = Addition(repeats, given=train.view(np.sort(self._sources(options))))
+        epochs = -(-options.labeller.updates // -(-(len(train) + repeats) // BATCH))
         config = configure(
             {
                 "model.arch": "yolov7-tiny",
@@ -85,7 +130,7 @@ class Cook:
         )
         keys = config.model_dump(mode="json")
         return Job(
-            identity=digest(["labeller", keys, train.digest, DETECTOR_NUMERICS]),
+            identity=digest(["labeller", keys, train.digest, sources.digest, DETECTOR_NUMERICS]),
             config=config,
             seed=0,
             until=config.train.epochs,
@@ -93,4 +138,5 @@ class Cook:
             source="",
             compiled=False,
             must_compile=False,
+            addition=sources,
         )

@@ -12,9 +12,9 @@ from gan.training import side_by_side
 from nets.hardware import keep_freed_memory
 from orchestrator.engine.jobs import Context, Job, train
 from orchestrator.engine.outcomes import Setback
-from orchestrator.synthesis.drawing import Draw, make
+from orchestrator.synthesis.drawing import make
 from orchestrator.synthesis.generators import GanTask, train_gan
-from orchestrator.synthesis.recipes import labeller_data
+from orchestrator.synthesis.recipes import Draw, labeller_data
 
 Task = GanTask | Job | Draw
 """A `Job` trains a labeller."""

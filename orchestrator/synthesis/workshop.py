@@ -21,10 +21,9 @@ from orchestrator.engine.storage import Storage
 from orchestrator.engine.trial_store import CHECKPOINT, TrialStore
 from orchestrator.records import Study, Trial, TrialFiles, Variant
 from orchestrator.spaces.resources import Resources
-from orchestrator.synthesis.drawing import Draw
 from orchestrator.synthesis.generators import GanTask
 from orchestrator.synthesis.options import GAN_METRIC
-from orchestrator.synthesis.recipes import labeller_data
+from orchestrator.synthesis.recipes import Draw, labeller_data
 from orchestrator.synthesis.workers import PER_GPU, Task, on_workers, work_through
 from orchestrator.tracking.tracker import Tracker
 from orchestrator.workspace import Workspace

@@ -60,7 +60,7 @@ CASES = {
     "copy": (SOURCE, masks(SHIP), sees(SHIP)),
     "collapsed": (scene(OTHER), masks(OTHER), sees(OTHER)),
     "empty": (scene(SHIP), masks(), sees()),
-    "fragment": (scene(SHIP), masks(SHIP, [0, 0, 2, 15]), sees(SHIP)),
+    "fragment": (scene(SHIP), masks(SHIP, [0, 0, 2, 15]), None),
     "unlabelled": (scene(SHIP, OTHER), masks(SHIP), sees(SHIP, OTHER)),
     "unconfirmed": (scene(SHIP, OTHER), masks(SHIP, OTHER), sees(SHIP)),
     "faint": (scene(SHIP), masks(SHIP, OTHER), sees(SHIP, OTHER)),
@@ -69,15 +69,22 @@ CASES = {
 
 @pytest.mark.parametrize("reason", REJECTIONS)
 def test_each_fault_is_rejected_by_name(reason):
-    judge = Judge(SOURCE, "agreed")
+    judge = Judge(SOURCE, "mask" if reason == "fragment" else "agreed")
     assert isinstance(judge(scene(OTHER).image, masks(OTHER), sees(OTHER)), Scene)
     sample, mask, opinion = CASES[reason]
     assert judge(sample.image, mask, opinion) == reason
 
 
-@pytest.mark.parametrize("opinion", [sees(SHIP, label=1), sees(SHIP, certainty=0.7)])
+@pytest.mark.parametrize("opinion", [sees(SHIP, label=1), sees(SHIP, certainty=0.9)])
 def test_another_class_or_a_doubt_confirms_nothing(opinion):
     assert Judge(SOURCE, "agreed")(scene(SHIP).image, masks(SHIP), opinion) == "unconfirmed"
+
+
+def test_the_detector_decides_whether_a_fragment_is_an_object():
+    boat = [0, 0, 4, 12]
+    for seen in ([SHIP], [boat, SHIP]):
+        found = Judge(SOURCE, "agreed")(scene(SHIP, boat).image, masks(SHIP, boat), sees(*seen))
+        assert found.boxes.tolist() == seen
 
 
 def test_touching_ships_are_not_passed_off_as_one():
