@@ -73,7 +73,11 @@ class Generator(nn.Module):
         ]
 
     def forward(self, noise: Sequence[Tensor]) -> Tensor:
-        """Images in [−1, 1], at the size of the last stage that `noise` reaches."""
+        """fp32 images in [−1, 1], at the size of the last stage that `noise` reaches."""
+        return self.unbounded(noise).tanh()
+
+    def unbounded(self, noise: Sequence[Tensor]) -> Tensor:
+        """Before tanh, whose slope would round to zero much sooner in bf16."""
         height, width = self.sizes[0]
         features = enlarge(_unit(self.head, noise[0]), (height + 2, width + 2))
         features = self._stage(0, F.pad(features, (2, 2, 2, 2)))
@@ -82,7 +86,7 @@ class Generator(nn.Module):
             wider = enlarge(features, (height + MARGIN, width + MARGIN))
             detail = self._stage(stage, wider.addcmul(noise[stage], self.amplitudes[stage]))
             features = detail + enlarge(features, (height, width))
-        return self.tail(features).tanh()
+        return self.tail(features).float()
 
     def _stage(self, stage: int, features: Tensor) -> Tensor:
         for conv in self.stages[stage].children():

@@ -15,6 +15,7 @@ from gan.networks import Critic, Generator
 from gan.pyramid import shrink, stage_sizes
 
 PENALTY = 0.1
+LEAST_SLOPE = 0.05
 GENERATOR_STEPS = 3
 DROP_AT = 0.8
 ROWS_PER_STAGE = 10
@@ -74,7 +75,7 @@ class SingleImageGan:
 
     @torch.no_grad()
     def reconstruction(self) -> Tensor:
-        return self.generator(self._fixed_noise()).float()
+        return self.generator(self._fixed_noise())
 
     def reconstruction_error(self) -> Tensor:
         """(C,) root mean square, at the newest stage's size."""
@@ -85,7 +86,7 @@ class SingleImageGan:
     def sample(self, count: int, *seed: int, stages: int | None = None) -> Tensor:
         """(count, C, H, W) fp32 on the device, from the first `stages` stages (default: all)."""
         noise = self.generator.noise(count, self._rng(self.device, 2, *seed), self.dtype)
-        return self.generator(noise[:stages]).float()
+        return self.generator(noise[:stages])
 
     def train_stage(self) -> Iterator[Row | None]:
         """Yields after each iteration: now and then the mean losses since the last row."""
@@ -157,7 +158,8 @@ class SingleImageGan:
         critic_adam: torch.optim.Adam,
     ) -> None:
         critic, real = self.critic, self.reals[self.trained]
-        fake, reconstruction = self.generator(noise).split(1)
+        sample, fixed = self.generator.unbounded(noise).split(1)
+        fake, reconstruction = sample.tanh().to(self.dtype), _tanh_with_slope(fixed)
         pair = torch.cat([real.to(self.dtype), fake.detach()])
         critic.requires_grad_(True)
         for mix in mixes:
@@ -168,12 +170,18 @@ class SingleImageGan:
             critic_adam.step()
 
         critic.requires_grad_(False)
-        adversarial, error = -critic(fake)[0], F.mse_loss(reconstruction.float(), real)
+        adversarial, error = -critic(fake)[0], F.mse_loss(reconstruction, real)
         generator_adam.zero_grad()
         (adversarial + self.config.reconstruction * error).backward()
         for _ in range(GENERATOR_STEPS):
             generator_adam.step()
         totals += torch.stack([real_score - fake_score, penalty, adversarial, error]).detach()
+
+
+def _tanh_with_slope(values: Tensor) -> Tensor:
+    """With tanh's own gradient, a generator that has once turned black stays black."""
+    squashed = values.detach().tanh()
+    return squashed + (1 - squashed.square()).clamp(min=LEAST_SLOPE) * (values - values.detach())
 
 
 def _captured(iterate: Callable[[], None]) -> Callable[[], None]:

@@ -123,6 +123,15 @@ def test_a_cuda_graph_computes_what_eager_iterations_do(monkeypatch):
     torch.testing.assert_close(graphed.sample(2, 0), eager.sample(2, 0), atol=0.02, rtol=0)
 
 
+def test_a_generator_that_has_turned_black_recovers():
+    gan = new(iterations=30, weight_std=0.1, lr=0.005, critic_steps=1)
+    with torch.no_grad():
+        gan.generator.tail.bias.fill_(-12)
+    assert gan.sample(1, 0).max() == -1
+    list(steps(gan, 1))
+    assert gan.sample(1, 0).max() > -0.5
+
+
 def test_divergence_is_reported():
     with pytest.raises(Diverged, match=r"gan\.lr"):
         trained(lr=1e30)

@@ -13,12 +13,12 @@ from orchestrator.spaces.settings import Layer, resolve
 
 SMALL = {
     "gan.stages": 3,
-    "gan.iterations": 12,
+    "gan.iterations": 24,
     "gan.taper": 0.0,
     "gan.size": 24,
     "gan.coarsest": 14,
     "gan.filters": 8,
-    "gan.weight_std": 0.15,
+    "gan.weight_std": 0.2,
     "gan.critic_steps": 1,
     "synthetic.sources": 2,
     "synthetic.labels": "mask",

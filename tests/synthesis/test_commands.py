@@ -61,7 +61,7 @@ def test_mlflow_has_each_source_s_losses_scores_generator_and_sheets(made):
         assert run.info.status == "FINISHED"
         assert {"diversity", "reconstruction_error", "accepted"} <= set(run.data.metrics)
         curve = client.get_metric_history(run_id, "loss/wasserstein")
-        assert sorted(point.step for point in curve) == list(range(2, 37, 2))
+        assert sorted(point.step for point in curve) == list(range(3, 73, 3))
         assert "weights.safetensors" in {each.path for each in client.list_artifacts(run_id)}
         sheets = {each.path for each in client.list_artifacts(run_id, "figures")}
         assert sheets == {"figures/stages.jpg", "figures/samples.jpg"}
@@ -131,7 +131,7 @@ def test_a_sweep_trains_its_gans_once_and_only_adds_to_training(command, tmp_pat
     assert len({run.data.tags["validation_digest"] for run in children}) == 1
     page = (tmp_path / "runs/reports/gan_augmentation-quick/report.html").read_text()
     assert "4 model-labelled images" in page
-    assert "Training" not in command("sweep", tmp_path, "space.yaml", "--seeds=2")[0]
+    assert "ConSinGAN" not in command("sweep", tmp_path, "space.yaml", "--seeds=2")[0]
 
 
 @pytest.mark.slow
