@@ -24,7 +24,7 @@ from orchestrator.cli import (
 from orchestrator.workspace import require_local_disk
 
 if TYPE_CHECKING:
-    from orchestrator.datasets.parts import Dataset
+    from orchestrator.engine.preparation import Preparation
     from orchestrator.spaces.plan import Plan
 
 
@@ -123,7 +123,7 @@ def run_here(args: argparse.Namespace, plan: "Plan") -> int:
             return tune(args, plan, cluster, console, reproducing_command())
         prepared = Preparation(plan, cluster, workspace)
         prepared.show(console)
-        cluster.check_paths(None, workspace.datasets, _some_images(prepared.dataset))
+        cluster.check_paths(None, workspace.datasets, _some_images(prepared))
         storage = cluster.storage(args.storage, workspace.root)
         if args.dry_run:
             if args.json:
@@ -142,12 +142,14 @@ def run_here(args: argparse.Namespace, plan: "Plan") -> int:
     return TRIALS_FAILED if any(trial.status == "failed" for trial in faults) else 0
 
 
-def _some_images(dataset: "Dataset") -> list[str]:
+def _some_images(prepared: "Preparation") -> list[str]:
     """The first and last file of each part: a folder may be there and still lack them."""
     from orchestrator.datasets.simulated import PREFIX
     from orchestrator.engine.jobs import scored_parts
 
-    pools = [part.pool.files for part in (dataset.train, *scored_parts(dataset))]
+    given = [each.addition.given for each in prepared.extremes if each.addition]
+    parts = (prepared.dataset.train, *scored_parts(prepared.dataset), *filter(None, given))
+    pools = [part.pool.files for part in parts]
     files = {files[end] for files in pools if files for end in (0, -1)}
     return sorted(file for file in files if not file.startswith(PREFIX))
 

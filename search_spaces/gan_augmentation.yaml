@@ -13,9 +13,8 @@ settings:
   train.image_size: 640
   train.recipe: p5
   synthetic.images: 3000
-  synthetic.sources: 300
 factors:
   images:
-    real: {synthetic.images: 0}
+    real: {synthetic.kind: none}
     generated: {}
-    repeated: {synthetic.control: true}
+    repeated: {synthetic.kind: repeated}

@@ -22,7 +22,7 @@ from orchestrator.spaces.schema import (
     read_space,
 )
 from orchestrator.spaces.settings import KEYS, STUDY_WIDE, Layer, Settings, resolve, suggest_key
-from orchestrator.synthesis.options import GAN_KEYS, GAN_METRIC
+from orchestrator.synthesis.options import GAN_KEYS, GAN_METRIC, SIFID_KEYS
 
 QUICK = {
     "model.arch": "yolov7-tiny",
@@ -267,17 +267,17 @@ class Plan:
     def _check_effects(self, variants: list[Settings]) -> None:
         used = {"train.recipe", "synthetic.images"}.union(*(each.effective() for each in variants))
         if self.tunes_gan:
-            used = set(self.base.keys(*GAN_KEYS))
+            used = set(self.base.keys(*GAN_KEYS, *SIFID_KEYS))
         elif any(each.synthetic.wanted for each in variants):
-            used.add("synthetic.control")
+            used |= {"synthetic.kind", *SIFID_KEYS}
         # The quick settings may replace the model that the file's own settings were written for.
         layers = [self._given] if self.quick else [self._settings, self._given]
         layers += [layer for levels in self._levels.values() for layer in levels.values()]
         given = [(layer.origin, key) for layer in layers for key in layer.keys]
         given += [(f"{self.path}, search.space", key) for key in self.options() if key in KEYS]
         for origin, key in given:
-            if key not in used and not key.startswith(STUDY_WIDE):
-                lacks = key.startswith(("gan.", "synthetic.")) and "synthetic.control" not in used
+            if key not in used and not key.startswith(("data.", "resources.")):
+                lacks = key.startswith(("gan.", "synthetic.")) and not {*SIFID_KEYS} <= used
                 fix = "Set synthetic.images too, or remove it" if lacks else "Remove it"
                 raise InputError(
                     f"{origin}: '{key}' has no effect on any variant of this study. {fix}."

@@ -16,15 +16,14 @@ from nets.recipes import with_recipe
 from orchestrator.datasets.options import DataOptions
 from orchestrator.spaces.resources import Resources
 from orchestrator.spaces.validation import explain, strictly
-from orchestrator.synthesis.options import INCEPTION, SyntheticOptions
+from orchestrator.synthesis.options import INCEPTION, SIFID_KEYS, SyntheticOptions
 from orchestrator.yamlfile import parse_yaml
 
 STUDY_WIDE = (
     "data.",
     "resources.",
     "synthetic.labeller.",
-    "synthetic.inception",
-    "synthetic.sifid",
+    *SIFID_KEYS,
 )
 """Keys that are the same for every variant."""
 

@@ -29,11 +29,8 @@ class Additions:
         self._cache, self._given = cache_folder, cache(self._read)
 
     def _read(self, path: str) -> Part:
-        part, leaks = read_generated(Path(path), self.dataset, self._cache)
-        if leaks:
-            self.notes.append(
-                f"Left out {leaks} images of {path}, whose sources are not in this training split."
-            )
+        part, notes = read_generated(Path(path), self.dataset, self._cache)
+        self.notes += notes
         return part
 
     def of(self, settings: Settings) -> Addition | None:
@@ -47,7 +44,7 @@ class Additions:
                 f"synthetic.images is {images}, and {options.path} has {len(given)} that can be "
                 "used. Lower it, or set it to null for all of them."
             )
-        if options.control:
+        if options.kind == "repeated":
             return Addition(images)
         if given:
             return Addition(images, given=given)
@@ -83,7 +80,8 @@ def _drawn(draw: Draw, context: Context, alive: Callable[[], None]) -> Part:
         elif not (stored[0] or context.storage.exists(f"trials/{labeller.identity}")):
             raise InputError("A search over synthetic.sources needs resources.workers=1. Set it.")
     for tasks in [] if stored[0] else [*rounds, [draw]]:
-        work_through(tasks[rank::workers], context)
+        # Ray Train's workers must all report equally often.
+        work_through(tasks[rank::workers], context, alive=alive if workers == 1 else lambda: None)
         if workers > 1:
             dist.barrier()
         alive()

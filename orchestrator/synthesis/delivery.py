@@ -6,6 +6,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
 from rich.console import Console
 
 from nets.errors import InputError
@@ -40,7 +41,7 @@ def synthesize(request: Request, args: argparse.Namespace, console: Console) -> 
         sources = len(cook.gans(settings.gan, options, 0))
         if (wanted := sources * args.samples) > MAX_IMAGES:
             raise InputError(f"--samples: {wanted:,} images is over the limit of {MAX_IMAGES:,}.")
-        held = _existing(out, dataset.classes)
+        _existing(out, dataset.classes)
         storage = cluster.storage(args.storage, workspace.root)
         console.print(
             f"Data: {dataset.source}; {plural(sources, 'source')} from its "
@@ -60,7 +61,8 @@ def synthesize(request: Request, args: argparse.Namespace, console: Console) -> 
             shop.run([draw])
             folder = unpacked(draw, shop.context)
             drawn = Record.read(folder)
-            added = _merge(folder, drawn, out, held)
+            with FileLock(out / ".lock"):
+                added = _merge(folder, drawn, out)
             counts = Counter(origin.source for origin in drawn.images.values())
             rows = []
             for task in recipe.gans:
@@ -72,6 +74,7 @@ def synthesize(request: Request, args: argparse.Namespace, console: Console) -> 
             report = workspace.report(request.name)
             with atomic(report / RECORD) as path:
                 drawn.write(path)
+            (report / PICTURE).unlink(missing_ok=True)
             if drawn.images:
                 part = read_generated(folder, dataset, workspace.datasets)[0]
                 sheets.save(sheets.accepted(part), report / PICTURE)
@@ -107,8 +110,9 @@ def _existing(out: Path, classes: tuple[str, ...]) -> Record:
     return held
 
 
-def _merge(folder: Path, drawn: Record, out: Path, held: Record) -> int:
+def _merge(folder: Path, drawn: Record, out: Path) -> int:
     """Add the images that `out` never had. No file of the user's changes. Returns how many."""
+    held = _existing(out, drawn.classes)
 
     def record() -> None:
         with atomic(out / RECORD) as path:

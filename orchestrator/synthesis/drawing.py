@@ -1,6 +1,5 @@
 """Drawing samples until enough are accepted, once for all the trials of a seed."""
 
-import itertools
 import shutil
 import tempfile
 from collections import Counter, deque
@@ -9,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from gan.labelling import DOUBT, Judge, Opinion
 from gan.scenes import Scene
@@ -19,6 +18,7 @@ from nets.images import fit
 from nets.models.weights import load_model
 from nets.samples import Image
 from orchestrator.engine.jobs import Context, Result
+from orchestrator.engine.outcomes import Setback
 from orchestrator.engine.trial_store import TrialStore
 from orchestrator.records import TrialFiles
 from orchestrator.synthesis import folder as layout
@@ -51,64 +51,89 @@ class Labeller:
         return [Opinion(own.boxes, own.labels, own.scores / self.threshold) for own in each]
 
 
-def accepted(
-    model: Model, judge: Judge, labeller: Labeller | None, seed: int, rejected: Counter[str]
-) -> Iterator[Scene]:
-    """One source's accepted samples, until it is given up. Counts the others in `rejected`."""
-    misses = 0
-    for batch in itertools.count():
-        samples = model.gan.sample(BATCH, 1, seed, batch)
-        images, masks = list(model.channels.images(samples)), model.channels.masks(samples)
-        opinions = labeller(images) if labeller else [None] * BATCH
-        for verdict in map(judge, images, masks, opinions):
-            if isinstance(verdict, Scene):
-                misses = 0
-                yield verdict
-                continue
-            rejected[verdict] += 1
-            if (misses := misses + 1) == PATIENCE:
-                return
+class _Source:
+    """Goes through one GAN's samples in order, holding its networks only while it does."""
+
+    def __init__(self, task: GanTask, draw: Draw, context: Context, device: torch.device) -> None:
+        self.task, self.draw, self.context, self.device = task, draw, context, device
+        self.left = draw.per_source
+        """Samples that it may still give. 0 once it is given up."""
+        self._number = 0
+        self._judge: Judge | None = None
+
+    def _model(self) -> Model | None:
+        storage = self.context.storage
+        with storage.folder(name := TrialStore(storage, self.task.identity).name()) as folder:
+            if Result.read(folder).diverged:
+                return None
+            model = Model(self.task, self.context, self.device, folder)
+        if model.gan.trained < self.task.config.stages:
+            raise InputError(f"The generator in {storage.address(name)} is damaged. Delete it.")
+        return model
+
+    def take(
+        self, count: int, labeller: Labeller | None, rejected: Counter[str]
+    ) -> Iterator[tuple[int, Scene]]:
+        """Up to `count` more accepted samples, each with its number among all of the GAN's."""
+        if not (model := self._model()):
+            self.left = 0
+            return
+        judge = self._judge = self._judge or Judge(model.small_source(), self.draw.recipe.method)
+        misses = 0
+        while True:
+            batch, done = divmod(self._number, BATCH)
+            samples = model.gan.sample(BATCH, 1, self.draw.seed, batch)
+            images, masks = list(model.channels.images(samples)), model.channels.masks(samples)
+            opinions = labeller(images) if labeller else [None] * BATCH
+            for verdict in map(judge, images[done:], masks[done:], opinions[done:]):
+                self._number += 1
+                if isinstance(verdict, Scene):
+                    misses, count, self.left = 0, count - 1, self.left - 1
+                    yield self._number, verdict
+                else:
+                    rejected[verdict] += 1
+                    misses += 1
+                    self.left *= misses < PATIENCE
+                if not (count and self.left):
+                    return
 
 
-def _write(draw: Draw, context: Context, device: torch.device, folder: Path) -> None:
+def _write(draw: Draw, context: Context, device: torch.device, folder: Path) -> Iterator[None]:
     recipe, train, rejected = draw.recipe, context.dataset.train, Counter[str]()
     labeller = Labeller(recipe.labeller.identity, context, device) if recipe.labeller else None
     record = layout.Record(classes=context.dataset.classes)
     layout.start(folder, record.classes)
-
-    def named(task: GanTask) -> Iterator[str]:
-        with context.storage.folder(TrialStore(context.storage, task.identity).name()) as stored:
-            if Result.read(stored).diverged:
-                return
-            model = Model(task, context, device, stored)
-        if model.gan.trained < task.config.stages:
-            raise InputError(f"The generator in {stored} is damaged. Delete that folder.")
-        source, stream = train.truth.names[task.source], recipe.stream(task, draw.seed)
-        content = train.pool.contents[train.rows[task.source]]
-        judge = Judge(model.small_source(), recipe.method)
-        scenes = accepted(model, judge, labeller, draw.seed, rejected)
-        for number, scene in enumerate(itertools.islice(scenes, draw.per_source)):
-            name = layout.sample_name(source, stream, number)
-            layout.write_sample(folder, name, scene)
-            record.images[name] = layout.Origin(source=source, source_content=content)
-            yield name
-
-    turns = deque(map(named, recipe.gans))
+    turns = deque(_Source(task, draw, context, device) for task in recipe.gans)
     while turns and len(record.images) < draw.images:
-        if next(turn := turns.popleft(), None):
-            turns.append(turn)
+        # An even share of what is missing. Later rounds make up for sources that fall short.
+        for after in range(len(turns), 0, -1):
+            source, wanted = turns.popleft(), draw.images - len(record.images)
+            origin = layout.Origin.of(train, source.task.source)
+            share = -(-wanted // after)
+            for number, scene in source.take(share, labeller, rejected) if share else ():
+                name = layout.sample_name(origin.source, [source.task.identity, draw.seed], number)
+                layout.write_sample(folder, name, scene)
+                record.images[name] = origin
+                yield
+            turns += [source] * bool(source.left)
     record.rejected = dict(rejected.most_common())
     record.write(folder / RECORD)
 
 
-def make(draw: Draw, context: Context, device: torch.device) -> None:
-    """Put the draw's archive in the storage, unless it is there. Its GANs must be trained."""
+def make(draw: Draw, context: Context, device: torch.device) -> Iterator[None]:
+    """Put the draw's archive in the storage, unless it is there. Its GANs must be trained.
+
+    Yields after each image. Raises a `displaced` setback if another process is making it.
+    """
     storage, name = context.storage, f"{draw.name}/{ARCHIVE}"
-    with FileLock(f"{storage.local(draw.name) or context.cache / draw.name}.making"):
-        if draw.stored(storage):
-            return
-        with tempfile.TemporaryDirectory() as scratch:
-            _write(draw, context, device, folder := Path(scratch, "samples"))
+    lock = FileLock(f"{storage.local(draw.name) or context.cache / draw.name}.making")
+    try:
+        held = lock.acquire(blocking=False)
+    except Timeout:
+        raise Setback("displaced") from None
+    with held, tempfile.TemporaryDirectory() as scratch:
+        if not draw.stored(storage):
+            yield from _write(draw, context, device, folder := Path(scratch, "samples"))
             storage.put(Path(shutil.make_archive(str(folder), "zip", folder)), name)
 
 

@@ -14,7 +14,7 @@ from nets.errors import InputError
 from orchestrator.datasets.corpus import read_corpus
 from orchestrator.datasets.formats.yolo import yolo_text
 from orchestrator.datasets.options import DataOptions
-from orchestrator.datasets.parts import Dataset, Part, map_classes
+from orchestrator.datasets.parts import Dataset, Part, digest_of, map_classes
 from orchestrator.synthesis.options import RECORD
 
 _NAME = re.compile(r"generated-[\w-]*-[0-9a-f]{8}-\d+")
@@ -24,6 +24,13 @@ class Origin(BaseModel):
     source: str
     """The training image, by its name in the dataset."""
     source_content: str
+    training_split: str
+    """A digest of the images that its labeller saw."""
+
+    @classmethod
+    def of(cls, train: Part, index: int) -> "Origin":
+        content, split = train.pool.contents[train.rows[index]], train.pool.digest
+        return cls(source=train.truth.names[index], source_content=content, training_split=split)
 
 
 class Record(BaseModel):
@@ -58,9 +65,10 @@ class Record(BaseModel):
             ) from None
 
 
-def sample_name(source: str, stream: str, number: int) -> str:
+def sample_name(source: str, stream: object, number: int) -> str:
+    """It depends on the pixels alone, so a picture never comes back under another name."""
     stem = re.sub(r"[^A-Za-z0-9]+", "_", Path(source).stem)[:60]
-    return f"generated-{stem}-{stream[:8]}-{number:04d}"
+    return f"generated-{stem}-{digest_of(stream)[:8]}-{number:05d}"
 
 
 def write_sample(folder: Path, name: str, scene: Scene) -> None:
@@ -77,8 +85,8 @@ def start(folder: Path, classes: Sequence[str]) -> None:
         path.write_text("".join(f"{name}\n" for name in classes), encoding="utf-8")
 
 
-def read_generated(folder: Path, dataset: Dataset, cache: Path) -> tuple[Part, int]:
-    """The images with their labels as they are now, and how many were left out as leaks."""
+def read_generated(folder: Path, dataset: Dataset, cache: Path) -> tuple[Part, list[str]]:
+    """The images with their labels as they are now, and notes for the user."""
     record, key = Record.read(folder), "synthetic.path"
     options = DataOptions(path=str(folder), format="yolo", unlabelled="skip")
     corpus = read_corpus(options, cache, key=key)
@@ -96,13 +104,27 @@ def read_generated(folder: Path, dataset: Dataset, cache: Path) -> tuple[Part, i
             f"{folder}: none of its labelled images comes from the training split of "
             f"{dataset.source}. Synthesize again with this study's data settings."
         )
-    part = map_classes(corpus.everything.take(np.array(kept)), dataset.classes, {}, key)
-    return part, len(corpus.usable) - len(kept)
+    part, known = corpus.everything.take(np.array(kept)), {n.casefold() for n in dataset.classes}
+    for label in np.unique(part.truth.labels):
+        if (name := part.truth.classes[label]).casefold() not in known:
+            raise InputError(
+                f"{folder}: has boxes of '{name}', which is no class of the dataset. Correct them, "
+                f"or restore labels/classes.txt, which began: {', '.join(record.classes)}."
+            )
+    notes = []
+    if leaks := len(corpus.usable) - len(kept):
+        notes.append(f"Left out {leaks} images of {folder}: their sources are not training images.")
+    if any(each.training_split != dataset.train.pool.digest for each in record.images.values()):
+        notes.append(
+            f"{folder} was made for another training split, so the detector that checked its "
+            "labels may have seen images that are now held out. Synthesize again to be sure."
+        )
+    return map_classes(part, dataset.classes, {}, key), notes
 
 
 def refuse_generated(dataset: Dataset) -> None:
     """In a dataset itself, generated images escape the check of their sources against the split."""
-    for part in filter(None, (dataset.val, dataset.test, dataset.train)):
+    for part in filter(None, (dataset.val, dataset.test, *dataset.sets.values(), dataset.train)):
         for name in part.truth.names:
             if _NAME.fullmatch(Path(name).stem):
                 raise InputError(

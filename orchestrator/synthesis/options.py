@@ -11,6 +11,7 @@ GAN_METRIC = "sifid"
 """A study with this metric trains GANs and no detector."""
 GAN_KEYS = ("gan.", "synthetic.source")
 """Prefixes of the keys that decide which GANs are trained."""
+SIFID_KEYS = ("synthetic.inception", "synthetic.sifid_layer")
 MAX_IMAGES = 100_000
 RECORD = "generated.json"
 """In a folder of generated images, the file that says where each came from."""
@@ -28,8 +29,8 @@ class LabellerOptions(Section):
 class SyntheticOptions(Section):
     images: int | None = Field(default=None, ge=0, le=MAX_IMAGES)
     """Generated images added to the training split. By default all of `synthetic.path`, or none."""
-    control: bool = False
-    """Add that many repeats of real training images instead, for the same number of updates."""
+    kind: Literal["generated", "repeated", "none"] = "generated"
+    """What is added. `repeated` real images are a control with the same number of updates."""
     path: str | None = None
     """A folder that `synthesize` wrote, with your corrections, in place of new samples."""
     sources: int = Field(default=300, ge=1, le=10_000)
@@ -46,14 +47,14 @@ class SyntheticOptions(Section):
 
     @property
     def wanted(self) -> bool:
-        return bool(self.path if self.images is None else self.images)
+        return self.kind != "none" and bool(self.path if self.images is None else self.images)
 
     def effective(self) -> tuple[str, ...]:
         """Prefixes of the keys that change the added images."""
         if not self.wanted:
             return ()
-        if self.control:
-            return "synthetic.images", "synthetic.control"
+        if self.kind == "repeated":
+            return "synthetic.images", "synthetic.kind"
         if self.path:
             return "synthetic.images", "synthetic.path"
         checked = () if self.labels == "mask" else ("synthetic.labeller.",)

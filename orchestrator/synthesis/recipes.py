@@ -32,15 +32,15 @@ class Recipe:
     gans: tuple[GanTask, ...]
     method: Method
     labeller: Job | None
-
-    def stream(self, gan: GanTask, seed: int) -> str:
-        """Identifies the sequence of one source's accepted samples."""
-        labeller = self.labeller and self.labeller.identity
-        return digest([gan.identity, self.method, labeller, seed, LABELLING])
+    classes: tuple[str, ...]
 
     @property
     def digest(self) -> str:
-        return digest([self.stream(gan, 0) for gan in self.gans])
+        gans, labeller = (
+            [gan.identity for gan in self.gans],
+            self.labeller and self.labeller.identity,
+        )
+        return digest([gans, self.method, labeller, self.classes, LABELLING])
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ class Cook:
 
     def recipe(self, config: GanConfig, options: SyntheticOptions) -> Recipe:
         labeller = None if options.labels == "mask" else self._labeller(options)
-        return Recipe(self.gans(config, options, 0), options.labels, labeller)
+        return Recipe(self.gans(config, options, 0), options.labels, labeller, self.dataset.classes)
 
     def _labeller(self, options: SyntheticOptions) -> Job:
         train = self.dataset.train

@@ -13,7 +13,7 @@ from orchestrator.spaces.settings import Layer, Settings, assignments, resolve
 from orchestrator.synthesis.options import MAX_IMAGES, RECORD
 
 TAKEN = ("data.", "gan.", "synthetic.", "resources.threads", "resources.trials_per_gpu")
-SWEEP_ONLY = ("synthetic.images", "synthetic.control", "synthetic.path")
+SWEEP_ONLY = ("synthetic.images", "synthetic.kind", "synthetic.path")
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,9 @@ class Request:
         demo = given.keys.get("data.path") is None
         quick = [Layer("the quick settings", QUICK)] if args.quick or demo else []
         settings = resolve([*quick, given, Layer("--sources", sources, Path.cwd())])
+        if settings.synthetic.labels == "mask":
+            for key in filter(lambda key: key.startswith("synthetic.labeller."), given.keys):
+                raise InputError(f"--set {key}: synthetic.labels=mask has no labeller. Remove it.")
         if not 1 <= args.samples <= MAX_IMAGES:
             raise InputError(f"--samples {args.samples}: choose from 1 to {MAX_IMAGES:,}.")
         if not re.fullmatch(NAME, args.name):

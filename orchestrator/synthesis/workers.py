@@ -2,7 +2,7 @@
 
 import time
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import cv2
@@ -19,25 +19,41 @@ from orchestrator.synthesis.recipes import Draw, labeller_data
 Task = GanTask | Job | Draw
 """A `Job` trains a labeller."""
 PER_GPU = 4
+ALIVE_SECONDS = 60
 
 
-def work_through(tasks: Sequence[Task], context: Context, per_gpu: int = PER_GPU) -> None:
-    """Returns when all are done, having waited for any that another process is doing."""
+def work_through(
+    tasks: Sequence[Task],
+    context: Context,
+    per_gpu: int = PER_GPU,
+    alive: Callable[[], None] = lambda: None,
+) -> None:
+    """Returns when all are done, having waited for any that another process is doing.
+
+    `alive` is called every minute or so meanwhile.
+    """
     torch.set_num_threads(context.threads)
     cv2.setNumThreads(context.threads)
     keep_freed_memory()
     device = torch.device("cuda" if context.gpu else "cpu")
     held: list[Task] = []
+    last = time.monotonic()
+
+    def tick(_: object = None) -> None:
+        nonlocal last
+        if time.monotonic() > last + ALIVE_SECONDS:
+            last = time.monotonic()
+            alive()
 
     def steps(task: Task) -> Iterator[None]:
         try:
             if isinstance(task, GanTask):
-                yield from train_gan(task, context, device)
+                yield from map(tick, train_gan(task, context, device))
             elif isinstance(task, Draw):
-                make(task, context, device)
+                yield from map(tick, make(task, context, device))
             else:
                 data = labeller_data(context.dataset)
-                train(task, replace(context, dataset=data, workers=1), lambda report: None)
+                train(task, replace(context, dataset=data, workers=1), tick)
         except Setback as setback:
             if setback.kind != "displaced":
                 raise
@@ -47,6 +63,7 @@ def work_through(tasks: Sequence[Task], context: Context, per_gpu: int = PER_GPU
         side_by_side(map(steps, tasks), per_gpu if context.gpu else 1, device)
         tasks, held = held, []
         time.sleep(bool(tasks))
+        tick()
 
 
 def on_workers(tasks: Sequence[Task], context: Context, per_gpu: int) -> None:
@@ -71,5 +88,7 @@ def _share(tasks: Sequence[Task], context: Context, per_gpu: int) -> None:
         if context.gpu:
             torch.cuda.set_device(get_device())
         work_through(tasks[get_context().get_world_rank() :: context.workers], context, per_gpu)
+    except torch.OutOfMemoryError:
+        raise Setback("memory", "Out of GPU memory. Set resources.trials_per_gpu=1.") from None
     except Exception as error:
         raise Setback.of(error, traceback.format_exc()) from None

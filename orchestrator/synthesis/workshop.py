@@ -55,6 +55,9 @@ def open_workshop(
 
 @contextmanager
 def tracked(study: Study, workspace: Workspace) -> Iterator[Tracker]:
+    stored = workspace.study_file(study.name).exists() and Study.load(workspace, study.name)
+    if stored and stored.metric != GAN_METRIC:
+        raise InputError(f"'{study.name}' is a study of detectors. Choose another --name.")
     with only_run_of(study.name, workspace), Tracker(workspace, study) as tracker:
         try:
             study.save(workspace)
@@ -156,16 +159,17 @@ class Workshop:
 
     def run(self, tasks: Sequence[Task]) -> None:
         """Do what is left of the tasks. They must not depend on each other."""
-        failures, stages = 0, -1
+        failures, stages, crowded = 0, -1, False
         while left := sorted(self.look(tasks), key=self._cost, reverse=True):
             done = sum(len(trial.history) for trial in self.trials.values()) - len(left)
             failures, stages = failures if done == stages else 0, done
             try:
-                self._attempt(left)
+                self._attempt(left, crowded)
                 self.look(left)
                 return
             except Setback as setback:
-                failures += setback.kind != "displaced"
+                crowded = setback.kind == "displaced"
+                failures += not crowded
                 if setback.kind == "disk":
                     raise
                 if failures >= RETRIES:
@@ -174,7 +178,11 @@ class Workshop:
                         f"Making generated images failed {RETRIES} times: {reason} Finished "
                         "stages are kept, so the same command continues."
                     ) from None
-                self.console.print("A GAN worker stopped. Going on from the finished stages.")
+                self.console.print(
+                    "Another program holds devices. Going on with those that come free."
+                    if crowded
+                    else "A GAN worker stopped. Going on from the finished stages."
+                )
 
     def _cost(self, task: Task) -> float:
         """Only its order matters: dealing the largest out first evens the workers' loads."""
@@ -184,7 +192,7 @@ class Workshop:
         area = min(task.config.size, size.max()) ** 2 * size.min() / size.max()
         return float(area * task.config.iterations * task.config.stages * task.config.filters**2)
 
-    def _attempt(self, tasks: list[Task]) -> None:
+    def _attempt(self, tasks: list[Task], crowded: bool) -> None:
         cluster, context = self.cluster, self.context
         if not cluster.address and len(tasks) == 1 and isinstance(tasks[0], Draw):
             # Starting workers would take longer than drawing.
@@ -196,6 +204,8 @@ class Workshop:
                 open_samples(context.dataset, context.dataset.train, size, context.cache)
         cluster.start()
         context = self._sized(len(tasks))
+        if crowded:
+            context = replace(context, workers=max(min(context.workers, _free(context)), 1))
         gans = [task for task in tasks if isinstance(task, GanTask)]
         if gans:
             workers = plural(context.workers, "Ray Train worker")
@@ -249,3 +259,12 @@ class Workshop:
         source = self.context.dataset.train.truth.names[task.source]
         line = f"GAN {done} of {total} after {duration(seconds)}: {source}, {trial.error or scores}"
         self.console.print(line, soft_wrap=True)
+
+
+def _free(context: Context) -> int:
+    """Workers that the cluster has room for beside its other work."""
+    import ray
+
+    free = ray.available_resources()
+    cores = int(free.get("CPU", 0)) // context.threads
+    return min(cores, int(free.get("GPU", 0))) if context.gpu else cores

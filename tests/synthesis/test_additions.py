@@ -100,7 +100,7 @@ def test_each_seed_draws_its_own_samples_from_the_same_gans(addition, context):
 
 
 def test_the_control_repeats_real_images_with_their_boxes(addition, context):
-    samples = joined(addition({"synthetic.control": True, "synthetic.images": 11}), context)
+    samples = joined(addition({"synthetic.kind": "repeated", "synthetic.images": 11}), context)
     real, truth = [image.tobytes() for image in samples.images[:8]], samples.truth
     originals = [real.index(image) for image in added(samples)]
     assert sorted(np.bincount(originals)) == [1] * 5 + [2] * 3
@@ -143,7 +143,7 @@ def test_every_key_changes_the_identity(addition, small, folder, tmp_path):
     agreed = {"synthetic.labels": "agreed"}
     changes = {
         "synthetic.images": ({}, 3),
-        "synthetic.control": ({}, True),
+        "synthetic.kind": ({}, "repeated"),
         "synthetic.path": ({}, str(folder)),
         "synthetic.sources": ({}, 3),
         "synthetic.source_list": ({}, str(tmp_path / "list.txt")),
@@ -157,7 +157,7 @@ def test_every_key_changes_the_identity(addition, small, folder, tmp_path):
     assert {key for key in KEYS if key.startswith("synthetic.")} <= {*changes, *only_sifid}
     for key, (needs, value) in changes.items():
         assert addition(needs | {key: value}).digest != addition(needs).digest, key
-    assert addition({"synthetic.images": 0}) is None
+    assert addition({"synthetic.images": 0}) is addition({"synthetic.kind": "none"}) is None
     plain, unused = (small({"gan.stages": stages}) for stages in (3, 4))
     assert configuration_digest(plain, "", "", "") == configuration_digest(unused, "", "", "")
 
@@ -181,10 +181,33 @@ def test_images_from_sources_that_are_now_held_out_are_left_out(context, folder)
     dataset, record = context.dataset, Record.read(folder)
     source = dataset.train.truth.names.index(next(iter(record.images.values())).source)
     resplit = replace(dataset, train=dataset.train.take(np.delete(np.arange(8), source)))
-    part, leaks = read_generated(folder, resplit, context.cache)
-    assert (len(part), leaks) == (2, 2)
+    part, notes = read_generated(folder, resplit, context.cache)
+    assert len(part) == 2
+    assert "Left out 2 images" in notes[0]
+    assert "another training split" in notes[1]
+    assert read_generated(folder, dataset, context.cache)[1] == []
     with pytest.raises(InputError, match="none of its labelled images"):
         read_generated(folder, replace(dataset, train=dataset.val), context.cache)
+
+
+def test_a_rewritten_class_list_never_drops_boxes(context, folder):
+    (folder / "labels/classes.txt").write_text("dog\nperson\nship\n")
+    with pytest.raises(InputError, match="boxes of 'person'"):
+        read_generated(folder, context.dataset, context.cache)
+
+
+def test_a_picture_keeps_its_name_whatever_else_is_drawn(addition, context):
+    def pictures(changes):
+        joined(addition(changes), context)
+        folder = unpacked(addition(changes).draw(0), context)
+        return {path.name: path.read_bytes() for path in folder.glob("images/*")}
+
+    assert pictures({}).items() < pictures({"synthetic.images": 9, "synthetic.sources": 3}).items()
+
+
+def test_renamed_classes_are_drawn_again(addition, context, small):
+    renamed = replace(context.dataset, classes=("quay", "vessel"))
+    assert Additions(renamed, "fp32", context.cache).of(small(FOUR)).digest != addition().digest
 
 
 def test_images_of_unknown_origin_are_refused(context, folder):
