@@ -102,7 +102,7 @@ def test_ese_is_se_before_the_activation_and_differs_from_se_after(spec, images)
     close.register_forward_hook(lambda layer, inputs, output: seen.extend([inputs[0], output]))
     assert not torch.allclose(after(images)[0], inside(images)[0], atol=1e-3)
     se = inside.attention["backbone_elan1"].se_0
-    torch.testing.assert_close(seen[1], F.silu(se(close.bn(close.conv(seen[0])))))
+    torch.testing.assert_close(seen[1], F.silu(se(close.bn(close.conv(torch.cat(seen[0], 1))))))
 
 
 def test_replace_leaves_one_closing_convolution(spec):

@@ -40,12 +40,6 @@ def test_a_later_key_at_its_neutral_value_keeps_identities(monkeypatch):
     class Later(Settings):
         augment: Augment = Augment()
 
-        def detector(self):
-            return self.model_copy()
-
-        def model_dump(self, **options):
-            return super().model_dump(exclude={"data", "resources"}, **options)
-
     def later(fog):
         return configuration_digest(Later(augment=Augment(fog=fog)), "data", "", "")
 
