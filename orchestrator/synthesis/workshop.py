@@ -32,6 +32,7 @@ RETRIES = 3
 """Starts in a row that may fail without finishing a stage."""
 WORKER_BYTES = 3 << 29
 POLLING_SHARE = 0.02
+TELLING_SECONDS = 120
 
 
 @contextmanager
@@ -238,11 +239,17 @@ class Workshop:
 
         def watch() -> None:
             waiting, pause, stopped = list(gans), 1.0, False
+            told, total = began, sum(task.config.stages for task in gans)
             while waiting and not stopped:
                 stopped, started = stop.wait(pause), time.monotonic()
                 for task in [each for each in waiting if not self._pending(each, running=True)]:
                     waiting.remove(task)
                     self._announce(task, len(gans) - len(waiting), len(gans), started - began)
+                if waiting and started > told + TELLING_SECONDS:
+                    histories = [self.trials[task.identity].history for task in gans]
+                    done = sum(int(rows[-1]["stage"]) for rows in histories if rows)
+                    told, spent = started, duration(started - began)
+                    self.console.print(f"  {done} of {total} stages after {spent}")
                 pause = max((time.monotonic() - started) / POLLING_SHARE, 1)
 
         thread = threading.Thread(target=watch, name="gan-progress", daemon=True)
