@@ -3,7 +3,12 @@
 import logging
 from pathlib import Path
 
-from huggingface_hub import hf_hub_download
+from huggingface_hub import (
+    get_hf_file_metadata,
+    hf_hub_download,
+    hf_hub_url,
+    try_to_load_from_cache,
+)
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
@@ -31,6 +36,13 @@ def read_stem(path: Path) -> dict[str, Tensor]:
     return stem
 
 
+def _from_hub(download: bool) -> str:
+    file = f"timm/{INCEPTION}", "model.safetensors"
+    if download := download and not try_to_load_from_cache(*file):
+        get_hf_file_metadata(hf_hub_url(*file))  # Offline, the download would retry for 20 s.
+    return hf_hub_download(*file, local_files_only=not download)
+
+
 def supply(setting: str | None, storage: Storage, workspace: Workspace, *, download: bool) -> str:
     """Put the weights where every node finds them. Returns why SIFID is unavailable, or ""."""
     if setting is None:
@@ -42,9 +54,7 @@ def supply(setting: str | None, storage: Storage, workspace: Workspace, *, downl
     else:
         logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
         try:
-            found = hf_hub_download(
-                f"timm/{INCEPTION}", "model.safetensors", local_files_only=not download
-            )
+            found = _from_hub(download)
         except Exception:  # The hub's client raises its HTTP library's errors as well as its own.
             why = "could not be downloaded" if download else "is not on this machine"
             return (
