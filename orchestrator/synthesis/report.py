@@ -151,12 +151,13 @@ def summary_json(study: Study) -> dict[str, Any]:
 
 
 def print_summary(study: Study, console: Console) -> None:
-    header, *lines = _cells(study, found := rows(study))
-    table = Table(box=None, header_style="bold")
-    for name in header:
-        table.add_column(name, overflow="fold")
+    """What fits a terminal. The report has the settings and a search's candidates too."""
+    found = [row for row in rows(study) if row.stage == "compare"]
+    header, *lines = _cells(study, found)
+    shown = [at for at, name in enumerate(header) if name not in ("Settings", "Reconstruction")]
+    table = Table(*(header[at] for at in shown), box=None, header_style="bold")
     for line in lines:
-        table.add_row(*map(Text, line))
+        table.add_row(*(Text(line[at]) for at in shown))
     console.print(table)
     for sentence in filter(None, [*study.notes, _answer(study, found)]):
         console.print(Text(sentence), soft_wrap=True)
