@@ -4,7 +4,7 @@ import errno
 import os
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -37,3 +37,10 @@ def writable(folder: Path) -> bool:
     except OSError:
         return False
     return True
+
+
+def write_texts(texts: Mapping[str, str], folder: Path) -> None:
+    """Each under its name."""
+    for name, text in texts.items():
+        with atomic(folder / name) as path:
+            path.write_text(text, encoding="utf-8")

@@ -50,10 +50,10 @@ def main(argv: list[str] | None = None) -> None:
 
     from rich.console import Console
 
+    from orchestrator.analysis import files, summary
     from orchestrator.analysis.external import read_results
-    from orchestrator.analysis.files import write_report
-    from orchestrator.analysis.summary import print_summary
     from orchestrator.records import Study
+    from orchestrator.synthesis import report as gans
     from orchestrator.synthesis.options import GAN_METRIC
 
     if args.results is None:
@@ -72,17 +72,16 @@ def main(argv: list[str] | None = None) -> None:
             args.workspace.report(study.name) == args.results.resolve().parent
         ):
             study.name += "-imported"
-    if args.results is None and study.metric == GAN_METRIC:
-        from orchestrator.synthesis.report import print_summary, write_report
+    of_gans = args.results is None and study.metric == GAN_METRIC
     try:
-        folder = write_report(study, args.workspace)
+        folder = (gans if of_gans else files).write_report(study, args.workspace)
     except OSError as error:
         raise InputError(f"cannot write the report: {error}. Pass another --workspace.") from None
     if args.json:
-        summary = json.loads((folder / "summary.json").read_bytes())
-        print(json.dumps(summary | {"report": str(folder)}, indent=2))
+        written = json.loads((folder / "summary.json").read_bytes())
+        print(json.dumps(written | {"report": str(folder)}, indent=2))
     else:
-        print_summary(study, Console())
+        (gans if of_gans else summary).print_summary(study, Console())
         print(f"Report: {folder / 'report.html'}")
 
 

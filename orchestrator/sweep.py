@@ -11,8 +11,6 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nets.errors import InputError
-from nets.files import writable
 from orchestrator.cli import (
     INTERRUPTED,
     TRIALS_FAILED,
@@ -91,15 +89,13 @@ def run_here(args: argparse.Namespace, plan: "Plan") -> int:
     from orchestrator.engine.conduct import conduct
     from orchestrator.engine.preparation import Preparation
     from orchestrator.remote.modules import own_modules
-    from orchestrator.tracking.server import check_disk
+    from orchestrator.tracking.server import check_workspace
 
     console = Console(
         file=sys.stderr if args.json else sys.stdout, highlight=False, markup=False, emoji=False
     )
     workspace = args.workspace
-    if not writable(workspace.root):
-        raise InputError(f"--workspace: cannot write to {workspace.root}. Choose another folder.")
-    check_disk(workspace)
+    check_workspace(workspace)
     if plan.search:
         require_local_disk(workspace.optuna_database)
     modules = own_modules(plan.space.model_dump(mode="json"), plan.base.model_dump(mode="json"))

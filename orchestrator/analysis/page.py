@@ -5,7 +5,7 @@ from collections import Counter
 from math import isfinite
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from orchestrator.analysis import charts, figures, tables, wording
 from orchestrator.analysis.findings import Findings, Standing
@@ -14,6 +14,19 @@ from orchestrator.workspace import Workspace
 
 COLOURS = 6
 BEST_SEARCHED = 10
+
+
+def template(name: str) -> Template:
+    environment = Environment(
+        loader=PackageLoader("orchestrator.analysis"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(wording=wording, geometry=charts, zip=zip, isfinite=isfinite)
+    environment.filters.update(points=wording.points)
+    return environment.get_template(name)
 
 
 def page(findings: Findings, workspace: Workspace, image_widths: dict[str, float]) -> str:
@@ -35,16 +48,7 @@ def page(findings: Findings, workspace: Workspace, image_widths: dict[str, float
         for side in (-1, 1)
         if found.variant in image_widths
     ]
-    environment = Environment(
-        loader=PackageLoader("orchestrator.analysis"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.globals.update(wording=wording, geometry=charts, zip=zip, isfinite=isfinite)
-    environment.filters.update(points=wording.points)
-    return environment.get_template("report.html.j2").render(
+    return template("report.html.j2").render(
         study=study,
         findings=findings,
         shown=shown,

@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
+from nets.files import atomic
 from orchestrator.records import Study
 
 ALWAYS = ("precision", "recall", "f1", "map50", "map50_95")
@@ -71,3 +73,10 @@ def _inert(cell: object) -> object:
         if isinstance(cell, str) and cell.lstrip(" ").startswith(FORMULA_STARTS)
         else cell
     )
+
+
+def write_results(table: pa.Table, folder: Path) -> None:
+    with atomic(folder / "results.parquet") as path:
+        pq.write_table(table, path)
+    with atomic(folder / "results.csv") as path:
+        write_csv(table, path)

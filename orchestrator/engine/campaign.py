@@ -10,7 +10,7 @@ from orchestrator.analysis.adaptive import next_round
 from orchestrator.engine.jobs import RESULT, Context, Job, Result
 from orchestrator.engine.ledger import Ledger
 from orchestrator.engine.progress import Progress
-from orchestrator.engine.trial_store import CHECKPOINT, TrialStore
+from orchestrator.engine.trial_store import TrialStore
 from orchestrator.records import Stage, Trial, TrialFiles
 from orchestrator.spaces.identity import trial_identity
 from orchestrator.spaces.variants import Configuration
@@ -70,8 +70,7 @@ class Campaign:
         folder = TrialFiles.of(self.ledger.workspace, identity).folder
         result = Result.read(folder)
         if not result.covers(self._job(identity, order), self.context.dataset):
-            self.context.storage.fetch(f"trials/{identity}", folder, skip=CHECKPOINT, last=RESULT)
-            result = Result.read(folder)
+            result = TrialStore(self.context.storage, identity).fetch(folder)
         self.ledger.absorb(trial, result)
         return trial, result
 
@@ -91,13 +90,13 @@ class Campaign:
 
     def _supply(self, job: Job, weights: Path | None) -> None:
         """Put in the storage what the job starts from: weights, or work done with another one."""
-        storage, name = self.context.storage, f"trials/{job.identity}"
+        storage, store = self.context.storage, TrialStore(self.context.storage, job.identity)
         if weights and job.weights and not storage.exists(job.weights):
             storage.put(weights, job.weights)
         folder = TrialFiles.of(self.ledger.workspace, job.identity).folder
-        if (folder / RESULT).exists() and not storage.exists(f"{name}/{RESULT}"):
-            for path in sorted(folder.rglob("[!.]*.*"), key=lambda path: path.name == RESULT):
-                storage.put(path, f"{name}/{path.relative_to(folder).as_posix()}")
+        if (folder / RESULT).exists() and not storage.exists(store.name(RESULT)):
+            files = sorted(folder.rglob("[!.]*.*"), key=lambda path: path.name == RESULT)
+            store.publish(folder, *files)
 
     def _job(self, identity: str, order: Order) -> Job:
         configuration, context = order.configuration, self.context

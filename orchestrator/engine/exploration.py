@@ -55,7 +55,8 @@ class Exploration:
         self._described: dict[str, Configuration] = {}
         self._named: dict[int, Configuration] = {}
         storage = open_database(describer.workspace.optuna_database)
-        self.search = Search(describer.plan, section, storage, self._name(), self._assess)
+        costs = len(section.minimize)
+        self.search = Search(describer.plan, section, storage, self._name(), self._assess, costs)
 
     def _name(self) -> str:
         """It changes with all that the stored scores depend on, but not with the budget."""

@@ -21,6 +21,9 @@ class Setback(Exception):
         super().__init__(kind, message)
         self.kind, self.message = kind, message
 
+    def __str__(self) -> str:
+        return self.message or self.kind
+
     @classmethod
     def of(cls, error: BaseException, traceback: str) -> "Setback":
         if isinstance(error, Setback):

@@ -72,12 +72,16 @@ class Search:
         storage: optuna.storages.BaseStorage,
         name: str,
         assess: Callable[[Levels], Assessment],
+        costs: int = 0,
     ) -> None:
-        """`assess` raises `InputError` for a configuration that cannot be built."""
+        """A standing is a score to raise, then that many `costs` to lower.
+
+        `assess` raises `InputError` for a configuration that cannot be built.
+        """
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self.plan, self.section, self.storage, self.assess = plan, section, storage, assess
         self.space = Space(plan, section)
-        directions = [StudyDirection.MAXIMIZE] + [StudyDirection.MINIMIZE] * len(section.minimize)
+        directions = [StudyDirection.MAXIMIZE] + [StudyDirection.MINIMIZE] * costs
         self.study = optuna.create_study(
             storage=storage, study_name=name, directions=directions, load_if_exists=True
         )
@@ -228,7 +232,7 @@ class Search:
             self.storage.set_trial_state_values(trial_id, TrialState.COMPLETE, standings[-1])
             return
         # With several objectives, TPE raises on an intermediate value.
-        if candidate.state == "pruned" and not self.section.minimize:
+        if candidate.state == "pruned" and len(self.study.directions) == 1:
             self.storage.set_trial_intermediate_value(trial_id, len(standings), standings[-1][0])
         self.storage.set_trial_state_values(trial_id, TrialState.PRUNED)
 

@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from orchestrator.engine.jobs import RESULT, Result
 from orchestrator.engine.outcomes import Setback
 from orchestrator.engine.storage import Storage
 
@@ -25,6 +27,16 @@ class TrialStore:
 
     def name(self, file: str = "") -> str:
         return f"trials/{self.identity}/{file}".rstrip("/")
+
+    def publish(self, folder: Path, *paths: Path) -> None:
+        """Store these files of `folder`, the trial's folder on this node, in order."""
+        for path in paths:
+            self.storage.put(path, self.name(path.relative_to(folder).as_posix()))
+
+    def fetch(self, folder: Path) -> Result:
+        """Bring `folder` up to date with all but the checkpoint."""
+        self.storage.fetch(self.name(), folder, skip=CHECKPOINT, last=RESULT)
+        return Result.read(folder)
 
     def in_use(self) -> bool:
         """Whether a process holds the folder. Only a folder can be locked, and not a URI."""

@@ -159,7 +159,7 @@ class _Run:
 
         def checkpoint() -> None:
             save_checkpoint(trainer, history, path, previous)
-            self.publish(path)
+            self.store.publish(self.folder, path)
             self.record()
             if trainer.epoch < job.until:
                 self.store.pause_if_asked()
@@ -183,7 +183,8 @@ class _Run:
                 save_model(model, files.weights, scores.metrics.get("confidence"))
                 scores.matches.save(files.matches)
                 draw_figures(samples, detections, scores, files.figures)
-                self.publish(files.weights, files.matches, *files.figures.iterdir())
+                kept = files.weights, files.matches, *files.figures.iterdir()
+                self.store.publish(self.folder, *kept)
             self.result.scores[part.digest] = _flat(scores)
 
     def record(self) -> None:
@@ -191,12 +192,7 @@ class _Run:
         self.result.seconds += (now - self.clock) * self.context.workers
         self.clock = now
         self.result.write(self.folder)
-        self.publish(self.folder / RESULT)
-
-    def publish(self, *paths: Path) -> None:
-        for path in paths:
-            name = path.relative_to(self.folder).as_posix()
-            self.context.storage.put(path, self.store.name(name))
+        self.store.publish(self.folder, self.folder / RESULT)
 
 
 def _flat(scores: Scores) -> dict[str, float]:

@@ -23,15 +23,13 @@ from orchestrator.synthesis.recipes import Cook, Draw
 from orchestrator.synthesis.report import PICTURE, write_report
 from orchestrator.synthesis.request import Request
 from orchestrator.synthesis.workshop import open_workshop
-from orchestrator.tracking.server import check_disk
+from orchestrator.tracking.server import check_workspace
 
 
 def synthesize(request: Request, args: argparse.Namespace, console: Console) -> dict[str, Any]:
     settings, workspace, out = request.settings, args.workspace, request.out
     options = settings.synthetic
-    if not writable(workspace.root):
-        raise InputError(f"--workspace: cannot write to {workspace.root}. Choose another folder.")
-    check_disk(workspace)
+    check_workspace(workspace)
     with Cluster(args.address, workspace.logs / f"{request.name}-ray.log") as cluster:
         console.print(f"Running on {cluster.describe()}.", soft_wrap=True)
         cluster.check_paths(settings.data.path, workspace.datasets)

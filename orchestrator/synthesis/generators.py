@@ -92,8 +92,7 @@ def train_gan(task: GanTask, context: Context, device: torch.device) -> Iterator
             result.seconds += time.perf_counter() - clock
             clock = time.perf_counter()
             result.write(folder)
-            for path in (*paths, folder / RESULT):
-                context.storage.put(path, store.name(path.relative_to(folder).as_posix()))
+            store.publish(folder, *paths, folder / RESULT)
 
         result.history = [row for row in result.history if row["stage"] <= gan.trained]
         try:

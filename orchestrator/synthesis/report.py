@@ -9,14 +9,13 @@ from statistics import fmean, stdev
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from nets.files import atomic
-from orchestrator.analysis.results import ALWAYS, results_table, write_csv
+from nets.files import write_texts
+from orchestrator.analysis.page import template
+from orchestrator.analysis.results import ALWAYS, results_table, write_results
 from orchestrator.analysis.tables import markdown_text
 from orchestrator.analysis.verdicts import compare
 from orchestrator.analysis.wording import level_text
@@ -165,19 +164,12 @@ def print_summary(study: Study, console: Console) -> None:
 
 def write_report(study: Study, workspace: Workspace) -> Path:
     folder, found = workspace.report(study.name), rows(study)
-    table = results_table(study).drop_columns(list(ALWAYS))
-    with atomic(folder / "results.parquet") as path:
-        pq.write_table(table, path)
-    with atomic(folder / "results.csv") as path:
-        write_csv(table, path)
+    write_results(results_table(study).drop_columns(list(ALWAYS)), folder)
     header, *lines = _cells(study, found)
     picture = folder / PICTURE
-    templates = Environment(
-        loader=PackageLoader("orchestrator.analysis"), autoescape=True, undefined=StrictUndefined
-    )
     marked = [header, ["---"] * len(header), *(map(markdown_text, line) for line in lines)]
     texts = {
-        "report.html": templates.get_template("gans.html.j2").render(
+        "report.html": template("gans.html.j2").render(
             study=study,
             answer=_answer(study, found),
             header=header,
@@ -187,7 +179,5 @@ def write_report(study: Study, workspace: Workspace) -> Path:
         "table.md": "".join(f"| {' | '.join(line)} |\n" for line in marked),
         "summary.json": json.dumps(summary_json(study), indent=2),
     }
-    for name, text in texts.items():
-        with atomic(folder / name) as path:
-            path.write_text(text, encoding="utf-8")
+    write_texts(texts, folder)
     return folder

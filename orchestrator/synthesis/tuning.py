@@ -144,13 +144,13 @@ class _Tuning:
         plan, cluster, baseline = self.plan, self.shop.cluster, self._digest(self.plan.baseline)
         rules = section.model_dump(mode="json", exclude={"trials", "hours", "finalists"})
         name = f"{plan.name}-{digest([rules, plan.space.factors, baseline])[:8]}"
-        # A standing is a score to raise, then costs to lower: here −SIFID, then −diversity.
         search = Search(
             plan,
-            section.model_copy(update={"minimize": ("sameness",)}),
+            section,
             open_database(self.shop.workspace.optuna_database),
             name,
             lambda levels: Assessment(self._digest(levels), {}, [1]),
+            costs=1,  # A standing is −SIFID to raise, then −diversity to lower.
         )
         devices = cluster.gpus * PER_GPU or cluster.cpus
         at_once = max(-(-devices // len(self._gans(plan.baseline, 0))), FEWEST_AT_ONCE)

@@ -14,11 +14,11 @@ from orchestrator.datasets.parts import Dataset
 from orchestrator.datasets.store import open_samples
 from orchestrator.engine.aftermath import only_run_of
 from orchestrator.engine.cluster import Cluster
-from orchestrator.engine.jobs import RESULT, Context, Job, Result
+from orchestrator.engine.jobs import Context, Job
 from orchestrator.engine.outcomes import Setback
 from orchestrator.engine.preparation import code_version
 from orchestrator.engine.storage import Storage
-from orchestrator.engine.trial_store import CHECKPOINT, TrialStore
+from orchestrator.engine.trial_store import TrialStore
 from orchestrator.records import Study, Trial, TrialFiles, Variant
 from orchestrator.spaces.resources import Resources
 from orchestrator.synthesis.generators import GanTask
@@ -106,21 +106,15 @@ class Workshop:
         self.trials: dict[str, Trial] = {}
         """By identity."""
 
-    def _result(self, identity: str) -> Result:
-        folder, storage = TrialFiles.of(self.workspace, identity).folder, self.context.storage
-        storage.fetch(TrialStore(storage, identity).name(), folder, skip=CHECKPOINT, last=RESULT)
-        return Result.read(folder)
-
     def _pending(self, task: Task, *, running: bool = False) -> bool:
         """Also brings a GAN's trial up to date."""
         storage = self.context.storage
         if isinstance(task, Draw):
             return not task.stored(storage)
-        result = self._result(task.identity)
-        kept = TrialStore(storage, task.identity).name(
-            TrialFiles.of(self.workspace, "").weights.name
-        )
-        whole = bool(result.diverged) or storage.exists(kept)
+        files = TrialFiles.of(self.workspace, task.identity)
+        store = TrialStore(storage, task.identity)
+        result = store.fetch(files.folder)
+        whole = bool(result.diverged) or storage.exists(store.name(files.weights.name))
         if isinstance(task, Job):
             return not (whole and result.covers(task, labeller_data(self.context.dataset)))
         trial, done = self._trial(task), whole and task.done(result)

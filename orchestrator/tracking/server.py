@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nets.errors import InputError
+from nets.files import writable
 from orchestrator.tracking.connection import (
     DATABASES,
     chosen_uri,
@@ -44,7 +45,14 @@ def served_elsewhere(workspace: Workspace) -> bool:
     return elsewhere
 
 
-def check_disk(workspace: Workspace) -> None:
+def check_workspace(workspace: Workspace) -> None:
+    """Refuse one that a study cannot be recorded in."""
+    if not writable(workspace.root):
+        raise InputError(f"--workspace: cannot write to {workspace.root}. Choose another folder.")
+    _check_disk(workspace)
+
+
+def _check_disk(workspace: Workspace) -> None:
     """Refuse an MLflow database that is a SQLite file on a network file system."""
     if not chosen_uri():
         require_local_disk(workspace.mlflow_database)
@@ -56,7 +64,7 @@ def serve(workspace: Workspace, port: int, *, create: bool = False) -> None:
     """Run until interrupted. With `create`, a workspace that has no database gets an empty one."""
     if served_elsewhere(workspace):
         return
-    check_disk(workspace)
+    _check_disk(workspace)
     listener = listen(port)
     os.environ["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
     os.environ["MLFLOW_ENABLE_AI_GATEWAY"] = "false"

@@ -9,6 +9,7 @@ import pytest
 from nets.errors import InputError
 from orchestrator import cli, release, sweep, ui
 from orchestrator.engine import readiness
+from orchestrator.engine.outcomes import Setback
 from orchestrator.remote.config import ClusterFile
 from orchestrator.workspace import require_local_disk
 
@@ -49,14 +50,17 @@ def test_a_difference_is_named():
     assert release.difference(versions, {"nets/new.py": 0}) == "no nets/new.py"
 
 
-def test_a_full_disk_ends_any_command_in_one_line(capsys):
+@pytest.mark.parametrize("in_a_worker", [False, True])
+def test_a_full_disk_ends_any_command_in_one_line(capsys, in_a_worker):
+    error = OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), "runs/datasets")
+
     def main():
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), "runs/datasets")
+        raise Setback.of(error, "") if in_a_worker else error
 
     with pytest.raises(SystemExit, match="2"):
         cli.run(main)
     (line,) = capsys.readouterr().err.splitlines()
-    assert "disk is full" in line and "runs/datasets" in line
+    assert f"a disk is full ({error})" in line
 
 
 @pytest.fixture

@@ -31,7 +31,7 @@ class Bench:
             cost = {"parameters": 1000 * settings.model.width}
             return Assessment(digest(settings.effective()), cost, epochs)
 
-        return Search(plan, section, self.storage, name, assess)
+        return Search(plan, section, self.storage, name, assess, len(section.minimize))
 
     def step(self, search, candidate, score):
         """Train to the next rung. A score of None is a divergence."""
