@@ -92,8 +92,8 @@ class ModelConfig(Section):
     """Download ImageNet weights for `model.backbone` or the ResNet."""
     weights: str = "scratch"
     """Starting weights: `scratch`, a `.safetensors` or official `.pt` file, or a model URI."""
-    anchors: Literal["auto", "default"] = "auto"
-    """`auto` refits the anchors when they suit under 98% of the training boxes. YOLO only."""
+    anchors: Literal["auto", "default", "fitted"] = "auto"
+    """`fitted` always fits them to the training boxes, `auto` if they suit under 98%. YOLO only."""
 
 
 class LossConfig(Section):
@@ -154,10 +154,10 @@ class AugmentConfig(Section):
 
 class TrainConfig(Section):
     recipe: Literal[
-        "auto", "p5", "p5-dashcam", "tiny", "short", "ssd", "retinanet", "faster-rcnn"
+        "auto", "p5", "p5-dashcam", "tiny", "short", "sprint", "ssd", "retinanet", "faster-rcnn"
     ] = "auto"
     """Defaults for the optimiser, loss and augmentation keys. `auto` follows `model.arch`.
-    For SSD, RetinaNet and Faster R-CNN, `short` sets `train.lr` to 0.002."""
+    For SSD, RetinaNet and Faster R-CNN, `short` and `sprint` both mean `short` at rate 0.002."""
     epochs: int = Field(default=300, ge=1, le=100_000)
     """Passes over the training split."""
     batch: int = Field(default=64, ge=2, le=4096)
@@ -168,14 +168,16 @@ class TrainConfig(Section):
     """Smaller batches are accumulated up to this many images per optimiser step."""
     image_size: int = Field(default=640, ge=32, le=4096, multiple_of=32)
     """Long side of the images, in pixels."""
-    optimizer: Literal["sgd", "adamw"] = "sgd"
-    """Nesterov SGD or AdamW."""
+    optimizer: Literal["sgd", "adamw", "muon"] = "sgd"
+    """Nesterov SGD, AdamW, or Muon for the hidden layers' weights with AdamW for the rest."""
     lr: float = Field(default=0.01, gt=0)
     """Learning rate after warm-up."""
     final_lr: Fraction = 0.1
-    """The cosine schedule ends at this share of `train.lr`."""
+    """The schedule ends at this share of `train.lr`."""
+    cooldown: float | None = Field(default=None, gt=0, le=1)
+    """Hold the rate, then lower it linearly over this last share of the run. Unset: a cosine."""
     momentum: float = Field(default=0.937, gt=0, lt=1)
-    """SGD's momentum, or AdamW's first beta."""
+    """SGD's or Muon's momentum, and AdamW's first beta."""
     weight_decay: NonNegative = 0.0005
     """Decay of convolution and linear weights, for a step of `train.nominal_batch` images."""
     clip_norm: float | None = Field(default=None, gt=0)

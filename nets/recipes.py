@@ -21,6 +21,27 @@ _COMPARISON = {
     "augment.scale": 0.3,
     "augment.translate": 0.1,
 }
+_SHORT = {
+    "train.optimizer": "adamw",
+    "train.lr": 0.01,
+    "train.final_lr": 0.02,
+    "train.momentum": 0.9,
+    "train.weight_decay": 0.05,
+    "train.nominal_batch": 16,
+    "train.warmup_epochs": 1.0,
+    "train.warmup_min_batches": 30,
+    "train.warmup_bias_lr": 0.0,
+    "train.ema_decay": 0.999,
+    "train.ema_ramp": 4000,
+    "loss.class_gain": 1.0,
+    "loss.object_gain": 2.0,
+    "loss.assignment": "neighbours",
+    "augment.mosaic9": 0.0,
+    "augment.close_mosaic": 0.2,
+    "augment.translate": 0.1,
+    "augment.scale": 0.3,
+    "augment.mixup": 0.0,
+}
 
 RECIPES: dict[str, dict[str, Any]] = {
     "p5": {},
@@ -40,26 +61,16 @@ RECIPES: dict[str, dict[str, Any]] = {
         "augment.scale": 0.5,
         "augment.mixup": 0.05,
     },
-    "short": {
-        "train.optimizer": "adamw",
-        "train.lr": 0.01,
-        "train.final_lr": 0.02,
-        "train.momentum": 0.9,
-        "train.weight_decay": 0.05,
-        "train.nominal_batch": 16,
-        "train.warmup_epochs": 1.0,
-        "train.warmup_min_batches": 30,
-        "train.warmup_bias_lr": 0.0,
-        "train.ema_decay": 0.999,
-        "train.ema_ramp": 4000,
-        "loss.class_gain": 1.0,
-        "loss.object_gain": 2.0,
-        "loss.assignment": "neighbours",
-        "augment.mosaic9": 0.0,
-        "augment.close_mosaic": 0.2,
-        "augment.translate": 0.1,
-        "augment.scale": 0.3,
-        "augment.mixup": 0.0,
+    "short": _SHORT,
+    "sprint": _SHORT
+    | {
+        "model.anchors": "fitted",
+        "train.optimizer": "muon",
+        "train.lr": 0.022,
+        "train.cooldown": 0.7,
+        "train.weight_decay": 0.12,
+        "train.warmup_epochs": 0.5,
+        "loss.object_gain": 2.4,
     },
     "ssd": _COMPARISON
     | {"train.lr": 0.0026 / 16, "train.weight_decay": 0.008, "augment.scale": 0.6},
@@ -67,7 +78,7 @@ RECIPES: dict[str, dict[str, Any]] = {
     "faster-rcnn": _COMPARISON | {"train.lr": 0.02 / 16},
 }
 """`p5` is empty because the schema's defaults are that recipe."""
-SHORT_FOR_COMPARISON = {"train.lr": 0.002}
+SHORT_FOR_COMPARISON = _SHORT | {"train.lr": 0.002}
 """The comparison detectors have layers without batch norm, which need a lower rate."""
 
 
@@ -76,8 +87,9 @@ def with_recipe(keys: Mapping[str, Any]) -> dict[str, Any]:
     name, arch = keys.get("train.recipe", "auto"), keys.get("model.arch", "yolov7")
     if name == "auto":
         name = ("p5", "tiny")[YOLO_ARCHS.index(arch)] if arch in YOLO_ARCHS else arch
-    adjusted = SHORT_FOR_COMPARISON if name == "short" and arch not in YOLO_ARCHS else {}
-    return {**RECIPES.get(str(name), {}), **adjusted, **keys}
+    if name in ("short", "sprint") and arch not in YOLO_ARCHS:
+        return {**SHORT_FOR_COMPARISON, **keys}
+    return {**RECIPES.get(str(name), {}), **keys}
 
 
 def configure(keys: Mapping[str, Any]) -> DetectorConfig:

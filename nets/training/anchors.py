@@ -1,4 +1,4 @@
-"""Autoanchor: refit the anchors when they suit too few of the training boxes."""
+"""Autoanchor: anchors fitted to the training boxes."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,9 +10,12 @@ MAX_BOXES = 5000
 """A sample of this size fixes nine anchors well, and keeps the time flat on large datasets."""
 
 
-def fit_anchors(anchors: NDArray, sizes: NDArray, ratio_limit: float) -> NDArray:
+def fit_anchors(
+    anchors: NDArray, sizes: NDArray, ratio_limit: float, always: bool = False
+) -> NDArray:
     """`anchors` (levels, 3, 2), or better ones for boxes of `sizes` (M, 2), all in pixels.
 
+    Unless `always`, they are replaced only if they suit too few boxes and the new ones suit more.
     The result does not depend on the trial's seed, so every trial on a dataset shares it.
     """
     rng = np.random.default_rng(0)
@@ -27,7 +30,7 @@ def fit_anchors(anchors: NDArray, sizes: NDArray, ratio_limit: float) -> NDArray
         best = misfit(sizes, candidates[:, None].astype(np.float32)).min(0)
         return float(((best < ratio_limit) / best).mean())
 
-    if len(sizes) < anchors.size // 2 or coverage(anchors) >= ENOUGH:
+    if len(sizes) < anchors.size // 2 or (coverage(anchors) >= ENOUGH and not always):
         return anchors
     from scipy.cluster.vq import kmeans  # Slow to import, and most datasets never get here.
 
@@ -42,4 +45,4 @@ def fit_anchors(anchors: NDArray, sizes: NDArray, ratio_limit: float) -> NDArray
         if (mutant_score := fitness(mutant)) > score:
             best, score = mutant, mutant_score
     best = best[np.argsort(best.prod(1))].reshape(anchors.shape).astype(anchors.dtype)
-    return best if coverage(best) > coverage(anchors) else anchors
+    return best if always or coverage(best) > coverage(anchors) else anchors

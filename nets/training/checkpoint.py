@@ -28,8 +28,9 @@ def save_checkpoint(
 ) -> None:
     """The checkpoint that was at `path` is kept as `previous`."""
     tensors = {"values": trainer.state.values, "average": trainer.average_state.values}
-    for index, state in trainer.optimizer.state_dict()["state"].items():
-        tensors |= {f"optimizer/{index}/{name}": tensor for name, tensor in state.items()}
+    for owner, optimizer in trainer.optimizers.items():
+        for index, state in optimizer.state_dict()["state"].items():
+            tensors |= {f"{owner}/{index}/{name}": tensor for name, tensor in state.items()}
     tensors = {name: tensor.detach().cpu() for name, tensor in tensors.items()}
     record = {
         "format": FORMAT,
@@ -77,11 +78,12 @@ def load_checkpoint(trainer: Trainer, path: Path) -> History:
         raise Damaged(path)
     trainer.state.values.copy_(tensors.pop("values"))
     trainer.average_state.values.copy_(tensors.pop("average"))
-    state: dict[int, dict[str, Tensor]] = defaultdict(dict)
+    states: dict[str, dict[int, dict[str, Tensor]]] = defaultdict(lambda: defaultdict(dict))
     for key, tensor in tensors.items():
-        _, index, name = key.split("/")
-        state[int(index)][name] = tensor.clone()
-    trainer.optimizer.load_state_dict({**trainer.optimizer.state_dict(), "state": state})
+        owner, index, name = key.split("/")
+        states[owner][int(index)][name] = tensor.clone()
+    for owner, optimizer in trainer.optimizers.items():
+        optimizer.load_state_dict({**optimizer.state_dict(), "state": states[owner]})
     trainer.scaler.load_state_dict(record["scaler"])
     trainer.updates, trainer.epoch = record["updates"], len(record["history"])
     return record["history"]

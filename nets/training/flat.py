@@ -1,16 +1,21 @@
 """A model's state as one vector, so that the optimiser, the EMA and all-reduce are single calls."""
 
+from collections import Counter
+from collections.abc import Collection
+
 import torch
 from torch import Tensor, nn
 
-GROUPS = ("weights", "scales", "biases", "statistics")
+GROUPS = ("matrices", "weights", "scales", "biases", "statistics")
 ALIGNMENT = 64
 """Elements. Convolution kernels are slower on misaligned weights."""
 
 
-def _group(name: str, tensor: Tensor) -> str:
+def _group(name: str, tensor: Tensor, matrices: Collection[str]) -> str:
     if not tensor.requires_grad:
         return "statistics"
+    if name in matrices:
+        return "matrices"
     if name.endswith("bias"):
         return "biases"
     return "weights" if tensor.ndim > 1 else "scales"
@@ -19,10 +24,13 @@ def _group(name: str, tensor: Tensor) -> str:
 class FlatState:
     """Makes every floating-point tensor of `model` a view of `values`, channels-last.
 
-    With `trainable`, gradients accumulate in place in views of `gradients`.
+    With `trainable`, gradients accumulate in place in views of `gradients`. The weights named in
+    `matrices` form a group of their own, in which those of one shape lie together.
     """
 
-    def __init__(self, model: nn.Module, *, trainable: bool) -> None:
+    def __init__(
+        self, model: nn.Module, *, trainable: bool, matrices: Collection[str] = ()
+    ) -> None:
         named = [*model.named_parameters(), *model.named_buffers()]
         tensors = {name: tensor for name, tensor in named if tensor.is_floating_point()}
         self.offsets: dict[str, int] = {}
@@ -30,10 +38,14 @@ class FlatState:
         end = 0
         for group in GROUPS:
             start = end
-            for name, tensor in tensors.items():
-                if _group(name, tensor) == group:
-                    self.offsets[name] = end
-                    end += -(-tensor.numel() // ALIGNMENT) * ALIGNMENT
+            names = [name for name in tensors if _group(name, tensors[name], matrices) == group]
+            if group == "matrices":
+                shapes = {name: (len(tensors[name]), tensors[name][0].numel()) for name in names}
+                names.sort(key=shapes.__getitem__)
+                self._shapes = Counter(shapes[name] for name in names)
+            for name in names:
+                self.offsets[name] = end
+                end += _aligned(tensors[name].numel())
             self.spans[group] = slice(start, end)
 
         self.values = named[0][1].new_zeros(end)
@@ -53,6 +65,19 @@ class FlatState:
         parameter = nn.Parameter(self.values[self.spans[group]])
         parameter.grad = self.gradients[self.spans[group]]
         return parameter
+
+    def stacks(self, vector: Tensor) -> list[Tensor]:
+        """Views (count, rows, columns) of a vector that is laid out as the group `matrices`."""
+        shapes = self._shapes.items()
+        parts = vector.split([count * _aligned(rows * cols) for (rows, cols), count in shapes])
+        return [
+            part.view(count, -1)[:, : rows * cols].unflatten(1, (rows, cols))
+            for part, ((rows, cols), count) in zip(parts, shapes, strict=True)
+        ]
+
+
+def _aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
 
 
 def _view(vector: Tensor, offset: int, shape: torch.Size) -> Tensor:

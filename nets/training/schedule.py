@@ -27,9 +27,13 @@ class Schedule:
 
     def at(self, epoch: int, batch: int) -> Rates:
         config = self.config
-        cosine = (1 + math.cos(math.pi * epoch / config.epochs)) / 2
-        lr = config.lr * (config.final_lr + (1 - config.final_lr) * cosine)
         done = epoch * self.batches_per_epoch + batch
+        if config.cooldown is None:
+            height = (1 + math.cos(math.pi * epoch / config.epochs)) / 2
+        else:
+            left = 1 - done / (config.epochs * self.batches_per_epoch)
+            height = min(left / config.cooldown, 1)
+        lr = config.lr * (config.final_lr + (1 - config.final_lr) * height)
         if done >= self.warmup_batches:
             return Rates(lr, lr, config.momentum, self.accumulate)
 

@@ -20,6 +20,7 @@ from nets.samples import Samples, Targets
 from nets.training.anchors import fit_anchors
 from nets.training.flat import FlatState
 from nets.training.layout import Composer
+from nets.training.muon import Muon, hidden_matrices
 from nets.training.passes import EagerPass, GraphedPass, Network
 from nets.training.photometric import distort
 from nets.training.render import BatchRenderer, SceneRenderer
@@ -59,10 +60,11 @@ class Trainer:
         self.schedule = Schedule(train, len(samples.images))
         self.model = self._initial_model(samples, starting_weights).to(device).train()
         self.average = copy.deepcopy(self.model).eval()
-        self.state = FlatState(self.model, trainable=True)
-        self.average_state = FlatState(self.average, trainable=False)
+        matrices = hidden_matrices(self.model) if train.optimizer == "muon" else ()
+        self.state = FlatState(self.model, trainable=True, matrices=matrices)
+        self.average_state = FlatState(self.average, trainable=False, matrices=matrices)
         self.criterion = self.model.criterion(config.loss)
-        self.optimizer = self._optimizer()
+        self.optimizers = self._optimizers()
         self.scaler = torch.GradScaler(device.type, enabled=self.precision == "fp16")
         self.passes = self._passes(compiled)
 
@@ -74,27 +76,34 @@ class Trainer:
         model = build(spec, self.seed, download=True)
         if weights:
             load_starting_weights(model, weights)
-        if isinstance(model, Yolo) and config.model.anchors == "auto":
+        if isinstance(model, Yolo) and config.model.anchors != "default":
             sizes = self.composer.boxes[:, 2:] - self.composer.boxes[:, :2]
-            anchors = fit_anchors(model.anchors.numpy(), sizes, config.loss.anchor_ratio)
+            always = config.model.anchors == "fitted"
+            anchors = fit_anchors(model.anchors.numpy(), sizes, config.loss.anchor_ratio, always)
             model.anchors.copy_(torch.tensor(anchors))
         return model
 
-    def _optimizer(self) -> torch.optim.Optimizer:
+    def _optimizers(self) -> dict[str, torch.optim.Optimizer]:
+        """By their names in a checkpoint."""
         train = self.config.train
         decay = train.weight_decay * train.batch * self.schedule.accumulate / train.nominal_batch
-        groups = [
+        decays = {"matrices": decay, "weights": decay, "scales": 0, "biases": 0}
+        matrices, *groups = [
             {"params": [self.state.parameter(group)], "weight_decay": rate, "name": group}
-            for group, rate in [("weights", decay), ("scales", 0), ("biases", 0)]
+            for group, rate in decays.items()
         ]
         if train.optimizer == "adamw":
-            return torch.optim.AdamW(groups, fused=True)
+            return {"optimizer": torch.optim.AdamW(groups, fused=True)}
+        if train.optimizer == "muon":
+            dtype = torch.bfloat16 if self.precision == "bf16" else torch.float32
+            muon = Muon(matrices, self.state.stacks, dtype)
+            return {"optimizer": torch.optim.AdamW(groups, fused=True), "muon": muon}
         optimizer = torch.optim.SGD(groups, momentum=train.momentum, nesterov=True, fused=True)
         # Fused SGD leaves its momentum as unset memory when fp16 overflow skips the first step.
         for group in optimizer.param_groups:
             for parameter in group["params"]:
                 optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
-        return optimizer
+        return {"optimizer": optimizer}
 
     def _passes(self, compiled: bool) -> EagerPass | GraphedPass:
         size = self.config.train.image_size
@@ -179,16 +188,19 @@ class Trainer:
         """Apply and clear the gradient accumulated over `images`, then update the average."""
         if self.workers > 1:
             dist.all_reduce(self.state.gradients)
-        for group in self.optimizer.param_groups:
+        optimizers = self.optimizers.values()
+        for group in (group for each in optimizers for group in each.param_groups):
             group["lr"] = rates.bias_lr if group["name"] == "biases" else rates.lr
             if "betas" in group:
                 group["betas"] = (rates.momentum, group["betas"][1])
             else:
                 group["momentum"] = rates.momentum
         if limit := self.config.train.clip_norm:
-            self.scaler.unscale_(self.optimizer)
+            for optimizer in optimizers:
+                self.scaler.unscale_(optimizer)
             self.state.gradients *= (limit * images / self.state.gradients.norm()).clamp(max=1)
-        self.scaler.step(self.optimizer)
+        for optimizer in optimizers:
+            self.scaler.step(optimizer)
         self.scaler.update()
         self.state.gradients.zero_()
         self.updates += 1

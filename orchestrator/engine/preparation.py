@@ -90,7 +90,7 @@ class Preparation:
         if schedule.warmup_batches >= train.epochs * schedule.batches_per_epoch:
             yield (
                 f"Training ends within its {schedule.warmup_batches}-batch warm-up. For short "
-                "runs, lower train.warmup_min_batches or use train.recipe=short."
+                "runs, lower train.warmup_min_batches or use train.recipe=sprint."
             )
 
     def show(self, console: Console) -> None:

@@ -10,7 +10,7 @@ from nets.numerics import NUMERICS
 from orchestrator.spaces.settings import Settings
 
 LENGTH = 20
-NEUTRAL: dict[str, JsonValue] = {}
+NEUTRAL: dict[str, JsonValue] = {"train.cooldown": None}
 """For a key that joins the schema after the first release: the value at which it changes nothing.
 
 At that value it is left out of the digest, so stored trials keep their identities.

@@ -30,7 +30,7 @@ QUICK = {
     "model.resnet": 10,
     "model.weights": "scratch",
     "model.pretrained_backbone": False,
-    "train.recipe": "short",
+    "train.recipe": "sprint",
     "train.epochs": 16,
     "train.batch": 16,
     "train.micro_batch": 16,

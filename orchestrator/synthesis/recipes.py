@@ -7,13 +7,13 @@ import numpy as np
 
 from gan.config import NUMERICS, GanConfig
 from gan.labelling import Method
-from nets.config import Precision
+from nets.config import Precision, nested
 from nets.numerics import NUMERICS as DETECTOR_NUMERICS
 from nets.recipes import configure
 from orchestrator.datasets.parts import Dataset, Part, digest_of
 from orchestrator.engine.jobs import Job
 from orchestrator.engine.storage import Storage
-from orchestrator.spaces.identity import digest
+from orchestrator.spaces.identity import NEUTRAL, digest
 from orchestrator.synthesis.generators import GanTask
 from orchestrator.synthesis.options import SyntheticOptions
 from orchestrator.synthesis.sources import choose_sources, source_digest
@@ -128,7 +128,7 @@ class Cook:
                 "train.precision": self.precision,
             }
         )
-        keys = config.model_dump(mode="json")
+        keys = config.model_dump(mode="json", exclude=nested(dict.fromkeys(NEUTRAL, True)))
         return Job(
             identity=digest(["labeller", keys, train.digest, sources.digest, DETECTOR_NUMERICS]),
             config=config,

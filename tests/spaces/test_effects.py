@@ -61,6 +61,7 @@ TRAINED = {
     "train.optimizer": "adamw",
     "train.lr": 0.02,
     "train.final_lr": 0.5,
+    "train.cooldown": 0.5,
     "train.momentum": 0.5,
     "train.weight_decay": 0.1,
     "train.clip_norm": 0.001,

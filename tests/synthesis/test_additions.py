@@ -12,9 +12,9 @@ from nets.errors import InputError
 from orchestrator.datasets.load import load_dataset
 from orchestrator.datasets.store import open_samples
 from orchestrator.engine.jobs import Result
-from orchestrator.spaces.identity import configuration_digest
+from orchestrator.spaces.identity import configuration_digest, digest
 from orchestrator.spaces.settings import KEYS
-from orchestrator.synthesis import inception
+from orchestrator.synthesis import inception, recipes
 from orchestrator.synthesis.additions import Additions, with_addition
 from orchestrator.synthesis.drawing import unpacked
 from orchestrator.synthesis.folder import Record, read_generated, refuse_generated
@@ -136,6 +136,14 @@ def test_a_lost_worker_repeats_only_the_unfinished_stage(
     work_through([task], fresh)
     assert stages == [2, 0, 1, 2]
     assert Result.read(one).history == Result.read(other).history
+
+
+def test_the_labeller_s_settings_keep_their_digest(context, small, monkeypatch):
+    """Stored labellers, and the images that they labelled, are found by it."""
+    monkeypatch.setattr(recipes, "digest", lambda parts: digest(parts[1]))
+    settings = small({"synthetic.labels": "agreed"})
+    recipe = recipes.Cook(context.dataset, "fp32").recipe(settings.gan, settings.synthetic)
+    assert recipe.labeller.identity == "235d64d6fa0a795753a2"
 
 
 def test_every_key_changes_the_identity(addition, small, folder, tmp_path):

@@ -10,6 +10,7 @@ from nets.training.loop import fit
 from nets.training.passes import EagerPass, GraphedPass
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+ADAMW, MUON = {"train.optimizer": "adamw"}, {"train.optimizer": "muon"}
 NOISY = {f"augment.{key}": 0.05 for key in ("brightness", "pixel_noise", "poisson", "speckle")}
 NOISY |= {"augment.blur": 1.5, "augment.rotation": 10, "augment.mixup": 0.5}
 SIMAM = {"model.attention": [{"kind": "simam", "at": 76}]}
@@ -53,7 +54,7 @@ def test_graphs_train_exactly_like_eager_mode(make_trainer, monkeypatch, precisi
 
 
 @pytest.mark.parametrize("resident", [True, False])
-@pytest.mark.parametrize("keys", [{}, {"train.optimizer": "adamw", "train.clip_norm": 1.0}, NOISY])
+@pytest.mark.parametrize("keys", [{}, ADAMW | {"train.clip_norm": 1.0}, MUON, NOISY])
 def test_no_step_waits_for_the_gpu(make_trainer, monkeypatch, keys, resident):
     monkeypatch.setattr(render, "RESIDENT_SHARE", float(resident))
     trainer = make_trainer(keys | {"train.precision": "bf16"}, device="cuda")
@@ -66,7 +67,7 @@ def test_no_step_waits_for_the_gpu(make_trainer, monkeypatch, keys, resident):
     assert np.isfinite(row["loss"])
 
 
-@pytest.mark.parametrize("keys", [NOISY, {"train.optimizer": "adamw", "train.precision": "fp16"}])
+@pytest.mark.parametrize("keys", [NOISY, ADAMW | {"train.precision": "fp16"}, MUON])
 def test_a_deterministic_run_resumes_exactly(make_trainer, tmp_path, keys):
     keys = {"train.deterministic": True, "train.precision": "bf16"} | keys
     whole, first, second = (make_trainer(keys, device="cuda") for _ in range(3))

@@ -6,6 +6,7 @@ import torch
 
 from nets.errors import InputError
 from nets.losses.boxes import PENALTIES
+from nets.losses.candidates import misfit
 from nets.models import fused
 from nets.numerics import NUMERICS
 from nets.recipes import configure
@@ -57,9 +58,10 @@ def test_a_variant_shares_its_start_and_batches_but_not_its_result(make_trainer,
     [
         {},
         {"train.optimizer": "adamw", "augment.speckle": 0.3, "train.precision": "bf16"},
+        {"train.optimizer": "muon", "train.cooldown": 0.7, "train.precision": "bf16"},
         {"model.arch": "faster-rcnn"},
     ],
-    ids=["sgd", "adamw", "faster-rcnn"],
+    ids=["sgd", "adamw", "muon", "faster-rcnn"],
 )
 def test_a_resumed_run_equals_an_uninterrupted_one(make_trainer, scenes, tmp_path, keys):
     first, history = make_trainer(keys), []
@@ -145,6 +147,15 @@ def test_the_official_schedule():
     assert (end.lr, end.momentum, end.accumulate) == (pytest.approx(0.0055), 0.937, 4)
 
 
+def test_a_cooldown_holds_the_rate_and_then_lowers_it_with_every_batch():
+    keys = {"train.epochs": 10, "train.batch": 10, "train.cooldown": 0.4, "train.warmup_epochs": 1}
+    schedule = Schedule(configure(keys | {"train.warmup_min_batches": 0}).train, images=100)
+    rates = np.array([schedule.at(*divmod(done, 10)).lr for done in range(100)])
+    np.testing.assert_allclose(
+        rates, np.interp(range(100), [0, 10, 60, 100], [0, 0.01, 0.01, 1e-3])
+    )
+
+
 def test_every_image_is_seen_in_every_epoch_in_a_new_order(make_trainer):
     trainer = make_trainer()
     first, second = trainer.micro_batches(0), trainer.micro_batches(1)
@@ -159,16 +170,17 @@ def test_every_box_loss_trains_in_bf16(make_trainer, box):
     assert trainer.state.values.isfinite().all()
 
 
-def test_fp16_survives_an_overflow_in_its_first_step(make_trainer):
-    trainer = make_trainer({"train.precision": "fp16"})
-    start = trainer.state.parameter("weights").clone()
+@pytest.mark.parametrize(("optimizer", "group"), [("sgd", "weights"), ("muon", "matrices")])
+def test_fp16_survives_an_overflow_in_its_first_step(make_trainer, optimizer, group):
+    trainer = make_trainer({"train.precision": "fp16", "train.optimizer": optimizer})
+    start = trainer.state.parameter(group).clone()
     torch.use_deterministic_algorithms(True)  # Fills unset memory with NaN.
     try:
         for gradient in (torch.inf, 1.0):
             trainer.scaler.scale(torch.ones(()))
             trainer.state.gradients.fill_(gradient)
             trainer.step(trainer.schedule.at(1, 0), 4)
-            assert torch.equal(trainer.state.parameter("weights"), start) == (gradient > 1)
+            assert torch.equal(trainer.state.parameter(group), start) == (gradient > 1)
     finally:
         torch.use_deterministic_algorithms(False)
     assert trainer.state.values.isfinite().all()
@@ -188,3 +200,12 @@ def test_anchors_are_refitted_only_when_they_miss_boxes():
     assert (np.diff(fitted.prod(1)) >= 0).all()
     assert np.abs(np.log(thin[:, None] / fitted)).max(2).min(1).max() < math.log(1.5)
     assert fit_anchors(anchors, np.tile([2.0, 90.0], (50, 1)), 4).shape == (3, 3, 2)
+
+
+def test_fitted_anchors_replace_even_those_that_cover_every_box(make_trainer):
+    def mean_misfit(anchors):
+        trainer = make_trainer({"model.anchors": anchors, "loss.anchor_ratio": 100})
+        sizes = trainer.composer.boxes[:, 2:] - trainer.composer.boxes[:, :2]
+        return misfit(sizes[:, None], trainer.model.anchors.numpy().reshape(9, 2)).min(1).mean()
+
+    assert mean_misfit("fitted") < mean_misfit("auto") == mean_misfit("default")
