@@ -21,7 +21,7 @@ step() {
     status=$?
   fi
   case $status in
-    0) echo "== $name: passed in $((SECONDS - start)) s" ;;
+    0) echo "== $name: done in $((SECONDS - start)) s" ;;
     124) echo "== $name: OUT OF TIME after $((SECONDS - start)) s" ;;
     *) echo "== $name: FAILED with exit code $status" ;;
   esac
@@ -62,7 +62,7 @@ image=$(find -L "$data" -iname '*.jpg' -o -iname '*.png' | sort | head -1)
 step "ConSinGAN, four sources sharing the GPU" 110 "$python" -m benchmarks.gan --image "$image" \
   --sources 4 "${gan[@]}" ${4:+--peer "$4"}
 step "YOLOv7-tiny, two trials sharing the GPU" 140 "${train[@]}" "${tiny[@]}" \
-  --set train.epochs=8 --seeds 2 --parallel 2 --peer-epochs 2 ${2:+--peer "$2"}
+  --set train.epochs=12 --seeds 2 --parallel 2 --peer-epochs 3 ${2:+--peer "$2"}
 step "YOLOv7" 170 "${train[@]}" --set train.batch=16 --set train.epochs=4 --peer-epochs 2 \
   ${3:+--peer "$3"}
 exit $failed

@@ -2,8 +2,9 @@
 
 Needs neither Ray nor MLflow, and prints one JSON object. Set the peer to the same model, data and
 image size, with at least three epochs. `{seed}` in its command stands for the seed. Its epoch time
-is the shortest gap between output lines that match `--peer-epoch`; ours is the median epoch after
-the first. Both include validation. `ratio` is our epochs per hour over the best peer's.
+is the shortest gap between output lines that match `--peer-epoch`; ours counts the epochs after
+the first, while all its parallel trials run. Both include validation, and ours writes no
+checkpoint, so have the peer write none. `ratio` is our epochs per hour over the best peer's.
 """
 
 import argparse
@@ -21,6 +22,7 @@ from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from benchmarks.measure import EPOCH, fail, filled, measure
@@ -47,7 +49,7 @@ def trial(settings: Settings, cache: Path, seed: int) -> dict:
         "tflop_per_s": 3e-3 * count(trainer.model.spec)["gflops"] * images / epoch,
         "host_gib": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20,
         "gpu_gib": torch.cuda.max_memory_reserved() / 2**30 if cuda else None,
-        "steady": [next(when for epochs, when in marks if epochs >= 1), marks[-1][1]],
+        "ends": [when for epochs, when in marks if epochs % 1 == 0],
         **{name: history[-1][name] for name in ("map50", "map50_95", "yolov7_map50_95")},
     }
 
@@ -83,8 +85,13 @@ def run_peer(command: str, marker: str, epochs: int, seed: int) -> dict:
     return {"seconds": run.wall_s, "epoch_s": epoch, "host_gib": run.peak_gib}
 
 
-def epochs_per_hour(trials: list[dict], parallel: int) -> float:
-    return 3600 * parallel / statistics.mean(trial["epoch_s"] for trial in trials)
+def together(ends: list[list[float]]) -> tuple[float, float, float]:
+    """From each trial's epoch ends: when all were past the first, and their epochs per hour."""
+    start, stop = max(each[0] for each in ends), min(each[-1] for each in ends)
+    if stop <= start:
+        sys.exit("error: no epoch after the first had every trial running. Raise train.epochs.")
+    done = sum(np.ptp(np.interp([start, stop], each, range(len(each)))) for each in ends)
+    return start, stop, 3600 * done / (stop - start)
 
 
 def main() -> None:
@@ -110,17 +117,18 @@ def main() -> None:
     ):
         trials = list(pool.map(partial(trial, settings, Path(cache)), range(args.seeds)))
     result = {"device": device_name(default_device()), "seconds": time.time() - started}
-    spans = [trial.pop("steady") for trial in trials]
-    if busy := [percent for when, percent in samples if any(a <= when <= b for a, b in spans)]:
+    ends = [trial.pop("ends") for trial in trials]
+    start, stop, result["epochs_per_hour"] = together(ends[: args.parallel])
+    if busy := [percent for when, percent in samples if start <= when <= stop]:
         result["gpu_busy_percent"] = statistics.mean(busy)
-    result["epochs_per_hour"] = epochs_per_hour(trials, min(args.parallel, args.seeds))
     print(f"Before the peers: {json.dumps(result | {'trials': trials})}", file=sys.stderr)
-    result["peers"], together = [], args.peer_parallel
+    result["peers"] = []
     for command in args.peer:
-        with ThreadPoolExecutor(together) as pool:
+        with ThreadPoolExecutor(args.peer_parallel) as pool:
             run = partial(run_peer, command, args.peer_epoch, args.peer_epochs)
-            runs = list(pool.map(run, range(together)))
-        result["peers"].append({"epochs_per_hour": epochs_per_hour(runs, together), "runs": runs})
+            runs = list(pool.map(run, range(args.peer_parallel)))
+        rate = sum(3600 / run["epoch_s"] for run in runs)
+        result["peers"].append({"epochs_per_hour": rate, "runs": runs})
     if args.peer:
         best = max(peer["epochs_per_hour"] for peer in result["peers"])
         result["ratio"] = result["epochs_per_hour"] / best

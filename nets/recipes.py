@@ -89,7 +89,9 @@ def with_recipe(keys: Mapping[str, Any]) -> dict[str, Any]:
         name = ("p5", "tiny")[YOLO_ARCHS.index(arch)] if arch in YOLO_ARCHS else arch
     if name in ("short", "sprint") and arch not in YOLO_ARCHS:
         return {**SHORT_FOR_COMPARISON, **keys}
-    return {**RECIPES.get(str(name), {}), **keys}
+    # Starting weights bring the anchors that their head was trained for.
+    kept = {} if keys.get("model.weights", "scratch") == "scratch" else {"model.anchors": "auto"}
+    return {**RECIPES.get(str(name), {}), **kept, **keys}
 
 
 def configure(keys: Mapping[str, Any]) -> DetectorConfig:

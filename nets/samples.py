@@ -36,6 +36,8 @@ class Samples:
     truth: Truth
     images: Sequence[Image]
     image_size: int
+    added: int = 0
+    """How many of the last images are generated or repeated ones, and not the dataset's own."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,7 @@ question: Does SAM-YOLO beat YOLOv7, other attention modules and other detectors
 metric: map50_95
 seeds: 5
 paper_weights: yolov7.pt
-quick: {seeds: 3}
+quick: {seeds: 3, train.recipe: short}   # one optimiser for every family
 settings:
   model.arch: yolov7
   model.weights: scratch       # fine-tuning: the path of yolov7.pt, from this file's folder

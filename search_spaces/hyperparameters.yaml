@@ -4,7 +4,7 @@ name: hyperparameters
 question: Which training settings beat the recipe's own on this dataset?
 metric: map50_95
 seeds: 5
-quick: {seeds: 3, trials: 16}
+quick: {seeds: 3, trials: 16, train.recipe: short}   # the ranges below do not suit Muon
 settings:
   model.arch: yolov7
   train.epochs: 300

@@ -16,7 +16,7 @@ def fit_anchors(
     """`anchors` (levels, 3, 2), or better ones for boxes of `sizes` (M, 2), all in pixels.
 
     Unless `always`, they are replaced only if they suit too few boxes and the new ones suit more.
-    The result does not depend on the trial's seed, so every trial on a dataset shares it.
+    The result does not depend on the trial's seed, so every trial with the same boxes shares it.
     """
     rng = np.random.default_rng(0)
     sizes = rng.permutation(sizes)[:MAX_BOXES].astype(np.float32)
@@ -32,9 +32,11 @@ def fit_anchors(
 
     if len(sizes) < anchors.size // 2 or (coverage(anchors) >= ENOUGH and not always):
         return anchors
-    from scipy.cluster.vq import kmeans  # Slow to import, and most datasets never get here.
+    from scipy.cluster.vq import kmeans  # Slow to import, and most trials never get here.
 
-    spread = sizes.std(0) + 1e-6
+    spread, mean = sizes.std(0) + 1e-6, sizes.mean(0)
+    # Whitening a side that never varies would leave k-means to chase rounding errors.
+    spread = np.where(spread < 1e-3 * mean, mean, spread)
     centres = kmeans(sizes / spread, anchors.size // 2, iter=30, rng=rng)[0] * spread
     # Few distinct sizes leave fewer centres than anchors.
     best = np.resize(centres, (anchors.size // 2, 2))

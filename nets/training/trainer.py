@@ -78,7 +78,9 @@ class Trainer:
             load_starting_weights(model, weights)
         if isinstance(model, Yolo) and config.model.anchors != "default":
             sizes = self.composer.boxes[:, 2:] - self.composer.boxes[:, :2]
-            always = config.model.anchors == "fitted"
+            if always := config.model.anchors == "fitted":
+                # Variants that differ in their added images then share their anchors.
+                sizes = sizes[: self.composer.counts[: len(samples.images) - samples.added].sum()]
             anchors = fit_anchors(model.anchors.numpy(), sizes, config.loss.anchor_ratio, always)
             model.anchors.copy_(torch.tensor(anchors))
         return model
@@ -170,6 +172,8 @@ class Trainer:
             for statistics in (self.state.statistics, self.average_state.statistics):
                 dist.all_reduce(statistics)
                 statistics /= self.workers
+            if "muon" in self.optimizers:  # Unlike devices round its matrix products differently.
+                dist.broadcast(self.state.values, 0)
         self.epoch += 1
         means = (totals * self.micro_batch / batches.size).tolist()
         losses = {f"loss/{name}": mean for name, mean in zip(terms, means, strict=True)}
@@ -195,6 +199,9 @@ class Trainer:
                 group["betas"] = (rates.momentum, group["betas"][1])
             else:
                 group["momentum"] = rates.momentum
+        if self.scaler.is_enabled() and len(optimizers) > 1:
+            # Each optimiser looks for overflow in its own gradients, yet all must skip the step.
+            self.state.gradients += 0 * self.state.gradients.abs().max()
         if limit := self.config.train.clip_norm:
             for optimizer in optimizers:
                 self.scaler.unscale_(optimizer)

@@ -112,4 +112,4 @@ def _joined(first: Samples, second: Samples, chosen: Indices) -> Samples:
     )
     # These are views of the two stores, so no pixel is copied.
     images: Sequence[Image] = [*first.images, *(second.images[index] for index in chosen.tolist())]
-    return Samples(truth=truth, images=images, image_size=first.image_size)
+    return Samples(truth=truth, images=images, image_size=first.image_size, added=len(chosen))

@@ -7,6 +7,7 @@ import pytest
 
 from benchmarks.loop import steps, to_target, validations
 from benchmarks.measure import Line, Run, measure
+from benchmarks.training import together
 
 TRAINING = "  0/9   0G  0.08  0.005  0  0.085  7  256:  {0}%|██ | {0}/4 [00:57<00:00,  1.31it/s]"
 SCORING = "  Class  Images  Labels  P  R  mAP@.5  mAP@.5:.95:  50%|██ | 4/8 [00:02<00:02,  1.9it/s]"
@@ -44,3 +45,10 @@ def test_a_childs_memory_is_counted_and_it_is_stopped_with_its_parent():
 def test_a_failed_command_gives_no_figure():
     with pytest.raises(SystemExit, match=r"(?s)broken.*exited with 1"):
         measure(python("raise SystemExit('broken')"))
+
+
+def test_parallel_trials_count_only_while_all_of_them_run():
+    early, late = [0, 1, 2, 4, 6], [2, 4, 6, 7, 8]  # Each is twice as fast while alone.
+    assert together([early, late]) == (2, 6, 3600)
+    with pytest.raises(SystemExit, match="every trial running"):
+        together([[0, 1], [2, 3]])

@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -186,6 +187,16 @@ def test_fp16_survives_an_overflow_in_its_first_step(make_trainer, optimizer, gr
     assert trainer.state.values.isfinite().all()
 
 
+def test_an_overflow_in_muons_layers_alone_skips_the_whole_step(make_trainer):
+    keys = {"train.precision": "fp16", "train.optimizer": "muon", "train.clip_norm": 1.0}
+    trainer = make_trainer(keys)
+    start = trainer.state.values.clone()
+    trainer.scaler.scale(torch.ones(()))
+    trainer.state.gradients.fill_(1)[0] = torch.nan
+    trainer.step(trainer.schedule.at(1, 0), 4)
+    assert torch.equal(trainer.state.values, start)
+
+
 def test_divergence_stops_the_run(make_trainer, scenes):
     with pytest.raises(Diverged, match="not finite"):
         fit(make_trainer({"train.lr": 1e30}), scenes(), [])
@@ -209,3 +220,27 @@ def test_fitted_anchors_replace_even_those_that_cover_every_box(make_trainer):
         return misfit(sizes[:, None], trainer.model.anchors.numpy().reshape(9, 2)).min(1).mean()
 
     assert mean_misfit("fitted") < mean_misfit("auto") == mean_misfit("default")
+
+
+@pytest.mark.parametrize("noise", [0, 1e-5])
+def test_boxes_of_one_size_get_anchors_of_that_size(noise):
+    sizes = np.random.default_rng(0).normal([20, 31], noise, (3000, 2))
+    fitted = fit_anchors(np.ones((3, 3, 2), np.float32), sizes, 4, always=True)
+    np.testing.assert_allclose(fitted, np.tile([20, 31], (3, 3, 1)), rtol=0.01)
+
+
+def test_added_images_do_not_move_fitted_anchors(make_trainer, scenes):
+    def anchors(samples):
+        return make_trainer({"model.anchors": "fitted"}, samples=samples).model.anchors
+
+    whole = scenes()
+    boxes = whole.truth.boxes / np.where(whole.truth.image < 16, 1, 2)[:, None]
+    other = replace(whole, truth=replace(whole.truth, boxes=boxes))
+    assert not torch.equal(anchors(whole), anchors(other))
+    assert torch.equal(anchors(replace(whole, added=6)), anchors(replace(other, added=6)))
+
+
+def test_sprint_leaves_starting_weights_their_anchors():
+    sprint = {"train.recipe": "sprint"}
+    assert configure(sprint).model.anchors == "fitted"
+    assert configure(sprint | {"model.weights": "start.pt"}).model.anchors == "auto"
