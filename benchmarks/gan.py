@@ -15,6 +15,7 @@ import torch
 
 from benchmarks.measure import filled, measure, module, show, show_ratio
 from gan.config import GanConfig
+from gan.pyramid import stage_sizes
 from gan.quality import diversity
 from gan.training import SingleImageGan, side_by_side
 from nets.hardware import DTYPES, best_precision, default_device, keep_freed_memory
@@ -80,7 +81,10 @@ def main() -> None:
         image, ours, theirs = (Path(scratch, name) for name in ("source.png", "ours", "peer"))
         ours.mkdir()
         theirs.mkdir()
-        PIL.Image.fromarray(fit(read_image(args.image), args.size)).save(image)
+        pixels = fit(read_image(args.image), args.size)
+        # A short side under the first stage's is enlarged for training.
+        height, width = stage_sizes(pixels.shape[:2], GanConfig(size=args.size))[-1]
+        PIL.Image.fromarray(pixels).resize((width, height)).save(image)
         options = [f"--{name}={getattr(args, name)}" for name in ("size", "stages", "iterations")]
         options += [f"--image={image}", f"--train-into={ours}", f"--sources={args.sources}"]
         run = measure(module("benchmarks.gan", *options), args.threads)

@@ -17,6 +17,9 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from nets.models.build import build
+from nets.models.weights import load_model
+from nets.training.muon import hidden_matrices
 from orchestrator.datasets import simulated
 
 PLACES = """
@@ -187,6 +190,22 @@ def listening(pid):
             continue
         found |= {(process.pid, s.laddr.ip) for s in sockets if s.status == psutil.CONN_LISTEN}
     return {ip.removeprefix("::ffff:") for _, ip in found}
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(os.cpu_count() < 2, reason="needs two cores")
+def test_two_workers_follow_one_with_muon(new_sweep):
+    keys = ["train.recipe=sprint", "train.epochs=1", "train.lr=1e-5", "train.warmup_min_batches=0"]
+    models = []
+    for workers in (1, 2):
+        sweep = new_sweep()
+        sweep.run("--seeds=1", *(f"--set={key}" for key in [*keys, f"resources.workers={workers}"]))
+        models.append(load_model(sweep.weights()).model)
+    start, alone, together = (
+        torch.cat([model.get_parameter(name).flatten() for name in sorted(hidden_matrices(model))])
+        for model in (build(models[0].spec, 0), *models)
+    )
+    assert (together - alone).norm() < 0.1 * (alone - start).norm()
 
 
 @pytest.mark.skipif(os.cpu_count() < 2, reason="needs two cores")
