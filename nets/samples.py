@@ -27,6 +27,8 @@ class Truth:
     """(M,) indices into `classes`."""
     crowd: NDArray[np.bool_]
     """(M,) regions that are neither trained on nor counted as hits or misses."""
+    difficult: NDArray[np.bool_] | None = None
+    """(M,) which of those regions are single hard objects, as in Pascal VOC. None: no such flag."""
 
 
 @dataclass(frozen=True, kw_only=True)

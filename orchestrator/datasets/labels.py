@@ -25,7 +25,8 @@ ROUNDING = 0.05
 """An overhang of up to this many pixels comes from rounded fractions, and is clipped silently."""
 CORNERS = ("x1", "y1", "x2", "y2")
 Corners = tuple[float, float, float, float]
-Row = tuple[int | str, Corners, bool]
+Row = tuple[int | str, Corners, bool, bool]
+"""A label, corners, and the crowd and difficult flags."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ def read_labels(
         boxes=np.column_stack([table[corner].to_numpy() for corner in CORNERS]),
         labels=table["label"].to_numpy(),
         crowd=table["crowd"].to_numpy(),
+        difficult=table["difficult"].to_numpy(),
     )
     return Labels(truth, boxes_read, [Problem(*problem) for problem in problems])
 
@@ -81,15 +83,16 @@ def _parse_all(listing: Listing, sizes: NDArray[np.int64]) -> pa.Table:
         rows += kept
         images += [image] * len(kept)
     raise_all(errors)
-    found = {label for label, _, _ in rows}
+    found = {label for label, *_ in rows}
     numbered = range(1 + max((label for label in found if isinstance(label, int)), default=-1))
     classes = listing.classes or [f"class{i}" for i in numbered] or sorted(map(str, found))
     indices = {name: index for index, name in enumerate(classes)}
-    corners = np.array([corners for _, corners, _ in rows]).reshape(-1, 4)
+    corners = np.array([corners for _, corners, *_ in rows]).reshape(-1, 4)
     columns = {
         "image": np.array(images, np.int64),
-        "label": np.array([indices[n] if isinstance(n, str) else n for n, _, _ in rows], np.int64),
-        "crowd": np.array([crowd for _, _, crowd in rows], bool),
+        "label": np.array([indices[n] if isinstance(n, str) else n for n, *_ in rows], np.int64),
+        "crowd": np.array([crowd or difficult for *_, crowd, difficult in rows], bool),
+        "difficult": np.array([difficult for *_, difficult in rows], bool),
         **dict(zip(CORNERS, corners.T, strict=True)),
     }
     return pa.table(columns, metadata={"summary": json.dumps([classes, boxes_read, problems])})
@@ -102,7 +105,7 @@ def _check(annotation: Annotation, entry: Entry, classes: dict[str, int]) -> Non
             f"{file}: {len(annotation.boxes):,} boxes for {base(entry.image)}, over the limit of "
             f"{MAX_BOXES:,} per image. Cut it into tiles."
         )
-    for line, label, _, _ in annotation.boxes:
+    for line, label, *_ in annotation.boxes:
         if isinstance(label, str):
             if classes and label not in classes:
                 raise InputError(
@@ -139,7 +142,7 @@ def _clean(
         report("size mismatch", None, f"labelled as {stated}, is {width}×{height}; {action}")
 
     rows: dict[Row, None] = {}
-    for line, label, (x1, y1, x2, y2), crowd in annotation.boxes:
+    for line, label, (x1, y1, x2, y2), crowd, difficult in annotation.boxes:
         if orientation > 4:
             x1, y1, x2, y2 = y1, x1, y2, x2
             if orientation in (6, 7):
@@ -148,7 +151,7 @@ def _clean(
                 y1, y2 = height - y2, height - y1
         x1, y1, x2, y2 = x1 * x_scale, y1 * y_scale, x2 * x_scale, y2 * y_scale
         clipped = (max(x1, 0.0), max(y1, 0.0), min(x2, width), min(y2, height))
-        row = (label, clipped, crowd)
+        row = (label, clipped, crowd, difficult)
         if clipped[2] <= clipped[0] or clipped[3] <= clipped[1]:
             report("empty box", line, "has no area inside the image; dropped")
         elif row in rows:

@@ -114,6 +114,7 @@ def keep_boxes(truth: Truth, keep: NDArray[np.bool_]) -> Truth:
         boxes=truth.boxes[keep],
         labels=truth.labels[keep],
         crowd=truth.crowd[keep],
+        difficult=None if truth.difficult is None else truth.difficult[keep],
     )
 
 

@@ -35,6 +35,9 @@ class Box(NamedTuple):
     """A class index or name."""
     corners: tuple[float, float, float, float]
     crowd: bool = False
+    """A region of many objects, as in COCO."""
+    difficult: bool = False
+    """One object that a detector need not find, as in Pascal VOC."""
 
 
 class Annotation(NamedTuple):

@@ -102,7 +102,7 @@ def parse(entry: Entry) -> Annotation:
             )
         x1, y1, x2, y2 = numbers(texts, where)
         difficult = item.findtext("difficult", "").strip().lower() in ("1", "true")
-        boxes.append(Box(lines[item], name, (x1, y1, x2, y2), difficult))
+        boxes.append(Box(lines[item], name, (x1, y1, x2, y2), difficult=difficult))
     sides = [root.findtext(f"size/{side}", "").strip() or 0 for side in ("width", "height")]
     width, height = numbers(sides, f"{file}: <size>")
     return Annotation(boxes, size=(width, height))
