@@ -88,7 +88,10 @@ class Matches:
         return np.ones((1, self.images), np.int32)
 
     def resampled(self, metric: str, counts: NDArray) -> NDArray[np.float64]:
-        """(R,) the metric had image i appeared `counts[r, i]` times; NaN with nothing to find."""
+        """(R,) the metric had image i appeared `counts[r, i]` times; NaN with nothing to find.
+
+        Precision, recall and F1 are those at each resample's own best-F1 confidence.
+        """
         if metric not in METRICS:
             raise InputError(f"'{metric}' is not a metric. {suggest(metric, METRICS)}")
         if counts.ndim != 2 or counts.shape[1] != self.images:
@@ -128,19 +131,31 @@ class Matches:
 
     def best_f1(self, counts: NDArray) -> tuple[NDArray, NDArray, NDArray]:
         """Precision and recall (R, classes) at the confidence (R,) with the best mean F1."""
-        view = View.OPERATING
-        values = np.full((2, len(counts), len(curves.CONFIDENCES), self.classes), np.nan)
-        for label, rows, weights, targets in self._by_class(view, counts):
-            values[..., label] = curves.confidence_curves(
-                weights, self.hits[view, rows], self.counted[view, rows], self.step[rows], targets
-            )
-            values[:, targets == 0, :, label] = np.nan
+        values = self._confidence_curves(counts, self.step)
         f1 = np.nansum(curves.harmonic_mean(values[0], values[1]), -1)
         # The middle of several equally good thresholds is the safest on new images.
         best = (f1 == f1.max(1, keepdims=True)).cumsum(1)
         step = (2 * best >= best[:, -1:]).argmax(1)
         precision, recall = values[:, np.arange(len(counts)), step]
         return precision, recall, curves.CONFIDENCES[step]
+
+    def precision_and_recall(self, kept: NDArray) -> tuple[NDArray, NDArray]:
+        """Both (1, classes), counting only the best `kept` (classes,) detections of each class."""
+        sizes = np.diff(self.starts)
+        passed = np.arange(len(self.image)) < np.repeat(self.starts[:-1] + kept, sizes)
+        precision, recall = self._confidence_curves(self.once, passed.astype(np.uint16))[:, :, 1]
+        return precision, recall
+
+    def _confidence_curves(self, counts: NDArray, step: NDArray) -> NDArray:
+        """(2, R, confidences, classes) precision and recall, NaN for a class without targets."""
+        view = View.OPERATING
+        values = np.full((2, len(counts), len(curves.CONFIDENCES), self.classes), np.nan)
+        for label, rows, weights, targets in self._by_class(view, counts):
+            values[..., label] = curves.confidence_curves(
+                weights, self.hits[view, rows], self.counted[view, rows], step[rows], targets
+            )
+            values[:, targets == 0, :, label] = np.nan
+        return values
 
     def _by_class(
         self, view: View, counts: NDArray

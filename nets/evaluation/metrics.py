@@ -15,15 +15,25 @@ class Scores:
     """A metric with nothing to find is absent, and so is a class without targets."""
 
     metrics: dict[str, float]
-    """`names.METRICS`, and the best-F1 `confidence` if anything was found."""
+    """`names.METRICS`, and the `confidence`: the given one, or the best if anything was found."""
     per_class: dict[str, dict[str, float]]
     """`names.METRICS` by class name."""
     matches: Matches
 
 
-def score(truth: Truth, detections: Detections) -> Scores:
+def score(truth: Truth, detections: Detections, confidence: float | None = None) -> Scores:
+    """Precision, recall and F1 are taken at `confidence`, or else at the one with the best F1.
+
+    Pass validation's confidence for any other set: one tuned on the scored images flatters them.
+    """
     matches = match(truth, detections)
-    precision, recall, confidence = matches.best_f1(matches.once)
+    if confidence is None:
+        precision, recall, best = matches.best_f1(matches.once)
+        confidence = best[0] if (recall > 0).any() else np.nan
+    else:
+        passed = detections.labels[detections.scores >= float(confidence)]
+        kept = np.bincount(passed, minlength=matches.classes)
+        precision, recall = matches.precision_and_recall(kept)
     by_class = summarise_operating(precision[0], recall[0])
     overall = summarise_operating(class_mean(precision[0]), class_mean(recall[0]))
 
@@ -32,8 +42,7 @@ def score(truth: Truth, detections: Detections) -> Scores:
     for name, (view, ious) in AVERAGE_PRECISIONS.items():
         by_class[name] = by_view[view][ious].mean(0)
         overall[name] = class_mean(by_class[name])
-    if overall["f1"] > 0:
-        overall["confidence"] = confidence[0]
+    overall["confidence"] = np.asarray(confidence)
 
     per_class = {
         name: _defined({metric: values[label] for metric, values in by_class.items()})

@@ -45,7 +45,7 @@ def pycocotools_result(truth, detections):
     return result
 
 
-def one_image(targets, found, scores, *, crowd=None, labels=None, found_labels=None):
+def one_image(targets, found, scores, *, crowd=None, labels=None, found_labels=None, at=None):
     truth = Truth(
         classes=("ship", "buoy"),
         names=["only"],
@@ -61,7 +61,7 @@ def one_image(targets, found, scores, *, crowd=None, labels=None, found_labels=N
         scores=np.array(scores, np.float32),
         labels=np.array(found_labels or [0] * len(found), int),
     )
-    return score(truth, detections)
+    return score(truth, detections, at)
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -129,6 +129,28 @@ def test_the_confidence_delivers_the_reported_recall(random_case, seed):
     kept = found[found.scores >= metrics["confidence"]]
     flat = score(truth, replace(kept, scores=0.9991 + kept.scores * 0.0008)).metrics
     assert flat["recall"] == pytest.approx(metrics["recall"])
+
+
+@pytest.mark.parametrize(
+    ("confidence", "precision", "recall"),
+    [(0, 2 / 3, 1), (0.6, 2 / 3, 1), (0.60001, 1 / 2, 1 / 2), (0.85, 1, 1 / 2), (0.95, 1, 0)],
+)
+def test_a_given_confidence_replaces_the_best_one(confidence, precision, recall):
+    case = [A, B], [A, FAR, B], [0.9, 0.8, 0.6]
+    scores = one_image(*case, at=confidence)
+    assert scores.metrics["confidence"] == confidence
+    for metrics in scores.metrics, scores.per_class["ship"]:
+        assert (metrics["precision"], metrics["recall"]) == pytest.approx((precision, recall))
+        assert metrics["f1"] == pytest.approx(2 * precision * recall / (precision + recall))
+        assert metrics["map50_95"] == one_image(*case).metrics["map50_95"]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_giving_the_best_confidence_changes_nothing(random_case, seed):
+    case = random_case(seed, ties=seed % 2)
+    tuned = score(*case)
+    given = score(*case, tuned.metrics["confidence"])
+    assert (given.metrics, given.per_class) == (tuned.metrics, tuned.per_class)
 
 
 def test_a_detection_on_a_crowd_is_false_only_to_yolov7():
