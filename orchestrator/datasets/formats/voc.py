@@ -1,13 +1,9 @@
 """Pascal VOC XML, with or without `ImageSets`."""
 
 from collections import defaultdict
-from xml.etree.ElementTree import Element, ParseError, TreeBuilder
-
-from defusedxml import DefusedXmlException
-from defusedxml.ElementTree import XMLParser
 
 from nets.errors import InputError
-from orchestrator.datasets.folders import MAX_LABEL_BYTES, Tree, parent, read_bytes, stem
+from orchestrator.datasets.folders import Tree, parent, stem
 from orchestrator.datasets.formats.base import (
     Annotation,
     Box,
@@ -19,6 +15,7 @@ from orchestrator.datasets.formats.base import (
     orphans,
     without_masks,
 )
+from orchestrator.datasets.formats.xmlfile import line_of, read_xml
 from orchestrator.datasets.problems import place
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
@@ -66,33 +63,14 @@ def find(tree: Tree) -> Listing | None:
     )
 
 
-def _read(file: str) -> tuple[Element, dict[Element, int]]:
-    """The root element, and the line on which each element starts."""
-    lines: dict[Element, int] = {}
-
-    def numbered(tag: str, attributes: dict[str, str]) -> Element:
-        element = Element(tag.lower(), attributes)
-        lines[element] = parser.parser.CurrentLineNumber
-        return element
-
-    parser = XMLParser(target=TreeBuilder(element_factory=numbered))
-    try:
-        parser.feed(read_bytes(file, MAX_LABEL_BYTES))
-        return parser.close(), lines
-    except DefusedXmlException:
-        raise InputError(f"{file}: XML entities are not allowed. Remove the DOCTYPE.") from None
-    except (ParseError, ValueError, LookupError) as error:
-        raise InputError(f"{file}: not well-formed UTF-8 XML ({error}).") from None
-
-
 def parse(entry: Entry) -> Annotation:
     file = str(entry.annotation)
-    root, lines = _read(file)
+    root = read_xml(file)
     if root.tag != "annotation":
         raise InputError(f"{file}: the root element is <{root.tag}>, and VOC has <annotation>.")
     boxes = []
     for item in root.findall("object"):
-        where = place(file, lines[item])
+        where = place(file, line_of(item))
         name = item.findtext("name", "").strip()
         bounds = item.find("bndbox")
         texts = [] if bounds is None else [bounds.findtext(corner) for corner in CORNERS]
@@ -102,7 +80,7 @@ def parse(entry: Entry) -> Annotation:
             )
         x1, y1, x2, y2 = numbers(texts, where)
         difficult = item.findtext("difficult", "").strip().lower() in ("1", "true")
-        boxes.append(Box(lines[item], name, (x1, y1, x2, y2), difficult=difficult))
+        boxes.append(Box(line_of(item), name, (x1, y1, x2, y2), difficult=difficult))
     sides = [root.findtext(f"size/{side}", "").strip() or 0 for side in ("width", "height")]
     width, height = numbers(sides, f"{file}: <size>")
     return Annotation(boxes, size=(width, height))

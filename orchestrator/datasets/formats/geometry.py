@@ -1,0 +1,26 @@
+"""The upright box around a polygon or a rotated box."""
+
+import math
+from collections.abc import Sequence
+
+Corners = tuple[float, float, float, float]
+"""x1, y1, x2, y2."""
+
+
+def hull(points: Sequence[float]) -> Corners:
+    """The box around points that are given as x, y, x, y, ..."""
+    xs, ys = points[::2], points[1::2]
+    return min(xs), min(ys), max(xs), max(ys)
+
+
+def rotated_hull(corners: Corners, degrees: float) -> Corners:
+    """The box around `corners`, in pixels, once they are turned about their centre."""
+    if degrees % 180 == 0:
+        return corners
+    x1, y1, x2, y2 = corners
+    # Rounded, so that a quarter turn gives exact sides.
+    cos, sin = (round(abs(f(math.radians(degrees))), 15) for f in (math.cos, math.sin))
+    half_width = ((x2 - x1) * cos + (y2 - y1) * sin) / 2
+    half_height = ((x2 - x1) * sin + (y2 - y1) * cos) / 2
+    x, y = (x1 + x2) / 2, (y1 + y2) / 2
+    return x - half_width, y - half_height, x + half_width, y + half_height
