@@ -1,14 +1,19 @@
 """Decoding and resizing. Training and prediction both go through here, so they see equal pixels."""
 
+import struct
+import warnings
+from collections.abc import Callable
 from io import BytesIO
 from pathlib import Path
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 import PIL.Image
-import PIL.ImageOps
 from numpy.typing import NDArray
+from PIL.ExifTags import Base as Tag
 
+from nets import jpeg
 from nets.errors import InputError
 from nets.samples import Image
 
@@ -16,27 +21,147 @@ IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".
 GREY = 114
 """The padding, which must be the same in training and prediction."""
 MAX_PIXELS = 80_000_000
+MAX_IMAGE_BYTES = 512 << 20
+TURNS = {
+    1: (False, False, False),
+    2: (False, True, False),
+    3: (False, True, True),
+    4: (False, False, True),
+    5: (True, False, False),
+    6: (True, True, False),
+    7: (True, True, True),
+    8: (True, False, True),
+}
+"""What makes each EXIF orientation upright: whether to swap the axes, then mirror x, then y."""
 _DECODERS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF")
+_EXIF = b"Exif\0\0"
+_TIFF_STARTS = (b"II*\0", b"MM\0*")
 _TOO_LARGE = f"larger than the limit of {MAX_PIXELS // 10**6} megapixels. Cut it into tiles."
+_MALFORMED = (OSError, ValueError, SyntaxError, EOFError, TypeError, LookupError, struct.error)
+
+# Pillow warns of every odd EXIF tag, and only the orientation matters here.
+warnings.filterwarnings("ignore", category=UserWarning, module="PIL.TiffImagePlugin")
+
+
+class Decoded(NamedTuple):
+    pixels: Image
+    orientation: int = 1
+    """The EXIF orientation that was applied."""
+    deep: bool = False
+    """Whether the file has more than 8 bits a channel."""
+    stretched_colour: bool = False
+    """Whether it is deep colour that was scaled to its own range, not cut to its upper 8 bits."""
+    flaw: str = ""
+    """Damage that does not keep the image from being used."""
 
 
 def read_image(source: Path | bytes, name: str = "image") -> Image:
     """Upright 8-bit RGB pixels. Alpha is discarded. `name` stands for bytes in messages."""
+    return decode(source, name).pixels
+
+
+def decode(source: Path | bytes, name: str = "image") -> Decoded:
+    """As `read_image`, with what it took to get the pixels."""
     name = name if isinstance(source, bytes) else str(source)
-    file = BytesIO(source) if isinstance(source, bytes) else source
     try:
-        with PIL.Image.open(file, formats=_DECODERS) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise InputError(f"{name}: {_TOO_LARGE}")
-            PIL.ImageOps.exif_transpose(image, in_place=True)
-            return _to_rgb(image)
+        if not isinstance(source, bytes) and Path(source).stat().st_size > MAX_IMAGE_BYTES:
+            raise InputError(f"{name}: larger than the limit of {MAX_IMAGE_BYTES >> 20} MiB.")
+        return _decode(source if isinstance(source, bytes) else Path(source).read_bytes())
     except PIL.Image.DecompressionBombError:
         raise InputError(f"{name}: {_TOO_LARGE}") from None
     except PIL.UnidentifiedImageError:
         reason = "not a JPEG, PNG, BMP, WebP or TIFF that can be decoded"
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
+    except (*_MALFORMED, cv2.error) as error:
         reason = getattr(error, "strerror", None) or str(error)
     raise InputError(f"{name}: corrupt or unreadable image ({reason}). Replace or remove it.")
+
+
+def _decode(data: bytes) -> Decoded:
+    is_jpeg = data.startswith(jpeg.START)
+    try:
+        # With an end marker, the decoder finishes a JPEG that is cut short.
+        image = PIL.Image.open(BytesIO(data + jpeg.END if is_jpeg else data), formats=_DECODERS)
+    except PIL.UnidentifiedImageError:
+        if is_jpeg and _EXIF in data:  # Pillow gives up on a JPEG over some odd tags.
+            plain = _decode(data.replace(_EXIF, bytes(len(_EXIF))))
+            turn = _orientation(lambda: _tags(data[data.index(_EXIF) :]))
+            return plain._replace(pixels=_turn(plain.pixels, turn), orientation=turn)
+        if not data.startswith(_TIFF_STARTS):
+            raise
+        return _unusual_tiff(data)
+    with image:
+        _limit(*image.size)
+        if image.format == "TIFF":  # Pillow and OpenCV both turn a TIFF as they load it.
+            orientation, turn = _orientation(image.getexif), 1
+            deep = np.max(image.getexif().get(Tag.BitsPerSample, 1)).item() > 8
+        else:
+            image.load()
+            orientation = turn = _orientation(image.getexif)
+            deep = image.format == "PNG" and data[24] > 8  # The header's bit depth.
+        pixels = _to_rgb(image)
+        flaw = jpeg.check(data, pixels[-1, -1].tolist() == [128] * 3) if is_jpeg else ""
+        stretched = None
+        if deep and image.mode in ("RGB", "RGBA") and not ((pixels > 63) & (pixels < 255)).any():
+            stretched = _stretch_narrow(_deep_colour(data))
+    upright = _turn(pixels if stretched is None else stretched, turn)
+    return Decoded(upright, orientation, deep, stretched is not None, flaw)
+
+
+def _limit(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise PIL.Image.DecompressionBombError
+
+
+def _tags(data: bytes) -> PIL.Image.Exif:
+    tags = PIL.Image.Exif()
+    tags.load(data)
+    return tags
+
+
+def _orientation(read_tags: Callable[[], PIL.Image.Exif]) -> int:
+    try:
+        orientation = read_tags().get(Tag.Orientation)
+    except _MALFORMED:
+        return 1  # As viewers show it.
+    return int(orientation) if orientation in TURNS else 1
+
+
+def _turn(pixels: Image, orientation: int) -> Image:
+    swap, mirror_x, mirror_y = TURNS[orientation]
+    if swap:
+        pixels = np.asarray(cv2.transpose(pixels), np.uint8)
+    if mirror_x or mirror_y:
+        axes = -1 if mirror_x and mirror_y else int(mirror_x)
+        pixels = np.asarray(cv2.flip(pixels, axes), np.uint8)
+    return pixels
+
+
+def _unusual_tiff(data: bytes) -> Decoded:
+    """Colour in floats or in packed 10, 12 or 14 bits, which OpenCV reads and Pillow does not."""
+    tags = _tags(data)
+    if Tag.ImageWidth not in tags or Tag.ImageLength not in tags:
+        raise PIL.UnidentifiedImageError
+    _limit(tags[Tag.ImageWidth], tags[Tag.ImageLength])
+    pixels = _stretch(_deep_colour(data).astype(np.float32))
+    return Decoded(pixels, _orientation(lambda: tags), deep=True, stretched_colour=True)
+
+
+def _deep_colour(data: bytes) -> NDArray:
+    """(height, width, 3) RGB values as stored. Pillow gives only their upper 8 bits."""
+    flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
+    values = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
+    if values is None:
+        raise PIL.UnidentifiedImageError
+    return values[..., ::-1]
+
+
+def _stretch_narrow(values: NDArray[np.uint16]) -> Image | None:
+    """16-bit colour that holds 14 bits or fewer, stretched. None for any other."""
+    known = values < 65535  # The largest value marks missing data.
+    widened = not (values % 257).any() or not (values % 256).any()  # From an 8-bit image.
+    if widened or values.max(where=known, initial=0) >> 14:
+        return None
+    return _stretch(np.where(known, values.astype(np.float32), np.float32("nan")))
 
 
 def _to_rgb(image: PIL.Image.Image) -> Image:

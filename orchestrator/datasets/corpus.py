@@ -63,9 +63,12 @@ def read_corpus(
     files = [entry.image for entry in entries]
     probes = probe_images(files, cache / "images" / f"{digest_of(str(path))}.arrow", progress)
     prefix = f"{listing.root}/"
-    labels = read_labels(
-        listing, [file.removeprefix(prefix) for file in files], probes.sizes, cache
-    )
+    problems += [
+        Problem("damaged image", file, None, flaw)
+        for file, flaw in zip(files, probes.flaws, strict=True)
+        if flaw
+    ]
+    labels = read_labels(listing, [file.removeprefix(prefix) for file in files], probes, cache)
     if not labels.truth.classes:
         raise InputError(f"{path}: the label files hold no boxes. Check that they are complete.")
     notes = list(listing.notes)

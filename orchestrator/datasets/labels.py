@@ -17,6 +17,7 @@ from orchestrator.datasets.cache import cached_table
 from orchestrator.datasets.folders import base, stamp
 from orchestrator.datasets.formats.base import Annotation, Entry, Listing
 from orchestrator.datasets.parts import digest_of
+from orchestrator.datasets.probes import Probes
 from orchestrator.datasets.problems import Problem, place, raise_all
 
 MAX_BOXES = 10_000
@@ -37,9 +38,8 @@ class Labels:
     problems: list[Problem]
 
 
-def read_labels(
-    listing: Listing, names: Sequence[str], sizes: NDArray[np.int64], cache: Path
-) -> Labels:
+def read_labels(listing: Listing, names: Sequence[str], probes: Probes, cache: Path) -> Labels:
+    sizes = probes.sizes
     stamps = {
         file: stamp(file) for file in dict.fromkeys(e.annotation for e in listing.entries) if file
     }

@@ -10,20 +10,21 @@ import xxhash
 from numpy.typing import NDArray
 
 from nets.errors import InputError
-from nets.images import read_image
+from nets.images import MAX_IMAGE_BYTES, Decoded, decode
 from orchestrator.datasets.cache import load_table, save_batches
 from orchestrator.datasets.duplicates import FINGERPRINT_BYTES, fingerprint
 from orchestrator.datasets.folders import read_bytes, stamp
 from orchestrator.datasets.parallel import in_parallel
 from orchestrator.datasets.problems import raise_all
 
-MAX_IMAGE_BYTES = 512 << 20
 SCHEMA = pa.schema(
     {
         "stamp": pa.string(),
         "content": pa.string(),
         "width": pa.int64(),
         "height": pa.int64(),
+        "orientation": pa.int64(),
+        "flaw": pa.string(),
         "fingerprint": pa.binary(FINGERPRINT_BYTES),
     }
 )
@@ -33,17 +34,25 @@ SCHEMA = pa.schema(
 class Probes:
     contents: list[str]
     sizes: NDArray[np.int64]
+    orientations: NDArray[np.int64]
+    flaws: list[str]
     fingerprints: NDArray[np.int8]
 
 
-def _probe(file: str) -> tuple[str, int, int, bytes] | InputError:
+def content_digest(data: bytes, image: Decoded) -> str:
+    """Of a file's bytes and, where releases have decoded those differently, of the way."""
+    return xxhash.xxh3_128_hexdigest(data, seed=int(image.stretched_colour))
+
+
+def _probe(file: str) -> tuple[str, int, int, int, str, bytes] | InputError:
     try:
         data = read_bytes(file, MAX_IMAGE_BYTES)
-        image = read_image(data, file)
+        image = decode(data, file)
     except InputError as error:
         return InputError(str(error))  # Without the traceback, which holds the file's bytes.
-    height, width, _ = image.shape
-    return xxhash.xxh3_128_hexdigest(data), width, height, fingerprint(image).tobytes()
+    height, width, _ = image.pixels.shape
+    looks = fingerprint(image.pixels).tobytes()
+    return content_digest(data, image), width, height, image.orientation, image.flaw, looks
 
 
 def probe_images(files: Sequence[str], path: Path, progress: bool) -> Probes:
@@ -74,5 +83,7 @@ def probe_images(files: Sequence[str], path: Path, progress: bool) -> Probes:
     return Probes(
         table["content"].to_pylist(),
         np.column_stack([table["width"].to_numpy(), table["height"].to_numpy()]),
+        table["orientation"].to_numpy(),
+        table["flaw"].to_pylist(),
         fingerprints.reshape(len(files), FINGERPRINT_BYTES),
     )

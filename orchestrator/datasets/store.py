@@ -7,16 +7,16 @@ from typing import Any, overload
 
 import numpy as np
 import pyarrow as pa
-import xxhash
 from filelock import FileLock
 
 from nets.errors import InputError
-from nets.images import fit, read_image
+from nets.images import decode, fit
 from nets.samples import Image, Samples
 from orchestrator.datasets import simulated
 from orchestrator.datasets.cache import load_table, save_batches, unwritable
 from orchestrator.datasets.parallel import in_parallel
 from orchestrator.datasets.parts import Dataset, Indices, Part, Pool
+from orchestrator.datasets.probes import content_digest
 
 SCHEMA = pa.schema({"height": pa.int32(), "width": pa.int32(), "pixels": pa.large_binary()})
 BATCH_BYTES = 32 << 20
@@ -95,9 +95,10 @@ def original_image(pool: Pool, row: int) -> Image:
         raise InputError(
             f"{file}: {error.strerror}. Every node needs the dataset at this same path."
         ) from None
-    if xxhash.xxh3_128_hexdigest(data) != pool.contents[row]:
+    image = decode(data, file)
+    if content_digest(data, image) != pool.contents[row]:
         raise InputError(f"{file}: changed since the dataset was read. Run the command again.")
-    return read_image(data, file)
+    return image.pixels
 
 
 def _build(path: Path, part: Part, image_size: int, progress: bool) -> None:

@@ -21,11 +21,8 @@ MISREAD = {
     #
     "cvat-images-xml",
     "dota-labeltxt",
-    "exif-text-in-gps",
-    "jpeg-missing-tail",
     "kitti-label2",
     "labelme-json",
-    "rgb-12-bit",
     "tensorflow-csv",
     "visdrone-txt",
     #
