@@ -30,6 +30,11 @@ class Truth:
     difficult: NDArray[np.bool_] | None = None
     """(M,) which of those regions are single hard objects, as in Pascal VOC. None: no such flag."""
 
+    @property
+    def regions(self) -> NDArray[np.bool_]:
+        """(M,) the `crowd` boxes that stand for any number of objects, and not for one."""
+        return self.crowd if self.difficult is None else self.crowd & ~self.difficult
+
 
 @dataclass(frozen=True, kw_only=True)
 class Samples:

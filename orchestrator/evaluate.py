@@ -42,6 +42,7 @@ def main(argv: list[str] | None = None) -> None:
     import numpy as np
     from rich.console import Console
 
+    from nets.evaluation.caps import caps_notes
     from nets.evaluation.metrics import score
     from orchestrator.datasets.store import open_part
     from orchestrator.inference.subject import choose_split, in_classes, parse_class_map, sliced
@@ -55,12 +56,13 @@ def main(argv: list[str] | None = None) -> None:
         subject = sliced(subject, args.slice.expanduser())
     predictor, _ = open_model(weights, args)
     subject = in_classes(subject, predictor.spec.classes, mapping)
-    for note in subject.notes:
+    notes = [*subject.notes, *caps_notes(subject.part.truth, "this set", predictor.spec)]
+    for note in notes:
         print(note, file=sys.stderr)
 
     samples = open_part(subject.part, predictor.spec.image_size, cache, progress=True)
     truth = samples.truth
-    detections = predictor.detect(samples.images, truth.sizes)
+    detections = predictor.detect_for_scoring(samples)
     scores = score(truth, detections)
     boxes = np.bincount(truth.labels[~truth.crowd]).tolist()
     result = {
@@ -75,7 +77,7 @@ def main(argv: list[str] | None = None) -> None:
             name: {"boxes": boxes[truth.classes.index(name)], **values}
             for name, values in scores.per_class.items()
         },
-        "notes": subject.notes,
+        "notes": notes,
     }
     if args.json:
         print(json.dumps(result, indent=2))

@@ -28,7 +28,10 @@ def yolov7_curves(weights: NDArray, hits: NDArray, counted: NDArray, targets: ND
     found, seen = _running_totals(weights, hits, counted)
     total = found[..., -1:]
     past = RECALLS - total / np.maximum(targets, 1)[:, None, None]
-    tail = total / np.maximum(weights.sum(1), 1)[:, None, None] * (1 - past / 0.01).clip(0, 1)
+    rows = np.flatnonzero(counted != EVERY_IOU)
+    ignored = weights[:, rows] @ (~counted[rows, None] >> np.arange(len(IOUS)) & 1)
+    judged = weights.sum(1, keepdims=True) - ignored
+    tail = total / np.maximum(judged, 1)[..., None] * (1 - past / 0.01).clip(0, 1)
     return np.where(past < 0, _envelope_at(found, seen, targets, np.nextafter(RECALLS, 2)), tail)
 
 

@@ -3,14 +3,21 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from nets.evaluation.caps import detection_caps
 from nets.evaluation.curves import CONFIDENCES, EVERY_IOU, IOUS
 from nets.evaluation.detections import Detections
 from nets.evaluation.matches import Matches, View
-from nets.evaluation.overlaps import Overlaps, areas, find_overlaps, places_in_group, run_starts
+from nets.evaluation.overlaps import (
+    Overlaps,
+    areas,
+    best_pairs,
+    find_overlaps,
+    places_in_group,
+    run_starts,
+    split_difficult,
+)
 from nets.samples import Truth
 
-COCO_MAX_DETECTIONS = 100
-"""Per image and class."""
 _BANDS = {
     View.ALL: (0, np.inf),
     View.SMALL: (0, 32**2),
@@ -28,15 +35,19 @@ def match(truth: Truth, detections: Detections) -> Matches:
     found = detections[order]
     groups = found.image * classes + found.labels
     pairs = find_overlaps(
-        found.boxes, groups, truth.boxes, truth.image * classes + truth.labels, truth.crowd
+        found.boxes, groups, truth.boxes, truth.image * classes + truth.labels, truth.regions
     )
+    pairs, on_difficult = split_difficult(pairs, np.ones(len(pairs.iou), bool), truth)
 
     hits = np.zeros((len(View), len(found)), np.uint16)
     counted = np.full_like(hits, EVERY_IOU)
     wanted = np.tile(~truth.crowd, (len(View), 1))
+    for view in View:
+        reached = _iou_bits(on_difficult.iou, inclusive=view in _BANDS)
+        counted[view, on_difficult.detection] &= ~reached
 
     places = places_in_group(groups.astype(np.min_scalar_type(images * classes)))
-    within_limit = places < COCO_MAX_DETECTIONS
+    within_limit = places < detection_caps(truth).per_class
     area, target_area = areas(found.boxes), areas(truth.boxes)
     for view, (low, high) in _BANDS.items():
         wanted[view] &= (low <= target_area) & (target_area <= high)
@@ -111,9 +122,7 @@ def _coco(
 
 def _yolov7(pairs: Overlaps, detections: int) -> NDArray[np.uint16]:
     """IoU bits (D,): a detection tries its best target only, and the first to try one has it."""
-    pairs = pairs[pairs.iou > IOUS[0]]
-    pairs = pairs[np.lexsort((-pairs.iou, pairs.detection))]
-    tries = pairs[run_starts(pairs.detection)]
+    tries = best_pairs(pairs[pairs.iou > IOUS[0]])
     winners = tries[np.unique(tries.target, return_index=True)[1]]
     hits = np.zeros(detections, np.uint16)
     hits[winners.detection] = _iou_bits(winners.iou, inclusive=False)

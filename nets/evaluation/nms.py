@@ -1,8 +1,8 @@
 """Exact class-wise non-maximum suppression that reads no more candidates than it must.
 
-Whether a candidate survives depends only on those that outscore it, so the best `MAX_DETECTIONS`
-survivors are settled by a prefix of the candidates in score order. Equal scores, which are common
-in bf16, go by position in both implementations.
+Whether a candidate survives depends only on those that outscore it, so the best survivors are
+settled by a prefix of the candidates in score order. Equal scores, which are common in bf16, go by
+position in both implementations.
 """
 
 import cv2
@@ -11,11 +11,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from nets.evaluation.caps import COCO_PER_IMAGE
 from nets.evaluation.detections import Detections
+from nets.evaluation.overlaps import find_overlaps
 
 IOU = 0.65
+MAX_DETECTIONS = COCO_PER_IMAGE
 MAX_CANDIDATES = 30_000
-MAX_DETECTIONS = 300
+"""Read for up to `MAX_DETECTIONS` survivors. A higher limit reads more in proportion."""
 
 _FIRST_PREFIX = 400
 _BLOCK = 1024
@@ -24,24 +27,35 @@ _REACH = 2.0**16
 _POSITION = 2**32 - 1
 
 
-def suppress(boxes: Tensor, scores: Tensor, confidence: float) -> Detections:
+def suppress(
+    boxes: Tensor, scores: Tensor, confidence: float, limit: int | None = None
+) -> Detections:
     """Survivors among boxes (B, K, 4) with fp32 scores (B, K, classes) of `confidence` or more.
 
-    A box may survive under several classes.
+    Each image keeps its best `limit`, or all of them. A box may survive under several classes.
     """
     # A diverged model gives boxes that are not finite.
     boxes = boxes.nan_to_num().clamp_(-_REACH, _REACH)
-    method = suppress_each if boxes.device.type == "cpu" else suppress_together
-    return method(boxes, scores, confidence)
+    if boxes.device.type != "cpu":
+        most = limit or max(int((scores >= confidence).sum((1, 2)).max()), 1)
+        if most <= _BLOCK:  # Beyond it, comparing all candidates with all survivors is too costly.
+            return suppress_together(boxes, scores, confidence, most)
+    return suppress_each(boxes.cpu(), scores.cpu(), confidence, limit)
 
 
-def suppress_each(boxes: Tensor, scores: Tensor, confidence: float) -> Detections:
+def _candidates_read(limit: int) -> int:
+    return max(MAX_CANDIDATES * limit // MAX_DETECTIONS, MAX_CANDIDATES)
+
+
+def suppress_each(
+    boxes: Tensor, scores: Tensor, confidence: float, limit: int | None = MAX_DETECTIONS
+) -> Detections:
     """For a CPU: one image at a time."""
     parts = []
     for index, (own_boxes, own_scores) in enumerate(
         zip(boxes.numpy(), scores.numpy(), strict=True)
     ):
-        rows, labels = _survivors(own_boxes, own_scores, confidence)
+        rows, labels = _survivors(own_boxes, own_scores, confidence, limit or own_scores.size)
         parts.append(
             Detections(
                 image=np.full(len(rows), index),
@@ -53,24 +67,27 @@ def suppress_each(boxes: Tensor, scores: Tensor, confidence: float) -> Detection
     return Detections.joined(parts)
 
 
-def _survivors(boxes: NDArray, scores: NDArray, confidence: float) -> tuple[NDArray, NDArray]:
+def _survivors(
+    boxes: NDArray, scores: NDArray, confidence: float, limit: int
+) -> tuple[NDArray, NDArray]:
     flat = scores.ravel()
     positions = np.flatnonzero(flat >= confidence)
     # Positive floats sort as their bits do, so one integer carries the score and the tie-break.
     keys = positions - (flat[positions].view(np.int32).astype(np.int64) << 32)
-    limit = min(len(keys), MAX_CANDIDATES)
-    if not limit:
+    most = min(len(keys), _candidates_read(limit))
+    if not most:
         return positions, positions
-    length = min(_FIRST_PREFIX, limit)
+    length = min(max(_FIRST_PREFIX, limit), most)
+    greedy = _greedy if limit <= MAX_DETECTIONS else _greedy_by_halves
     kept, start = positions[:0], 0
     while True:
         fresh = np.sort(np.partition(keys, length - 1)[:length])[start:] & _POSITION
         candidates = np.concatenate([kept, fresh])
         rows, labels = np.divmod(candidates, scores.shape[1])
-        chosen = _greedy(boxes[rows], labels)[:MAX_DETECTIONS]
-        if len(chosen) == MAX_DETECTIONS or length == limit:
+        chosen = greedy(boxes[rows], labels)[:limit]
+        if len(chosen) == limit or length == most:
             return rows[chosen], labels[chosen]
-        kept, start, length = candidates[chosen], length, min(2 * length, limit)
+        kept, start, length = candidates[chosen], length, min(2 * length, most)
 
 
 def _greedy(boxes: NDArray, labels: NDArray) -> NDArray[np.int64]:
@@ -82,14 +99,29 @@ def _greedy(boxes: NDArray, labels: NDArray) -> NDArray[np.int64]:
     return np.asarray(cv2.dnn.NMSBoxes(rectangles, order, 0, IOU), np.int64)  # type: ignore[arg-type]
 
 
-def suppress_together(boxes: Tensor, scores: Tensor, confidence: float) -> Detections:
+def _greedy_by_halves(boxes: NDArray, labels: NDArray) -> NDArray[np.int64]:
+    """`_greedy` for many survivors: a box is compared with those near it, not with them all."""
+    if len(boxes) <= _BLOCK:
+        return _greedy(boxes, labels)
+    half = len(boxes) // 2
+    kept = _greedy_by_halves(boxes[:half], labels[:half])
+    regions = np.zeros(len(kept), bool)
+    pairs = find_overlaps(boxes[half:], labels[half:], boxes[kept], labels[kept], regions)
+    clash = 1 - (1 - pairs.iou).astype(np.float32) > IOU  # Rounded as OpenCV rounds it.
+    rest = np.delete(np.arange(half, len(boxes)), pairs.detection[clash])
+    return np.concatenate([kept, rest[_greedy_by_halves(boxes[rest], labels[rest])]])
+
+
+def suppress_together(
+    boxes: Tensor, scores: Tensor, confidence: float, limit: int = MAX_DETECTIONS
+) -> Detections:
     """For a GPU: the whole batch in blocks of candidates, with no kernel or wait per image."""
     batch, _, classes = scores.shape
     flat = scores.flatten(1)
     flat = torch.where(flat >= confidence, flat, -1.0)
     keys = flat.view(torch.int32).long().mul_(-(2**32))
     keys += torch.arange(flat.shape[1], device=flat.device)
-    ranked = keys.topk(min(flat.shape[1], MAX_CANDIDATES), largest=False).indices
+    ranked = keys.topk(min(flat.shape[1], _candidates_read(limit)), largest=False).indices
 
     def describe(positions: Tensor) -> Tensor:
         rows = (positions // classes)[..., None].expand(-1, -1, 4)
@@ -97,16 +129,16 @@ def suppress_together(boxes: Tensor, scores: Tensor, confidence: float) -> Detec
         return torch.cat([boxes.gather(1, rows), rest], -1)
 
     # Rows are x1, y1, x2, y2, score, label. The spare last row takes whatever is discarded.
-    kept = boxes.new_full((batch, MAX_DETECTIONS + 1, 6), -1.0)
+    kept = boxes.new_full((batch, limit + 1, 6), -1.0)
     count = ranked.new_zeros(batch, 1)
     for positions in ranked.split(_BLOCK, 1):
         block = describe(positions)
         real = block[..., 4] >= 0
         alive = _settle(real & ~_clashes(kept[:, :-1], block).any(1), _clashes(block, block))
-        slots = torch.where(alive, count + alive.cumsum(1) - 1, MAX_DETECTIONS)
-        kept.scatter_(1, slots.clamp_(max=MAX_DETECTIONS)[..., None].expand(-1, -1, 6), block)
+        slots = torch.where(alive, count + alive.cumsum(1) - 1, limit)
+        kept.scatter_(1, slots.clamp_(max=limit)[..., None].expand(-1, -1, 6), block)
         count += alive.sum(1, keepdim=True)
-        if not (real[:, -1:] & (count < MAX_DETECTIONS)).any():
+        if not (real[:, -1:] & (count < limit)).any():
             break
 
     table = kept[:, :-1].cpu().numpy()

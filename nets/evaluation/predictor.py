@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from nets.config import Precision
+from nets.evaluation.caps import Caps, detection_caps
 from nets.evaluation.detections import Detections
 from nets.evaluation.names import SCORING_CONFIDENCE
 from nets.evaluation.nms import suppress
@@ -15,7 +16,7 @@ from nets.hardware import DTYPES, autocast, best_precision
 from nets.images import GREY
 from nets.models.base import Detector
 from nets.models.layers import join_kernels, precast
-from nets.samples import Image
+from nets.samples import Image, Samples
 
 STRIDE = 32
 
@@ -48,10 +49,18 @@ class Predictor:
         self.precision = precision or best_precision(self.device)
         self._model = join_kernels(precast(model.folded().to(self.device), DTYPES[self.precision]))
 
+    def detect_for_scoring(self, samples: Samples) -> Detections:
+        """The detections that the metrics are defined on, under the caps that suit the labels."""
+        return self.detect(samples.images, samples.truth.sizes, caps=detection_caps(samples.truth))
+
     def detect(
-        self, images: Sequence[Image], sizes: NDArray, confidence: float = SCORING_CONFIDENCE
+        self,
+        images: Sequence[Image],
+        sizes: NDArray,
+        confidence: float = SCORING_CONFIDENCE,
+        caps: Caps | None = None,
     ) -> Detections:
-        """Detections that score `confidence` or more, in original pixels.
+        """Detections that score `confidence` or more, in original pixels: all, without `caps`.
 
         `images` are already `fit` to the model's image size, and `sizes` (N, 2) holds their
         original width and height.
@@ -66,7 +75,7 @@ class Predictor:
             for slot, index, (top, left) in zip(canvas.numpy(), members, corners, strict=True):
                 height, width = shapes[index]
                 slot[top : top + height, left : left + width] = images[index]
-            found = self._run(canvas, confidence)
+            found = self._run(canvas, confidence, caps)
 
             image = members[found.image]
             original = sizes[image, None]
@@ -90,9 +99,9 @@ class Predictor:
                 yield shape, np.array(members[start : start + size])
 
     @torch.inference_mode()
-    def _run(self, canvas: torch.Tensor, confidence: float) -> Detections:
+    def _run(self, canvas: torch.Tensor, confidence: float, caps: Caps | None) -> Detections:
         pixels = canvas.to(self.device, non_blocking=True).permute(0, 3, 1, 2).float().div_(255)
         with autocast(self.device, self.precision):
             outputs = self._model(pixels)
-        boxes, scores = self._model.decode(outputs, (canvas.shape[1], canvas.shape[2]))
-        return suppress(boxes, scores, confidence)
+        boxes, scores = self._model.decode_within(outputs, (canvas.shape[1], canvas.shape[2]), caps)
+        return suppress(boxes, scores, confidence, caps.per_image if caps else None)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from torch import Tensor, nn
 
 from nets.config import LossConfig, ModelConfig, Section
+from nets.evaluation.caps import Caps
 from nets.samples import Targets
 
 Criterion = Callable[[Sequence[Tensor], Targets], dict[str, Tensor]]
@@ -43,6 +44,15 @@ class Detector(nn.Module, ABC):
 
         Returns boxes (B, K, 4) as x1, y1, x2, y2 in input pixels, and scores (B, K, classes).
         """
+
+    def decode_within(
+        self, outputs: Sequence[Tensor], size: tuple[int, int], caps: Caps | None
+    ) -> tuple[Tensor, Tensor]:
+        """`decode` with enough candidates for `caps`, or without them for whatever the images hold.
+
+        Only a detector that leaves candidates out of `decode` has to override it.
+        """
+        return self.decode(outputs, size)
 
     @abstractmethod
     def folded(self) -> "Detector":

@@ -20,7 +20,7 @@ class Diverged(Exception):
 
 def validate(trainer: Trainer, samples: Samples) -> Scores:
     predictor = Predictor(trainer.average, trainer.device, trainer.precision)
-    return score(samples.truth, predictor.detect(samples.images, samples.truth.sizes))
+    return score(samples.truth, predictor.detect_for_scoring(samples))
 
 
 def fit(

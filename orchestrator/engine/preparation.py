@@ -2,6 +2,7 @@
 
 import subprocess
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from nets.errors import InputError
+from nets.evaluation.caps import caps_notes
 from nets.evaluation.detections import Detections
 from nets.evaluation.metrics import score
 from nets.hardware import DTYPES
@@ -79,6 +81,11 @@ class Preparation:
             yield "Quick settings: a small model and a short schedule, for a first look."
         yield from self.dataset.notes
         yield from self.describer.additions.notes
+        splits = {"the validation split": self.dataset.val, "the test split": self.dataset.test}
+        for name, part in (splits | self.dataset.sets).items():
+            if part:
+                notes = (caps_notes(part.truth, name, each.spec) for each in self.grid)
+                yield from dict.fromkeys(chain(*notes))
         if (weights := plan.space.paper_weights) and not baseline.weights:
             yield (
                 f"Training from scratch departs from the paper, which starts from {weights}. "

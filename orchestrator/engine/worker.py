@@ -176,7 +176,7 @@ class _Run:
             if part.digest in self.result.scores:
                 continue
             samples = self.samples(part)
-            detections = predictor.detect(samples.images, samples.truth.sizes)
+            detections = predictor.detect_for_scoring(samples)
             scores = score(samples.truth, detections)
             if not self.result.scores:
                 files = self.files

@@ -109,6 +109,7 @@ def _joined(first: Samples, second: Samples, chosen: Indices) -> Samples:
         boxes=np.vstack([one.boxes, other.boxes[rows]]),
         labels=np.concatenate([one.labels, other.labels[rows]]),
         crowd=np.concatenate([one.crowd, other.crowd[rows]]),
+        difficult=np.concatenate([one.crowd & ~one.regions, (other.crowd & ~other.regions)[rows]]),
     )
     # These are views of the two stores, so no pixel is copied.
     images: Sequence[Image] = [*first.images, *(second.images[index] for index in chosen.tolist())]

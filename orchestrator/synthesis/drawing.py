@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 from gan.labelling import DOUBT, Judge, Opinion
 from gan.scenes import Scene
 from nets.errors import InputError
+from nets.evaluation.caps import detection_caps
 from nets.evaluation.predictor import Predictor
 from nets.images import fit
 from nets.models.weights import load_model
@@ -42,11 +43,12 @@ class Labeller:
                 "synthetic.labeller.updates, or set synthetic.labels=mask."
             )
         self.predictor, self.threshold = Predictor(stored.model, device), stored.confidence
+        self.caps = detection_caps(context.dataset.train.truth)
 
     def __call__(self, images: list[Image]) -> list[Opinion | None]:
         fitted = [fit(image, self.predictor.spec.image_size) for image in images]
         sizes = np.array([image.shape[1::-1] for image in images])
-        found = self.predictor.detect(fitted, sizes, DOUBT * self.threshold)
+        found = self.predictor.detect(fitted, sizes, DOUBT * self.threshold, self.caps)
         each = (found[found.image == index] for index in range(len(images)))
         return [Opinion(own.boxes, own.labels, own.scores / self.threshold) for own in each]
 

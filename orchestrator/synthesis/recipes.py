@@ -8,6 +8,7 @@ import numpy as np
 from gan.config import NUMERICS, GanConfig
 from gan.labelling import Method
 from nets.config import Precision, nested
+from nets.evaluation.caps import raised_caps, scoring_rules
 from nets.numerics import NUMERICS as DETECTOR_NUMERICS
 from nets.recipes import configure
 from orchestrator.datasets.parts import Dataset, Part, digest_of
@@ -129,8 +130,11 @@ class Cook:
             }
         )
         keys = config.model_dump(mode="json", exclude=nested(dict.fromkeys(NEUTRAL, True)))
+        # These move its threshold and the boxes that it sees.
+        rules = [scoring_rules(labeller_data(self.dataset).val.truth), *raised_caps(train.truth)]
+        data = sources.digest + "".join(rules)
         return Job(
-            identity=digest(["labeller", keys, train.digest, sources.digest, DETECTOR_NUMERICS]),
+            identity=digest(["labeller", keys, train.digest, data, DETECTOR_NUMERICS]),
             config=config,
             seed=0,
             until=config.train.epochs,

@@ -11,48 +11,33 @@ from torch import Tensor, nn
 
 from nets.config import YOLO_ARCHS
 from nets.errors import InputError
-from nets.evaluation.nms import IOU, MAX_DETECTIONS
+from nets.evaluation.nms import IOU
 from nets.evaluation.predictor import STRIDE
 from nets.models.base import Detector
 from orchestrator.tracking.connection import reason
 
 OPSET = 18
 
-# ONNX limits the boxes per class, so the limit per image is applied by rank afterwards.
 _NMS = """
 suppress (float[batch, K, 4] candidate_boxes, float[batch, K, C] candidate_scores)
     => (int64[detections] image, float[detections, 4] boxes, float[detections] scores,
         int64[detections] labels)
 {{
-    limit = Constant <value_int = {limit}> ()
     iou = Constant <value_float = {iou}> ()
     threshold = Constant <value_float = {threshold:.12e}> ()
     zero = Constant <value_int = 0> ()
     one = Constant <value_int = 1> ()
-    last_axis = Constant <value_ints = [1]> ()
     image_and_row = Constant <value_ints = [0, 2]> ()
 
+    shape = Shape (candidate_boxes)
+    every_box = Gather (shape, one)
     by_class = Transpose <perm = [0, 2, 1]> (candidate_scores)
-    survivors = NonMaxSuppression (candidate_boxes, by_class, limit, iou, threshold)
+    survivors = NonMaxSuppression (candidate_boxes, by_class, every_box, iou, threshold)
     survivor_scores = GatherND (by_class, survivors)
     count = Shape (survivor_scores)
-    sorted_scores, order = TopK (survivor_scores, count)
-    ranked = Gather (survivors, order)
+    scores, order = TopK (survivor_scores, count)
+    kept = Gather (survivors, order)
 
-    shape = Shape (candidate_boxes)
-    batch_size = Gather (shape, zero)
-    all_images = Range (zero, batch_size, one)
-    owner = Gather <axis = 1> (ranked, zero)
-    owner_column = Unsqueeze (owner, last_axis)
-    is_owner = Equal (owner_column, all_images)
-    owned = Cast <to = 7> (is_owner)
-    running = CumSum (owned, zero)
-    rank_column = GatherElements <axis = 1> (running, owner_column)
-    rank = Squeeze (rank_column, last_axis)
-    keep = LessOrEqual (rank, limit)
-
-    kept = Compress <axis = 0> (ranked, keep)
-    scores = Compress <axis = 0> (sorted_scores, keep)
     image = Gather <axis = 1> (kept, zero)
     labels = Gather <axis = 1> (kept, one)
     places = Gather <axis = 1> (kept, image_and_row)
@@ -87,7 +72,7 @@ def to_onnx(
     if nms:
         # ONNX keeps scores above its threshold, and `predict` those at it too.
         below = float(np.nextafter(np.float32(confidence), np.float32(-1)))
-        text = _NMS.format(limit=MAX_DETECTIONS, iou=IOU, threshold=below if confidence else -1)
+        text = _NMS.format(iou=IOU, threshold=below if confidence else -1)
         tail = onnx.compose.add_prefix_graph(
             onnx.parser.parse_graph(text), "nms/", rename_inputs=False, rename_outputs=False
         )

@@ -8,10 +8,11 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from torchvision.models.detection.faster_rcnn import FasterRCNN, FastRCNNPredictor, TwoMLPHead
 from torchvision.models.detection.roi_heads import fastrcnn_loss
-from torchvision.models.detection.rpn import concat_box_prediction_layers
+from torchvision.models.detection.rpn import RegionProposalNetwork, concat_box_prediction_layers
 from torchvision.ops import MultiScaleRoIAlign
 from torchvision.ops.feature_pyramid_network import LastLevelMaxPool
 
+from nets.evaluation.caps import Caps, proposal_cap, proposal_share
 from nets.models.base import ModelSpec
 from nets.models.comparison.anchored import (
     AnchoredDetector,
@@ -27,6 +28,8 @@ POOLED_LEVELS = ("0", "1", "2", "3")
 POOLED_SIDE = 7
 CANDIDATES_PER_PROPOSAL = 4
 """Each class has its own box, so `decode` keeps only the best (proposal, class) pairs."""
+MOST_PROPOSALS = 16_000
+"""Where an unlabelled image stops getting more. An untrained model sees objects everywhere."""
 
 
 class FasterRcnn(AnchoredDetector):
@@ -40,19 +43,13 @@ class FasterRcnn(AnchoredDetector):
     def __init__(self, spec: ModelSpec, seed: int, download: bool) -> None:
         super().__init__(spec, seed, download)
         channels, hidden = scaled(256, spec.config.width), scaled(1024, spec.config.width)
-        # The usual numbers of proposals from 640 px up, and fewer in step with the area.
-        share = min(max((spec.image_size / 640) ** 2, 1 / 16), 1)
-        self.proposals = round(1000 * share)
+        self.proposals = proposal_cap(spec.image_size)
         with seeded(seed, "faster-rcnn"):
             self.pyramid = Pyramid(self.backbone.channels, channels, LastLevelMaxPool())
             rcnn = FasterRCNN(
                 stand_in_backbone(channels),
                 rpn_anchor_generator=self.anchor_generator,
-                rpn_pre_nms_top_n_train=2 * self.proposals,
-                rpn_post_nms_top_n_train=2 * self.proposals,
-                rpn_pre_nms_top_n_test=self.proposals,
-                rpn_post_nms_top_n_test=self.proposals,
-                box_batch_size_per_image=round(512 * share),
+                box_batch_size_per_image=round(512 * proposal_share(spec.image_size)),
                 box_roi_pool=MultiScaleRoIAlign(list(POOLED_LEVELS), POOLED_SIDE, 2),
                 box_head=TwoMLPHead(channels * POOLED_SIDE**2, hidden),
                 box_predictor=Precise(FastRCNNPredictor(hidden, len(spec.classes) + 1)),
@@ -72,12 +69,28 @@ class FasterRcnn(AnchoredDetector):
         )
 
     @torch.no_grad()
-    def _propose(self, outputs: Sequence[Tensor], size: tuple[int, int]) -> list[Tensor]:
+    def _propose(
+        self, outputs: Sequence[Tensor], size: tuple[int, int], count: int
+    ) -> list[Tensor]:
+        """Up to `count` boxes for each image, the likeliest objects first."""
         objectness, offsets = outputs[:2]
         levels = self.anchor_levels(size, offsets.device)
         boxes = apply_offsets(self.rpn.box_coder, offsets, torch.cat(levels))
         counts = [len(level) for level in levels]
-        return self.rpn.filter_proposals(boxes, objectness, [size] * len(boxes), counts)[0]
+        # torchvision fixes the count when a network is made. This one only filters.
+        rpn, limits = self.rpn, {"training": count, "testing": count}
+        selector = RegionProposalNetwork(
+            rpn.anchor_generator,
+            rpn.head,
+            rpn.proposal_matcher.high_threshold,
+            rpn.proposal_matcher.low_threshold,
+            rpn.fg_bg_sampler.batch_size_per_image,
+            rpn.fg_bg_sampler.positive_fraction,
+            pre_nms_top_n=limits,
+            post_nms_top_n=limits,
+            nms_thresh=rpn.nms_thresh,
+        )
+        return selector.filter_proposals(boxes, objectness, [size] * len(boxes), counts)[0]
 
     def _refine(
         self, outputs: Sequence[Tensor], proposals: list[Tensor], size: tuple[int, int]
@@ -104,14 +117,30 @@ class FasterRcnn(AnchoredDetector):
         wanted = self.rpn.box_coder.encode(matched, anchors)
         first = self.rpn.compute_loss(objectness, offsets.flatten(0, 1), labels, wanted)
         proposals, _, labels, wanted = self.roi_heads.select_training_samples(
-            self._propose(outputs, size), targets
+            self._propose(outputs, size, (1 + self.training) * self.proposals), targets
         )
         second = fastrcnn_loss(*self._refine(outputs, proposals, size), labels, wanted)
         return {"box": second[1], "class": second[0], "object": first[0], "proposal": first[1]}
 
     def decode(self, outputs: Sequence[Tensor], size: tuple[int, int]) -> tuple[Tensor, Tensor]:
-        proposals = self._propose(outputs, size)
+        return self.decode_within(outputs, size, None)
+
+    def decode_within(
+        self, outputs: Sequence[Tensor], size: tuple[int, int], caps: Caps | None
+    ) -> tuple[Tensor, Tensor]:
+        count = proposal_cap(self.spec.image_size, caps)
+        proposals = self._propose(outputs, size, count)
         logits, offsets = self._refine(outputs, proposals, size)
+        while (
+            caps is None
+            and count < MOST_PROPOSALS
+            and (cut := _cut_short(proposals, logits, count))
+        ):
+            count = min(2 * count, MOST_PROPOSALS)
+            more = self._propose([output[cut] for output in outputs], size, count)
+            for index, boxes in zip(cut, more, strict=True):
+                proposals[index] = boxes
+            logits, offsets = self._refine(outputs, proposals, size)
         counts, classes = [len(boxes) for boxes in proposals], len(self.spec.classes)
         boxes = self.roi_heads.box_coder.decode_single(offsets, torch.cat(proposals))
         boxes = pad_sequence(boxes[:, 4:].split(counts), batch_first=True)
@@ -120,3 +149,13 @@ class FasterRcnn(AnchoredDetector):
         scores, pairs = scores.flatten(1).topk(kept)
         boxes = boxes.unflatten(2, (classes, 4)).flatten(1, 2).take_along_dim(pairs[..., None], 1)
         return boxes, F.one_hot(pairs % classes, classes) * scores[..., None]
+
+
+def _cut_short(proposals: list[Tensor], logits: Tensor, count: int) -> list[int]:
+    """The images that used all `count` proposals and still found objects among the last ones."""
+    is_object = (logits.softmax(-1)[:, 0] < 0.5).cpu().split([len(boxes) for boxes in proposals])
+    return [
+        index
+        for index, own in enumerate(is_object)
+        if len(own) == count and own[-count // 4 :].float().mean() > 0.25
+    ]
