@@ -71,7 +71,7 @@ class Campaign:
         result = Result.read(folder)
         if not result.covers(self._job(identity, order), self.context.dataset):
             result = TrialStore(self.context.storage, identity).fetch(folder)
-        self.ledger.absorb(trial, result)
+        self.ledger.absorb(trial, result, order.configuration.settings.train.validate_every)
         return trial, result
 
     def submit(self, order: Order, *, first: bool = False) -> None:

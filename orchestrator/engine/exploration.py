@@ -128,8 +128,11 @@ class Exploration:
         if candidate.state == "running" and result.diverged:
             self.search.diverged(candidate)
         elif candidate.state == "running":
-            metric = score(result.history, self.study.metric, candidate.until)
-            self.search.reached(candidate, [metric, *(cost[key] for key in self.section.minimize)])
+            # The kept weights may have been scored anew since the last epoch's row was written.
+            history = [*result.history[:-1], result.history[-1] | trial.metrics]
+            metric = score(history, self.study.metric, candidate.until)
+            costs = [cost[key] for key in self.section.minimize]
+            self.search.reached(candidate, None if metric is None else [metric, *costs])
         if candidate.state == "running":
             self.campaign.submit(self._order(candidate), first=True)
         elif not result.diverged:

@@ -24,11 +24,10 @@ def rungs(epochs: int, warmup_epochs: float, factor: int, grace: int | None) -> 
     return [*found, epochs]
 
 
-def score(history: Sequence[Mapping[str, float]], metric: str, epoch: int) -> float:
-    """The metric at `epoch`, or nearest to it for a trial that another search's rungs validated."""
-    validated = (row for row in history if metric in row)
-    row = min(validated, key=lambda row: abs(row["epoch"] - epoch), default=history[epoch - 1])
-    return row.get(metric, 0.0) - TIE_BREAK * row["loss"]
+def score(history: Sequence[Mapping[str, float]], metric: str, epoch: int) -> float | None:
+    """The metric at `epoch`, or None for a stored trial that passed it without being validated."""
+    row = history[epoch - 1]
+    return row[metric] - TIE_BREAK * row["loss"] if metric in row else None
 
 
 def as_good(one: Standing, other: Standing) -> bool:

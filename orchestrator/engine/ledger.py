@@ -34,7 +34,7 @@ class Ledger:
             self.study.trials.append(trial)
         return self.trials[identity]
 
-    def absorb(self, trial: Trial, result: Result) -> None:
+    def absorb(self, trial: Trial, result: Result, validate_every: int) -> None:
         trial.history, trial.seconds, trial.device = result.history, result.seconds, result.device
         trial.training, trial.diverged = result.training, bool(result.diverged)
         dataset, scores = self.dataset, result.scores
@@ -44,8 +44,11 @@ class Ledger:
         for name, part in dataset.sets.items():
             trial.metrics |= _overall(scores.get(part.digest, {}), f"set/{name}/")
         metric = self.study.metric
-        if validated := [row[metric] for row in result.history if metric in row]:
-            trial.metrics[f"best_epoch/{metric}"] = max(validated)
+        # A stored trial may have been validated at other epochs. The best of more epochs is higher,
+        # so only those that this study asks for count, and only if the trial has them all.
+        asked = [*result.history[validate_every - 1 : -1 : validate_every], trial.metrics]
+        if all(metric in row for row in asked):
+            trial.metrics[f"best_epoch/{metric}"] = max(row[metric] for row in asked)
         if dataset.test:
             self._test_scores[trial.identity] = _overall(
                 scores.get(dataset.test.digest, {}), "test/"

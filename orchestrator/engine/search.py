@@ -26,7 +26,8 @@ from orchestrator.spaces.identity import digest
 from orchestrator.spaces.plan import Levels, Plan
 from orchestrator.spaces.schema import SearchSection
 
-FORMAT = 1
+FORMAT = 2
+"""Since 2, a candidate's standing at a rung may be null."""
 RANDOM_START = 10
 """Candidates that must have ended before TPE has enough to learn from."""
 DRAWS_PER_KNOWN = 20
@@ -53,8 +54,8 @@ class Candidate:
     levels: Levels
     assessment: Assessment
     trial_id: int
-    standings: list[Standing] = field(default_factory=list)
-    """One per rung reached."""
+    standings: list[Standing | None] = field(default_factory=list)
+    """One per rung reached. None where it has no score at the rung's epoch."""
     state: Status = "running"
     """`failed` means diverged. One that crashed stays `running`, for the next run to try again."""
 
@@ -62,6 +63,11 @@ class Candidate:
     def until(self) -> int:
         """The epoch of its next rung, or of the one that ended it."""
         return self.assessment.rungs[len(self.standings) - (self.state in ("finished", "pruned"))]
+
+    @property
+    def last(self) -> Standing:
+        """Its standing at the latest rung that judged it."""
+        return [each for each in self.standings if each][-1]
 
 
 class Search:
@@ -114,7 +120,8 @@ class Search:
         state, standings = trial.user_attrs.get("progress", ("running", []))
         candidate.state, candidate.standings = state, list(standings)
         for epoch, standing in zip(candidate.assessment.rungs[:-1], standings, strict=False):
-            self._rungs[epoch].append(standing)
+            if standing:
+                self._rungs[epoch].append(standing)
         if left_open and state != "running":
             self._close(candidate)
 
@@ -202,12 +209,15 @@ class Search:
     def allows(self, cost: dict[str, float]) -> bool:
         return all(cost[name] <= most for name, most in self.section.limits.items())
 
-    def reached(self, candidate: Candidate, standing: Standing) -> None:
-        """Record its result at epoch `candidate.until`, and decide its `state`."""
+    def reached(self, candidate: Candidate, standing: Standing | None) -> None:
+        """Record its result at epoch `candidate.until`, and decide its `state`.
+
+        Without a standing it goes on to the next rung, and counts for no other trial at this one.
+        """
         epoch = candidate.until
         if epoch == candidate.assessment.rungs[-1]:
             candidate.state = "finished"
-        else:
+        elif standing:
             if not survives(standing, self._rungs[epoch], self.section.halving):
                 candidate.state = "pruned"
             self._rungs[epoch].append(standing)
@@ -229,11 +239,11 @@ class Search:
         """TPE ranks pruned trials by rung and then score, and last of all those with neither."""
         trial_id, standings = candidate.trial_id, candidate.standings
         if candidate.state == "finished":
-            self.storage.set_trial_state_values(trial_id, TrialState.COMPLETE, standings[-1])
+            self.storage.set_trial_state_values(trial_id, TrialState.COMPLETE, candidate.last)
             return
         # With several objectives, TPE raises on an intermediate value.
         if candidate.state == "pruned" and len(self.study.directions) == 1:
-            self.storage.set_trial_intermediate_value(trial_id, len(standings), standings[-1][0])
+            self.storage.set_trial_intermediate_value(trial_id, len(standings), candidate.last[0])
         self.storage.set_trial_state_values(trial_id, TrialState.PRUNED)
 
     def notes(self) -> Iterator[str]:
@@ -247,15 +257,15 @@ class Search:
         done = [c for c in self.candidates if c.state == "finished" and c.assessment.digest != but]
 
         def rank(candidate: Candidate) -> tuple[int, float]:
-            own = candidate.standings[-1]
-            return sum(as_good(other.standings[-1], own) for other in done), -own[0]
+            own = candidate.last
+            return sum(as_good(other.last, own) for other in done), -own[0]
 
         return sorted(done, key=rank)[: self.section.finalists]
 
     def importance(self) -> dict[str, float]:
         """Each parameter's share in reaching the best last scores, by conditional PED-ANOVA."""
         scores = [
-            (each.params, -1.0 if each.state == "failed" else each.standings[-1][0])
+            (each.params, -1.0 if each.state == "failed" else each.last[0])
             for each in self.candidates
             if each.state != "running"
         ]

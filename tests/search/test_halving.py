@@ -51,8 +51,34 @@ def test_the_loss_decides_only_between_equal_scores():
     assert at(0.0001, 50) > at(0, 0.1)
 
 
-def test_an_epoch_that_was_not_validated_takes_the_nearest_score():
-    history = [{"epoch": epoch, "loss": 0} for epoch in range(1, 11)]
-    assert score(history, "map50", 3) == 0
-    history[3]["map50"], history[9]["map50"] = 0.2, 0.6
-    assert score(history, "map50", 3) == 0.2
+def test_a_rung_is_scored_from_its_own_epoch_or_not_at_all():
+    draw = random.Random(0)
+    for _ in range(100):
+        scores = {epoch: draw.random() for epoch in draw.sample(range(1, 11), draw.randint(0, 10))}
+        history = [{"epoch": epoch, "loss": 0} for epoch in range(1, 11)]
+        for epoch, value in scores.items():
+            history[epoch - 1]["map50"] = value
+        assert all(score(history, "map50", epoch) == scores.get(epoch) for epoch in range(1, 11))
+
+
+def test_a_trial_without_a_score_at_a_rung_goes_on_and_sways_no_other(bench):
+    def reopened():
+        return bench.open({"train.lr": {"low": 0.001, "high": 0.1}}, trials=20)
+
+    search = reopened()
+    search.reached(search.propose(), [0.5])
+    for _ in range(5):
+        search.reached(unscored := search.propose(), None)
+        assert (unscored.state, unscored.until) == ("running", 9)
+
+    # Counted as zeros, those five would have made room at the rung for a second best.
+    search.reached(second := search.propose(), [0.4])
+    assert second.state == "pruned"
+    search = reopened()
+    *resumed, new = (search.propose() for _ in range(7))
+    search.reached(new, [0.45])
+    assert new.state == "pruned"
+
+    for standing in ([0.6], [0.7]):
+        search.reached(resumed[-1], standing)
+    assert [each.standings for each in search.finalists()] == [[None, [0.6], [0.7]]]
