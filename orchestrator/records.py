@@ -1,5 +1,7 @@
 """What a sweep knows about itself: the input of tracking, analysis and reports."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
@@ -11,6 +13,7 @@ from orchestrator.workspace import Workspace
 
 Status = Literal["pending", "running", "finished", "pruned", "failed"]
 Stage = Literal["compare", "search"]
+Direction = Literal["higher", "lower"]
 
 
 class Variant(BaseModel):
@@ -67,8 +70,10 @@ class Study(BaseModel):
     """Sentences that a reader must see, such as that the data are simulated."""
     command: str
     metric: str
+    better: Direction = "higher"
+    """Which values of the metric. Only another trainer's results set it."""
     margin: float | None
-    """Differences smaller than this, as a fraction, do not matter."""
+    """Differences smaller than this do not matter. For a score such as mAP it is a fraction."""
     seeds: int
     max_seeds: int | None = None
     """Set when seeds are added in rounds, from `seeds` up to this."""
@@ -86,6 +91,15 @@ class Study(BaseModel):
     latency_method: str = ""
     code_version: str
     parent_run_id: str = ""
+
+    @contextmanager
+    def optional(self, what: str) -> Iterator[None]:
+        """For making something that no result rests on: a failure becomes a note, and no more."""
+        try:
+            yield
+        except Exception as error:
+            cause = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+            self.notes.append(f"{what} could not be made: {cause}")
 
     def save(self, workspace: Workspace) -> None:
         with atomic(workspace.study_file(self.name)) as path:

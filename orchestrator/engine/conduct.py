@@ -62,6 +62,8 @@ def _conduct(prepared: Preparation, study: Study, storage: Storage, console: Con
         tempfile.TemporaryDirectory() as scratch,
         Tracker(workspace, study) as tracker,
     ):
+        inputs = Path(scratch)
+        _describe_inputs(prepared, study, inputs)
         ledger = Ledger(study, prepared.dataset, workspace, tracker)
         campaign = Campaign(ledger, context, Progress(console, study, placement.slots))
         try:
@@ -74,17 +76,19 @@ def _conduct(prepared: Preparation, study: Study, storage: Storage, console: Con
         ledger.reveal_test_scores({study.baseline, best.variant} if best else set())
         names = {trial.variant for trial in study.trials if trial.status == "finished"}
         trained = [each for each in campaign.compared if each.record.name in names]
-        describe_samples(trained, study, context, Path(scratch))
+        with study.optional("The description of the generated images"):
+            describe_samples(trained, study, context, inputs)
         add_latencies(trained, prepared.cluster, workspace, quieten=tracker.flush)
         tracker.flush()
         study.save(workspace)
         report = write_report(study, workspace)
-        tracker.attach(report)
-        tracker.attach(_inputs(prepared, Path(scratch)), "inputs")
         console.print()
         print_summary(study, console)
         if tracker.flush() and best:
             console.print(Text(register_champion(workspace, study, best)), soft_wrap=True)
+        # Only now, since an upload that fails would hold up the registration.
+        tracker.attach(report)
+        tracker.attach(inputs, "inputs")
         console.print(Text(f"Report: {report / 'report.html'}"), soft_wrap=True)
 
 
@@ -109,9 +113,10 @@ def _train(prepared: Preparation, campaign: Campaign, console: Console) -> None:
         run_jobs(campaign, first, campaign.context, prepared.placement, train)
 
 
-def _inputs(prepared: Preparation, folder: Path) -> Path:
-    """The search-space file and the dataset's audit, for the parent run."""
-    (folder / prepared.plan.path.name).write_bytes(prepared.plan.source)
-    (folder / "audit.json").write_text(json.dumps(prepared.dataset.audit, indent=1))
-    contact_sheet(prepared.dataset, folder / "contact_sheet.jpg")
-    return folder
+def _describe_inputs(prepared: Preparation, study: Study, folder: Path) -> None:
+    """For the parent run. Made before training, since the dataset's files may be moved later."""
+    with study.optional("The copies of the search-space file and the dataset's audit"):
+        (folder / prepared.plan.path.name).write_bytes(prepared.plan.source)
+        (folder / "audit.json").write_text(json.dumps(prepared.dataset.audit, indent=1))
+    with study.optional("The contact sheet"):
+        contact_sheet(prepared.dataset, folder / "contact_sheet.jpg")

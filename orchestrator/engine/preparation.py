@@ -15,6 +15,7 @@ from nets.evaluation.caps import caps_notes
 from nets.evaluation.detections import Detections
 from nets.evaluation.metrics import score
 from nets.hardware import DTYPES
+from nets.recipes import configure
 from nets.training.memory import training_bytes
 from nets.training.schedule import Schedule
 from orchestrator import __version__
@@ -24,6 +25,7 @@ from orchestrator.engine.cluster import Cluster
 from orchestrator.engine.placement import Placement, place
 from orchestrator.records import Study
 from orchestrator.spaces.plan import Plan
+from orchestrator.spaces.settings import Settings
 from orchestrator.spaces.variants import Describer
 from orchestrator.synthesis.folder import refuse_generated
 from orchestrator.workspace import Workspace
@@ -91,14 +93,8 @@ class Preparation:
                 f"Training from scratch departs from the paper, which starts from {weights}. "
                 "To follow it, set model.weights to that file and run at full size."
             )
-        train = baseline.settings.train
         added = baseline.addition.images if baseline.addition else 0
-        schedule = Schedule(train, len(self.dataset.train) + added)
-        if schedule.warmup_batches >= train.epochs * schedule.batches_per_epoch:
-            yield (
-                f"Training ends within its {schedule.warmup_batches}-batch warm-up. For short "
-                "runs, lower train.warmup_min_batches or use train.recipe=sprint."
-            )
+        yield from warm_up_notes(baseline.settings, len(self.dataset.train) + added)
 
     def show(self, console: Console) -> None:
         plan, dataset, train = self.plan, self.dataset, self.grid[0].settings.train
@@ -169,6 +165,30 @@ class Preparation:
             latency_method=latency.method(self.cluster),
             code_version=code_version(),
         )
+
+
+def warm_up_notes(settings: Settings, images: int) -> Iterator[str]:
+    """Says if training never leaves its warm-up, with only those remedies that would help."""
+    train = settings.train
+    schedule = Schedule(train, images)
+    batches = train.epochs * schedule.batches_per_epoch
+    if schedule.warmup_batches < batches:
+        return
+    lengths = {
+        "train.warmup_min_batches": train.warmup_min_batches,
+        "train.warmup_epochs": round(train.warmup_epochs * schedule.batches_per_epoch),
+    }
+    too_long = " and ".join(key for key, length in lengths.items() if length >= batches)
+    remedies = f"Raise train.epochs or lower {too_long}"
+
+    def warm_up_of(recipe: str) -> int:
+        own = configure({"model.arch": settings.model.arch, "train.recipe": recipe}).train
+        return Schedule(own.model_copy(update={"batch": train.batch}), images).warmup_batches
+
+    # A warm-up that the user set would outlast a change of recipe.
+    if schedule.warmup_batches == warm_up_of(train.recipe) and warm_up_of("sprint") < batches:
+        remedies += ", or use train.recipe=sprint"
+    yield f"Training ends within its {schedule.warmup_batches}-batch warm-up. {remedies}."
 
 
 def code_version() -> str:
