@@ -68,10 +68,11 @@ def read_corpus(
         for file, flaw in zip(files, probes.flaws, strict=True)
         if flaw
     ]
-    labels = read_labels(listing, [file.removeprefix(prefix) for file in files], probes, cache)
+    names = [file.removeprefix(prefix) for file in files]
+    labels = read_labels(listing, names, probes, options.drawn_on, cache)
     if not labels.truth.classes:
         raise InputError(f"{path}: the label files hold no boxes. Check that they are complete.")
-    notes = list(listing.notes)
+    notes = [*listing.notes, *labels.notes]
     if format_name == "yolo" and not listing.classes:
         notes.append(f"No class names found. Add a classes.txt, or set {key}.names.")
     if unlabelled:

@@ -1,21 +1,31 @@
 """From any format's annotations to clean boxes in the pixels of the upright image."""
 
 import json
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import PIL.ExifTags
-import PIL.Image
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from nets.errors import InputError, suggest
 from nets.samples import Truth
 from orchestrator.datasets.cache import cached_table
 from orchestrator.datasets.folders import base, stamp
 from orchestrator.datasets.formats.base import Annotation, Entry, Listing
+from orchestrator.datasets.formats.geometry import Corners
+from orchestrator.datasets.options import DrawnOn
+from orchestrator.datasets.orientation import (
+    Frame,
+    Size,
+    decide,
+    evidence,
+    frame_size,
+    same_shape,
+    stated_size,
+    turn,
+)
 from orchestrator.datasets.parts import digest_of
 from orchestrator.datasets.probes import Probes
 from orchestrator.datasets.problems import Problem, place, raise_all
@@ -25,8 +35,7 @@ MAX_CLASSES = 10_000
 ROUNDING = 0.05
 """An overhang of up to this many pixels comes from rounded fractions, and is clipped silently."""
 CORNERS = ("x1", "y1", "x2", "y2")
-Corners = tuple[float, float, float, float]
-Row = tuple[int | str, Corners, bool, bool]
+Row = tuple[int | str | None, Corners, bool, bool]
 """A label, corners, and the crowd and difficult flags."""
 
 
@@ -36,17 +45,30 @@ class Labels:
     boxes_read: int
     """Before empty and repeated ones were dropped."""
     problems: list[Problem]
+    notes: list[str]
 
 
-def read_labels(listing: Listing, names: Sequence[str], probes: Probes, cache: Path) -> Labels:
+def read_labels(
+    listing: Listing, names: Sequence[str], probes: Probes, drawn_on: DrawnOn, cache: Path
+) -> Labels:
     sizes = probes.sizes
     stamps = {
         file: stamp(file) for file in dict.fromkeys(e.annotation for e in listing.entries) if file
     }
     files = [entry[:2] for entry in listing.entries]
-    key = digest_of(files, list(stamps.values()), listing.classes, listing.variant, sizes)
-    table = cached_table(cache / "labels" / f"{key}.arrow", lambda: _parse_all(listing, sizes))
-    classes, boxes_read, problems = json.loads(table.schema.metadata[b"summary"])
+    key = digest_of(
+        files,
+        list(stamps.values()),
+        listing.classes,
+        listing.variant,
+        sizes,
+        probes.orientations,
+        drawn_on,
+    )
+    table = cached_table(
+        cache / "labels" / f"{key}.arrow", lambda: _parse_all(listing, probes, drawn_on)
+    )
+    classes, boxes_read, problems, notes = json.loads(table.schema.metadata[b"summary"])
     truth = Truth(
         classes=tuple(classes),
         names=names,
@@ -57,45 +79,59 @@ def read_labels(listing: Listing, names: Sequence[str], probes: Probes, cache: P
         crowd=table["crowd"].to_numpy(),
         difficult=table["difficult"].to_numpy(),
     )
-    return Labels(truth, boxes_read, [Problem(*problem) for problem in problems])
+    return Labels(truth, boxes_read, [Problem(*problem) for problem in problems], notes)
 
 
-def _parse_all(listing: Listing, sizes: NDArray[np.int64]) -> pa.Table:
-    rows: list[Row] = []
-    images: list[int] = []
-    problems: list[Problem] = []
-    errors = []
-    boxes_read = 0
+def _parse_all(listing: Listing, probes: Probes, drawn_on: DrawnOn) -> pa.Table:
+    sizes, orientations = probes.sizes.tolist(), probes.orientations.tolist()
     indices = {name: index for index, name in enumerate(listing.classes)}
-    for image, (entry, (width, height)) in enumerate(
-        zip(listing.entries, sizes.tolist(), strict=True)
-    ):
-        if entry.annotation is None:
-            continue
-        try:
-            annotation = listing.parse(entry)
-            _check(annotation, entry, indices)
-        except InputError as error:
-            errors.append(str(error))
-            continue
-        boxes_read += len(annotation.boxes)
-        kept = _clean(annotation, entry, width, height, problems)
-        rows += kept
-        images += [image] * len(kept)
+    annotations: dict[int, Annotation] = {}
+    errors = []
+    for image, entry in enumerate(listing.entries):
+        if entry.annotation is not None:
+            try:
+                annotations[image] = listing.parse(entry)
+                _check(annotations[image], entry, indices)
+            except InputError as error:
+                errors.append(str(error))
     raise_all(errors)
-    found = {label for label, *_ in rows}
+    boxes_read = sum(len(annotation.boxes) for annotation in annotations.values())
+
+    turned = {
+        image: evidence(annotation, tuple(sizes[image]), orientations[image])
+        for image, annotation in annotations.items()
+        if orientations[image] != 1 and annotation.boxes
+    }
+    frames = decide(turned) if drawn_on == "auto" else dict.fromkeys(turned, drawn_on)
+    problems: list[Problem] = []
+    kept = {}
+    for image in list(annotations):
+        turn_by = orientations[image] if frames.get(image) == "stored" else 1
+        entry, size = listing.entries[image], tuple(sizes[image])
+        kept[image] = _clean(annotations.pop(image), entry, size, turn_by, problems)
+    notes = _orientation_notes(frames, listing.entries)
+
+    found = {label for own in kept.values() for label, *_ in own if label is not None}
     numbered = range(1 + max((label for label in found if isinstance(label, int)), default=-1))
     classes = listing.classes or [f"class{i}" for i in numbered] or sorted(map(str, found))
     indices = {name: index for index, name in enumerate(classes)}
+    rows = [
+        (each, corners, crowd or label is None, difficult, image)
+        for image, own in kept.items()
+        for label, corners, crowd, difficult in own
+        for each in (classes if label is None else [label])
+    ]
     corners = np.array([corners for _, corners, *_ in rows]).reshape(-1, 4)
     columns = {
-        "image": np.array(images, np.int64),
+        "image": np.array([image for *_, image in rows], np.int64),
         "label": np.array([indices[n] if isinstance(n, str) else n for n, *_ in rows], np.int64),
-        "crowd": np.array([crowd or difficult for *_, crowd, difficult in rows], bool),
-        "difficult": np.array([difficult for *_, difficult in rows], bool),
+        "crowd": np.array([crowd or difficult for *_, crowd, difficult, _ in rows], bool),
+        "difficult": np.array([difficult for *_, difficult, _ in rows], bool),
         **dict(zip(CORNERS, corners.T, strict=True)),
     }
-    return pa.table(columns, metadata={"summary": json.dumps([classes, boxes_read, problems])})
+    return pa.table(
+        columns, metadata={"summary": json.dumps([classes, boxes_read, problems, notes])}
+    )
 
 
 def _check(annotation: Annotation, entry: Entry, classes: dict[str, int]) -> None:
@@ -106,6 +142,8 @@ def _check(annotation: Annotation, entry: Entry, classes: dict[str, int]) -> Non
             f"{MAX_BOXES:,} per image. Cut it into tiles."
         )
     for line, label, *_ in annotation.boxes:
+        if label is None:
+            continue
         if isinstance(label, str):
             if classes and label not in classes:
                 raise InputError(
@@ -121,35 +159,50 @@ def _check(annotation: Annotation, entry: Entry, classes: dict[str, int]) -> Non
             raise InputError(f"{place(file, line)}: class {label} is over the limit of 9,999.")
 
 
+def _orientation_notes(frames: Mapping[int, Frame | None], entries: list[Entry]) -> list[str]:
+    notes = []
+    if stored := list(frames.values()).count("stored"):
+        notes.append(f"The boxes of {stored} images are turned with their EXIF orientation.")
+    if unknown := [entries[image].image for image, frame in frames.items() if frame is None]:
+        notes.append(
+            f"{len(unknown)} images, such as {base(unknown[0])}, have an EXIF orientation, and the "
+            "labels do not show whether the labelling tool applied it. Their boxes are taken as "
+            "upright. If they miss the objects on the contact sheet, set data.drawn_on=stored."
+        )
+    return notes
+
+
 def _clean(
-    annotation: Annotation, entry: Entry, width: int, height: int, problems: list[Problem]
+    annotation: Annotation, entry: Entry, size: Size, orientation: int, problems: list[Problem]
 ) -> list[Row]:
+    """`orientation` is the turn that the boxes need, which is 1 if they were drawn upright."""
+
     def report(kind: str, line: int | None, message: str) -> None:
         subject = "" if line else f"{base(entry.image)}: "
         problems.append(Problem(kind, str(entry.annotation), line, subject + message))
 
-    x_scale, y_scale = (width, height) if annotation.relative else (1.0, 1.0)
-    orientation = 1
-    if annotation.size and min(annotation.size) > 0 and annotation.size != (width, height):
-        stated_width, stated_height = annotation.size
-        action = "boxes used as written"
-        if annotation.size == (height, width) and (orientation := _orientation(entry.image)) > 4:
-            action = "boxes turned with the image's EXIF rotation"
-        elif abs(width / stated_width * stated_height / height - 1) < 0.01:
-            x_scale, y_scale = width / stated_width, height / stated_height
-            action = "boxes scaled to match"
-        stated = f"{stated_width:g}×{stated_height:g}"
-        report("size mismatch", None, f"labelled as {stated}, is {width}×{height}; {action}")
+    width, height = size
+    canvas = frame_size("stored", size, orientation)
+    x_scale, y_scale = canvas if annotation.relative else (1.0, 1.0)
+    if (stated := stated_size(annotation)) and stated != size:
+        actions = []
+        if stated != canvas and same_shape(canvas, stated) and not annotation.relative:
+            x_scale, y_scale = canvas[0] / stated[0], canvas[1] / stated[1]
+            actions.append("scaled to match")
+        if orientation != 1:
+            actions.append("turned with the image's EXIF rotation")
+        sides = f"labelled as {stated[0]:g}×{stated[1]:g}, is {width}×{height}"
+        report(
+            "size mismatch", None, f"{sides}; boxes {' and '.join(actions) or 'used as written'}"
+        )
+    for kind, count in Counter(annotation.boxless).items():
+        report("shape without a box", None, f"{count} × {kind}; not used")
 
     rows: dict[Row, None] = {}
     for line, label, (x1, y1, x2, y2), crowd, difficult in annotation.boxes:
-        if orientation > 4:
-            x1, y1, x2, y2 = y1, x1, y2, x2
-            if orientation in (6, 7):
-                x1, x2 = width - x2, width - x1
-            if orientation in (7, 8):
-                y1, y2 = height - y2, height - y1
         x1, y1, x2, y2 = x1 * x_scale, y1 * y_scale, x2 * x_scale, y2 * y_scale
+        if orientation != 1:
+            x1, y1, x2, y2 = turn((x1, y1, x2, y2), orientation, size)
         clipped = (max(x1, 0.0), max(y1, 0.0), min(x2, width), min(y2, height))
         row = (label, clipped, crowd, difficult)
         if clipped[2] <= clipped[0] or clipped[3] <= clipped[1]:
@@ -161,8 +214,3 @@ def _clean(
             if (overhang := max(-x1, -y1, x2 - width, y2 - height)) > ROUNDING:
                 report("overhanging box", line, f"overhangs by {overhang:.1f} px; clipped")
     return list(rows)
-
-
-def _orientation(file: str) -> int:
-    with PIL.Image.open(file) as image:
-        return image.getexif().get(PIL.ExifTags.Base.Orientation, 1)

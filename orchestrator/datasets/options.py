@@ -23,6 +23,7 @@ def _spelt(value: object) -> object:
 
 ClassName = Annotated[str, BeforeValidator(_spelt, json_schema_input_type=str | int)]
 Files = Annotated[tuple[str, ...], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
+DrawnOn = Literal["auto", "upright", "stored"]
 Unlabelled = Literal["ask", "background", "skip"]
 
 
@@ -57,6 +58,8 @@ class DataOptions(Section):
     """Class names in index order, for YOLO labels that come without any."""
     unlabelled: Unlabelled = "ask"
     """Images with no label file: `ask` takes them as background unless they are most of a split."""
+    drawn_on: DrawnOn = "auto"
+    """Whether boxes were drawn with EXIF orientation applied, or on the pixels as stored."""
     duplicates: Literal["near", "exact", "keep"] = "near"
     """Which training copies of held-out images to drop: also near ones, exact ones, or none."""
     subset: Files = ()

@@ -129,7 +129,12 @@ PLACED = {
     "resources.threads": 2,
     "resources.trials_per_gpu": 2,
 }
-OWN_TESTS = {"train.deterministic", "model.pretrained_backbone", "resources.compile"}
+OWN_TESTS = {
+    "train.deterministic",
+    "model.pretrained_backbone",
+    "resources.compile",
+    "data.drawn_on",
+}
 
 
 def test_no_key_is_missing():

@@ -31,8 +31,8 @@ class Entry(NamedTuple):
 
 class Box(NamedTuple):
     line: int | None
-    label: int | str
-    """A class index or name."""
+    label: int | str | None
+    """A class index or name. None marks a region in which every class is ignored."""
     corners: tuple[float, float, float, float]
     crowd: bool = False
     """A region of many objects, as in COCO."""
@@ -46,6 +46,8 @@ class Annotation(NamedTuple):
     """Whether the corners are fractions of the image's sides, instead of pixels."""
     size: tuple[float, float] | None = None
     """The image's width and height according to the label file."""
+    boxless: tuple[str, ...] = ()
+    """The kinds of its shapes that give no box, such as points and lines."""
 
 
 @dataclass(kw_only=True)

@@ -24,3 +24,11 @@ def rotated_hull(corners: Corners, degrees: float) -> Corners:
     half_height = ((x2 - x1) * sin + (y2 - y1) * cos) / 2
     x, y = (x1 + x2) / 2, (y1 + y2) / 2
     return x - half_width, y - half_height, x + half_width, y + half_height
+
+
+def ellipse_hull(x: float, y: float, x_radius: float, y_radius: float, degrees: float) -> Corners:
+    """The box around an ellipse that is turned about its centre, in pixels."""
+    cos, sin = (round(f(math.radians(degrees)), 15) for f in (math.cos, math.sin))
+    half_width = math.hypot(x_radius * cos, y_radius * sin)
+    half_height = math.hypot(x_radius * sin, y_radius * cos)
+    return x - half_width, y - half_height, x + half_width, y + half_height
