@@ -8,6 +8,25 @@ from nets.losses.candidates import misfit
 ENOUGH = 0.98
 MAX_BOXES = 5000
 """A sample of this size fixes nine anchors well, and keeps the time flat on large datasets."""
+JITTER = 0.1
+"""Coverage is judged on boxes scaled at random by up to this share."""
+
+
+def may_refit(anchors: NDArray, sizes: NDArray, ratio_limit: float) -> bool:
+    """Whether `fit_anchors` could find that `anchors` suit too few of boxes like these.
+
+    It judges a random sample, so this allows three standard errors.
+    """
+    if not len(sizes):
+        return False
+    scales = np.linspace(1 - JITTER, 1 + JITTER, 9)
+    sizes = np.random.default_rng(0).permutation(sizes)[: 4 * MAX_BOXES]
+    missed = 1 - np.mean([_coverage(anchors, sizes * scale, ratio_limit) for scale in scales])
+    return bool(missed + 3 * np.sqrt(missed / min(len(sizes), MAX_BOXES)) > 1 - ENOUGH)
+
+
+def _coverage(anchors: NDArray, sizes: NDArray, ratio_limit: float) -> float:
+    return float((misfit(sizes, anchors.reshape(-1, 1, 2)).min(0) < ratio_limit).mean())
 
 
 def fit_anchors(
@@ -20,11 +39,11 @@ def fit_anchors(
     """
     rng = np.random.default_rng(0)
     sizes = rng.permutation(sizes)[:MAX_BOXES].astype(np.float32)
-    jittered = sizes * rng.uniform(0.9, 1.1, (len(sizes), 1))
+    jittered = sizes * rng.uniform(1 - JITTER, 1 + JITTER, (len(sizes), 1))
     sizes = sizes[sizes.max(1) >= 2]
 
     def coverage(candidates: NDArray) -> float:
-        return float((misfit(jittered, candidates.reshape(-1, 1, 2)).min(0) < ratio_limit).mean())
+        return _coverage(candidates, jittered, ratio_limit)
 
     def fitness(candidates: NDArray) -> float:
         best = misfit(sizes, candidates[:, None].astype(np.float32)).min(0)

@@ -77,10 +77,10 @@ class Trainer:
         if weights:
             load_starting_weights(model, weights)
         if isinstance(model, Yolo) and config.model.anchors != "default":
-            sizes = self.composer.boxes[:, 2:] - self.composer.boxes[:, :2]
-            if always := config.model.anchors == "fitted":
-                # Variants that differ in their added images then share their anchors.
-                sizes = sizes[: self.composer.counts[: len(samples.images) - samples.added].sum()]
+            # Only the dataset's own boxes, so that adding images changes nothing else.
+            own = self.composer.counts[: len(samples.images) - samples.added].sum()
+            sizes = self.composer.boxes[:own, 2:] - self.composer.boxes[:own, :2]
+            always = config.model.anchors == "fitted"
             anchors = fit_anchors(model.anchors.numpy(), sizes, config.loss.anchor_ratio, always)
             model.anchors.copy_(torch.tensor(anchors))
         return model

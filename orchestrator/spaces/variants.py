@@ -86,6 +86,8 @@ class Describer:
         )
         source = source_digest(settings.model)
         data = self.dataset.digest + (addition.digest if addition else "")
+        if addition:
+            data += addition.anchors_marker(settings, self.dataset.train, weights)
         digest = configuration_digest(settings, data, weights_digest, source)
         return Configuration(
             record, settings, spec, digest, weights, weights_digest, source, addition

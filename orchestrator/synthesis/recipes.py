@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, replace
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 
 from gan.config import NUMERICS, GanConfig
 from gan.labelling import Method
-from nets.config import Precision, nested
+from nets.config import DetectorConfig, Precision, nested
 from nets.evaluation.caps import raised_caps, scoring_rules
 from nets.numerics import NUMERICS as DETECTOR_NUMERICS
 from nets.recipes import configure
@@ -15,6 +16,7 @@ from orchestrator.datasets.parts import Dataset, Part, digest_of
 from orchestrator.engine.jobs import Job
 from orchestrator.engine.storage import Storage
 from orchestrator.spaces.identity import NEUTRAL, digest
+from orchestrator.synthesis.anchors import anchors_marker
 from orchestrator.synthesis.generators import GanTask
 from orchestrator.synthesis.options import SyntheticOptions
 from orchestrator.synthesis.sources import choose_sources, source_digest
@@ -79,6 +81,15 @@ class Addition:
         origin = self.recipe or self.given
         return digest([self.images, origin.digest if origin else "repeats"])
 
+    def anchors_marker(
+        self, config: DetectorConfig, train: Part, weights: Path | None = None
+    ) -> str:
+        """Goes into a trial's identity beside `digest`."""
+        pool = self.given or train
+        if self.recipe:  # Generated boxes do not exist yet, and will be like their sources'.
+            pool = train.view(np.unique([gan.source for gan in self.recipe.gans]))
+        return anchors_marker(config, train, pool, self.images, weights)
+
     def draw(self, seed: int) -> Draw | None:
         return Draw(self.recipe, seed, self.images, self.images) if self.recipe else None
 
@@ -132,7 +143,7 @@ class Cook:
         keys = config.model_dump(mode="json", exclude=nested(dict.fromkeys(NEUTRAL, True)))
         # These move its threshold and the boxes that it sees.
         rules = [scoring_rules(labeller_data(self.dataset).val.truth), *raised_caps(train.truth)]
-        data = sources.digest + "".join(rules)
+        data = sources.digest + "".join(rules) + sources.anchors_marker(config, train)
         return Job(
             identity=digest(["labeller", keys, train.digest, data, DETECTOR_NUMERICS]),
             config=config,

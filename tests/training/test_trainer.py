@@ -229,9 +229,11 @@ def test_boxes_of_one_size_get_anchors_of_that_size(noise):
     np.testing.assert_allclose(fitted, np.tile([20, 31], (3, 3, 1)), rtol=0.01)
 
 
-def test_added_images_do_not_move_fitted_anchors(make_trainer, scenes):
+@pytest.mark.parametrize("mode", ["fitted", "auto"])
+def test_added_images_do_not_move_the_anchors(make_trainer, scenes, mode):
     def anchors(samples):
-        return make_trainer({"model.anchors": "fitted"}, samples=samples).model.anchors
+        keys = {"model.anchors": mode, "loss.anchor_ratio": 1.5}
+        return make_trainer(keys, samples=samples).model.anchors
 
     whole = scenes()
     boxes = whole.truth.boxes / np.where(whole.truth.image < 16, 1, 2)[:, None]

@@ -1,0 +1,44 @@
+"""The part of a trial's identity that says its added images do not move its anchors."""
+
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nets.config import YOLO_ARCHS, DetectorConfig
+from nets.models.base import ModelSpec
+from nets.models.layout import ANCHORS
+from nets.models.weights import load_starting_weights
+from nets.models.yolo import Yolo
+from nets.training.anchors import may_refit
+from orchestrator.datasets.parts import Part
+
+
+def anchors_marker(
+    config: DetectorConfig, own: Part, pool: Part, added: int, weights: Path | None = None
+) -> str:
+    """Text for the identity of a trial on `own` and `added` images like those of `pool`.
+
+    Release 0.3.0 let added images take part in `anchors: auto`. The text is empty where the
+    starting anchors are kept with or without them, so those stored trials are still reused.
+    """
+    model, size = config.model, config.train.image_size
+    if model.anchors != "auto" or model.arch not in YOLO_ARCHS:
+        return ""
+    anchors = np.array(ANCHORS[model.arch])
+    if weights:
+        started = Yolo(ModelSpec(config=model, classes=own.truth.classes, image_size=size))
+        load_starting_weights(started, weights)
+        anchors = started.anchors.numpy()
+    sizes, others = _box_sizes(own, size), _box_sizes(pool, size)
+    others = np.random.default_rng(0).permutation(others)
+    together = np.vstack([sizes, np.resize(others, (len(others) * added // len(pool), 2))])
+    moved = any(may_refit(anchors, each, config.loss.anchor_ratio) for each in (sizes, together))
+    return "anchors from own boxes" if moved else ""
+
+
+def _box_sizes(part: Part, image_size: int) -> NDArray:
+    """(M, 2) width and height of the trained boxes, in input pixels."""
+    truth = part.truth
+    scale = image_size / truth.sizes.max(1)[truth.image, None]
+    return ((truth.boxes[:, 2:] - truth.boxes[:, :2]) * scale)[~truth.crowd]
