@@ -23,9 +23,16 @@ def parse(argv: list[str]) -> argparse.Namespace:
     parser.add_argument("--json", action="store_true", help="print the summary as JSON")
     options = parser.add_argument_group("with --results")
     options.add_argument("--metric", help="the column to compare (default: map50_95)")
+    options.add_argument(
+        "--better",
+        choices=("higher", "lower"),
+        help="which values of the metric are better (default: as its name tells)",
+    )
     options.add_argument("--baseline", help="the variant to compare with (default: the first)")
     options.add_argument(
-        "--margin", type=float, help="differences below this fraction count as equivalent"
+        "--margin",
+        type=float,
+        help="smaller differences are equivalent; for mAP, a fraction",
     )
     options.add_argument(
         "--factor",
@@ -34,13 +41,11 @@ def parse(argv: list[str]) -> argparse.Namespace:
         help="a column of crossed levels; give two or more for main effects and interactions",
     )
     args = parser.parse_args(argv)
-    for option in ("metric", "baseline", "margin", "factor"):
+    for option in ("metric", "better", "baseline", "margin", "factor"):
         if args.results is None and getattr(args, option) is not None:
             parser.error(
                 f"--{option} goes with --results; a sweep's is set in its search-space file"
             )
-    if args.margin is not None and not 0 < args.margin < 1:
-        parser.error(f"--margin is a fraction, such as 0.005 for half a point, not {args.margin:g}")
     return args
 
 
@@ -62,6 +67,7 @@ def main(argv: list[str] | None = None) -> None:
         study = read_results(
             args.results,
             metric=args.metric or "map50_95",
+            better=args.better,
             baseline=args.baseline,
             margin=args.margin,
             factors=tuple(args.factor or ()),

@@ -7,6 +7,8 @@ from typing import Literal, Self
 
 import numpy as np
 
+from orchestrator.records import Direction
+
 WIDTH, HEIGHT = 520, 300
 LEFT, RIGHT, TOP, BOTTOM = 56, 505, 12, 256
 
@@ -67,16 +69,15 @@ class Chart:
         return f"M{x},{y}" + "".join(segment.format(*point) for point in rest)
 
 
-def frontier(x: Sequence[float], y: Sequence[float]) -> Mark:
-    """The highest `y` reached by each `x`."""
+def frontier(x: Sequence[float], y: Sequence[float], better: Direction = "higher") -> Mark:
+    """The best `y` reached by each `x`."""
     order = np.argsort(x, kind="stable")
-    return Mark(
-        "steps", np.take(x, order).tolist(), np.maximum.accumulate(np.take(y, order)).tolist()
-    )
+    best = np.maximum if better == "higher" else np.minimum
+    return Mark("steps", np.take(x, order).tolist(), best.accumulate(np.take(y, order)).tolist())
 
 
 def difference_axis(intervals: Sequence[tuple[float, float, float]], also: Sequence[float]) -> Axis:
-    """Percent positions for (difference, low, high) in points, with room for `also`.
+    """Percent positions for (difference, low, high) as they are shown, with room for `also`.
 
     Intervals far wider than the median run off the edge, or one would flatten all the others.
     """

@@ -65,5 +65,5 @@ def effects(study: Study, grid: Grid) -> list[Effect]:
     ):
         low, high = (mean - half_width, mean + half_width) if isfinite(half_width) else (-inf, inf)
         kind: Literal["main", "interaction"] = "main" if name in mains else "interaction"
-        result.append(Effect(kind, name, mean, low, high, verdict(low, high), size))
+        result.append(Effect(kind, name, mean, low, high, verdict(low, high, grid.better), size))
     return result

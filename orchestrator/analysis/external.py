@@ -5,16 +5,17 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator
-from math import isfinite, nan, prod
+from math import inf, isfinite, nan, prod
 from pathlib import Path
-from typing import cast
 
 from nets.errors import InputError, suggest
 from orchestrator import __version__
+from orchestrator.analysis.measures import direction, is_fraction
 from orchestrator.analysis.results import FORMULA_STARTS
+from orchestrator.analysis.spellings import STATUS_COLUMNS, commonest, read_status, spelt_as, unify
 from orchestrator.analysis.tables import COSTS
 from orchestrator.analysis.wording import LABELS, listing
-from orchestrator.records import Status, Study, Trial, Variant
+from orchestrator.records import Direction, Study, Trial, Variant
 
 MOST_BYTES = 50 * 2**20
 MOST_CELLS = 2_000_000
@@ -27,10 +28,6 @@ ALIASES = {
     "map_0_5": "map50",
     "map_0_5_0_95": "map50_95",
 }
-STATUSES = {name: name for name in ("pending", "running", "finished", "pruned", "failed")} | {
-    **{"": "finished", "complete": "finished", "completed": "finished"},
-    **{"crashed": "failed", "diverged": "failed", "killed": "failed"},
-}
 NO_VALUE = {"", "-", "–", "na", "n/a", "#n/a", "nan", "null", "none"}
 SUMMARY_ROWS = {"total", "totals", "grand total", "sum", "mean", "average"}
 
@@ -41,19 +38,23 @@ def read_results(
     path: Path,
     *,
     metric: str = "map50_95",
+    better: Direction | None = None,
     baseline: str | None = None,
     margin: float | None = None,
     factors: tuple[str, ...] = (),
     command: str = "",
 ) -> Study:
-    """One row per run, with `variant`, `seed` and the metric as fractions or percentages.
+    """One row per run, with `variant`, `seed` and the metric.
 
+    Scores such as mAP are fractions or percentages, and other metrics keep their own unit.
     The baseline is the first variant unless named. `factors` are columns of crossed levels.
     """
     metric, factors = _key(metric), tuple(map(_key, factors))
-    if re.search("loss|error|latency", metric):
-        raise InputError(f"--metric must be a score where higher is better, not '{metric}'.")
     rows = dict(_rows(path, ["variant", "seed", metric, *factors]))
+    better = direction(metric, better, "--better {}")
+    if margin is not None and not 0 < margin < (1 if is_fraction(metric) else inf):
+        kind = "a fraction, such as 0.005 for half a point" if is_fraction(metric) else "above 0"
+        raise InputError(f"--margin for {metric} is {kind}, not {margin:g}.")
     if not rows:
         raise InputError(f"{path} has a header and no runs. Add one row for each run.")
     runs = Counter(row["variant"].lower() for row in rows.values())
@@ -69,22 +70,38 @@ def read_results(
         for name in names
     }
     scales = {name: _scale(path, name, values) for name, values in scores.items()}
+    if not is_fraction(metric):
+        _check_one_unit(path, rows, metric)
+    status = next((c for c in STATUS_COLUMNS if c in rows[min(rows)].keys() - factors), "status")
+    found = {}
+    for line, row in rows.items():
+        metrics = {name: scores[name][line] / scales[name] for name in names}
+        found[line] = _trial(path, line, row, row.get(status, ""), metrics)
+    spellings = unify(
+        {line: trial.variant for line, trial in found.items()},
+        {line: (trial.seed, trial.stage) for line, trial in found.items()},
+        f"{path}, line",
+    )
+    merged = {name: chosen for name, chosen in spellings.items() if name != chosen}
+    level_spellings = {f: commonest(row[f] for row in rows.values()) for f in factors}
 
     variants: dict[str, Variant] = {}
     trials: dict[tuple[str, int, str], Trial] = {}
     for line, row in rows.items():
-        metrics = {n: scores[n][line] / scales[n] for n in names if isfinite(scores[n][line])}
-        trial = _trial(path, line, row, metrics)
+        trial = found[line]
+        trial.variant = spellings[trial.variant]
         if trials.setdefault((trial.variant, trial.seed, trial.stage), trial) is not trial:
             raise InputError(
                 f"{path}, line {line}: variant '{trial.variant}' has seed {trial.seed} twice. "
                 "Keep one row for each run."
             )
-        cost = {key: _number(path, line, key, row[key]) for key in COSTS if key in row}
+        cost = {
+            key: _number(path, line, key, row[key]) for key in COSTS if key in row.keys() - {metric}
+        }
         if trial.stage == "compare" and trial.variant not in variants:
             variants[trial.variant] = Variant(
                 name=trial.variant,
-                levels={factor: row[factor] for factor in factors},
+                levels={factor: level_spellings[factor][row[factor]] for factor in factors},
                 settings={},
                 initialisation=row.get("initialisation") or "not recorded",
                 cost={key: value for key, value in cost.items() if isfinite(value)},
@@ -92,7 +109,7 @@ def read_results(
     compared = [trial for trial in trials.values() if trial.stage == "compare"]
     if not compared:
         raise InputError(f"{path} holds only search trials. Retrain the finalists on fresh seeds.")
-    baseline = next(iter(variants)) if baseline is None else baseline
+    baseline = next(iter(variants)) if baseline is None else spelt_as(baseline, spellings)
     if baseline not in variants:
         raise InputError(f"{path} has no variant '{baseline}'. {suggest(baseline, variants)}")
     if len(variants) * len({trial.seed for trial in compared}) > MOST_CELLS:
@@ -101,6 +118,9 @@ def read_results(
     notes = [f"The scores were read from {path.name}, so their protocol is that trainer's."]
     if percent := [name for name in names if scales[name] == 100]:
         notes.append(f"Read as percentages: {listing(percent)}.")
+    if merged:
+        pairs = (f"'{name}' as '{chosen}'" for name, chosen in merged.items())
+        notes.append(f"Read as the same variant: {listing(pairs)}.")
     if searched := len(trials) - len(compared):
         notes.append(f"{searched} search trials were left out.")
     ordered = [variants[baseline], *variants.values()]
@@ -113,6 +133,7 @@ def read_results(
         notes=notes,
         command=command,
         metric=metric,
+        better=better,
         margin=margin,
         seeds=sum(trial.variant == baseline for trial in compared),
         baseline=baseline,
@@ -187,9 +208,9 @@ def _rows(path: Path, required: list[str]) -> Iterator[tuple[int, Row]]:
 def _number(path: Path, line: int, column: str, text: str) -> float:
     if text.lower() in NO_VALUE:
         return nan
-    # A score has no thousands, so its comma can only be a decimal one. A count's may be either.
+    # A score has no thousands, so its comma can only be a decimal one. Others' may be either.
     plain = text
-    if column not in ("seed", *COSTS) or not re.search(r",\d{3}$", text):
+    if is_fraction(column) or not re.fullmatch(r"-?[1-9]\d{0,2}(,\d{3})+", text):
         plain = text.replace(",", ".")
     elif text.count(",") > 1:
         plain = text.replace(",", "")
@@ -203,7 +224,9 @@ def _number(path: Path, line: int, column: str, text: str) -> float:
 
 
 def _scale(path: Path, column: str, values: dict[int, float]) -> int:
-    """100 for a column of percentages, 1 for fractions."""
+    """100 for a column of percentages, 1 for fractions and for a metric with its own unit."""
+    if not is_fraction(column):
+        return 1
     known = {line: value for line, value in values.items() if isfinite(value)}
     for line, value in known.items():
         if not 0 <= value <= 100:
@@ -224,8 +247,17 @@ def _scale(path: Path, column: str, values: dict[int, float]) -> int:
     return 100
 
 
-def _trial(path: Path, line: int, row: Row, metrics: dict[str, float]) -> Trial:
-    name, status = row["variant"], row.get("status", "").lower()
+def _check_one_unit(path: Path, rows: dict[int, Row], column: str) -> None:
+    cells = {line: row[column] for line, row in rows.items() if row[column].lower() not in NO_VALUE}
+    if len(lines := {cell.endswith("%"): line for line, cell in cells.items()}) > 1:
+        raise InputError(
+            f"{path}: {column} has '%' on line {lines[True]} and none on line {lines[False]}. "
+            "Write all in one unit."
+        )
+
+
+def _trial(path: Path, line: int, row: Row, status: str, metrics: dict[str, float]) -> Trial:
+    name = row["variant"]
     if name.startswith("'") and name[1:].startswith(FORMULA_STARTS):
         name = name[1:]
     if not name:
@@ -238,17 +270,13 @@ def _trial(path: Path, line: int, row: Row, metrics: dict[str, float]) -> Trial:
             f"{path}, line {line}: seed is '{row['seed']}'. Write a whole number below 2^53, "
             "and delete rows that are not runs."
         )
-    if status not in STATUSES:
-        raise InputError(
-            f"{path}, line {line}: status is '{status}'. {suggest(status, filter(None, STATUSES))}"
-        )
     return Trial(
         identity=f"line-{line}",
         variant=name,
         seed=int(seed),
         stage="search" if row.get("stage", "").lower() == "search" else "compare",
-        status=cast(Status, STATUSES[status]),
-        error=row.get("error", ""),
-        metrics=metrics,
+        status=read_status(status, f"{path}, line {line}"),
+        error="" if "error" in metrics else row.get("error", ""),
+        metrics={name: value for name, value in metrics.items() if isfinite(value)},
         run_id=row.get("run_id", ""),
     )

@@ -1,48 +1,72 @@
 """What the page's charts show."""
 
-from collections import defaultdict
 from math import isfinite, nan
 
 import numpy as np
+from numpy.typing import NDArray
 
 from orchestrator.analysis.charts import Chart, Mark, frontier
 from orchestrator.analysis.findings import Findings, Standing
 from orchestrator.analysis.tables import COSTS
-from orchestrator.analysis.wording import label, points
+from orchestrator.analysis.wording import label
+from orchestrator.records import Trial
 
 MOST_POINTS = 150
 
 
 def learning_curves(findings: Findings, shown: list[Standing]) -> list[Chart]:
-    """The mean over finished seeds, in a band from the lowest to the highest."""
+    """The mean over seeds, in a band from the lowest to the highest."""
     metric = findings.study.metric
     charts = []
-    for key, name, scale in (
-        (metric, f"Validation {label(metric)}", 100),
+    for key, name, factor in (
+        (metric, f"Validation {label(metric)}", findings.scale.factor),
         ("loss", "Training loss", 1),
     ):
         bands, lines = [], []
         for colour, standing in enumerate(shown):
-            by_epoch = defaultdict(list)
-            for record in (record for trial in standing.finished for record in trial.history):
-                if isfinite(record.get(key, nan)):
-                    by_epoch[record["epoch"]].append(scale * record[key])
-            if not by_epoch:
+            epochs, values = _paired_curves(standing, metric, key)
+            if not epochs:
                 continue
-            epochs = sorted(by_epoch)[:: -(1 + len(by_epoch) // MOST_POINTS)][::-1]
-            values = [by_epoch[epoch] for epoch in epochs]
-            outline = [*map(min, values), *map(max, reversed(values))]
+            stride = 1 + len(epochs) // MOST_POINTS
+            epochs, values = epochs[::-stride][::-1], factor * values[::-stride][::-1]
+            outline = [*values.min(1).tolist(), *values.max(1).tolist()[::-1]]
             bands.append(Mark("band", epochs + epochs[::-1], outline, colour))
-            means = [float(np.mean(seeds)) for seeds in values]
+            means = values.mean(1).tolist()
             lines.append(Mark("line" if len(epochs) > 1 else "dots", epochs, means, colour))
         if lines:
             charts.append(Chart("Epoch", name, bands + lines))
     return charts
 
 
+def _curves(trials: list[Trial], key: str) -> tuple[list[float], NDArray]:
+    """The epochs at which every trial has a value, and the values (epochs, trials).
+
+    Stored trials may have been validated at different epochs, and a mean over changing seeds jumps.
+    """
+    curves = [
+        {row["epoch"]: row[key] for row in trial.history if isfinite(row.get(key, nan))}
+        for trial in trials
+    ]
+    epochs = sorted(set.intersection(*map(set, curves))) if curves else []
+    return epochs, np.array([[curve[epoch] for curve in curves] for epoch in epochs])
+
+
+def _paired_curves(standing: Standing, metric: str, key: str) -> tuple[list[float], NDArray]:
+    """Its `_curves` on the verdict's seeds, less their luck as the baseline's curves show it."""
+    own, paired = standing.sides(metric)
+    epochs, values = _curves((own if own.finished else standing).finished, key)
+    every = standing.baseline.finished if standing.baseline and own.finished else []
+    known, baseline = _curves(every, key)
+    if epochs and known:
+        seeds = {trial.seed for trial in paired.finished}
+        luck = baseline[:, [trial.seed in seeds for trial in every]].mean(1) - baseline.mean(1)
+        values = values - np.interp(epochs, known, luck)[:, None]
+    return epochs, values
+
+
 def cost_charts(findings: Findings, shown: list[Standing]) -> list[Chart]:
     metric = findings.study.metric
-    scores = {s.name: s.mean(metric) for s in findings.standings if s.finished}
+    scores = {s.name: s.adjusted(metric) for s in findings.standings if s.finished}
     sound = {s.name for s in findings.standings if not s.lost}
     speed = "latency_ms" if any("latency_ms" in s.variant.cost for s in shown) else "gflops"
     charts = (_against(findings, cost, scores, shown, sound) for cost in ("parameters", speed))
@@ -79,7 +103,7 @@ def _against(
     """Score against cost. Only `sound` variants shape the frontier."""
     heading, scale, _ = COSTS.get(cost, (cost, 1, 0))
     places = {
-        variant.name: (scale * variant.cost[cost], 100 * scores[variant.name])
+        variant.name: (scale * variant.cost[cost], findings.scale.factor * scores[variant.name])
         for variant in findings.study.variants
         if variant.name in scores and cost in variant.cost
     }
@@ -87,9 +111,10 @@ def _against(
         return None
     colours = {standing.name: colour for colour, standing in enumerate(shown)}
     front = [place for name, place in places.items() if name in sound]
-    marks = [frontier([x for x, _ in front], [y for _, y in front])] if front else []
+    better = findings.study.better
+    marks = [frontier([x for x, _ in front], [y for _, y in front], better)] if front else []
     for name in sorted(places, key=lambda name: name in colours):
         x, y = places[name]
-        title = f"{name}: {points(scores[name])}"
+        title = f"{name}: {findings.scale.text(scores[name])}"
         marks.append(Mark("dots", [x], [y], colours.get(name) if shown else 2, [title]))
     return Chart(heading, label(findings.study.metric), marks)

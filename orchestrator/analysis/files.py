@@ -19,13 +19,16 @@ def write_report(study: Study, workspace: Workspace) -> Path:
     folder = workspace.report(study.name)
     write_results(results_table(study), folder)
     findings = Findings(study)
-    image_widths = image_uncertainty(findings, workspace)
-    summary = summary_json(study) | {"image_half_widths": image_widths}
+    image_widths = {}
+    with study.optional("The intervals over validation images"):
+        image_widths = image_uncertainty(findings, workspace)
     texts = {
         "report.html": page(findings, workspace, image_widths),
         "table.md": tables.markdown(findings),
         "table.tex": tables.latex(findings),
-        "summary.json": json.dumps(summary, indent=2),
+        "summary.json": json.dumps(
+            summary_json(study) | {"image_half_widths": image_widths}, indent=2
+        ),
     }
     write_texts(texts, folder)
     return folder

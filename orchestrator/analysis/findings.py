@@ -1,16 +1,17 @@
 """What a study's trials say: each variant's standing, and the champion."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import isfinite, nan
 from statistics import fmean, median
 
 import numpy as np
 
-from orchestrator.analysis import intervals
 from orchestrator.analysis.effects import Effect, effects
 from orchestrator.analysis.grid import Grid
+from orchestrator.analysis.measures import Scale
 from orchestrator.analysis.verdicts import Comparison, judge
 from orchestrator.records import Study, Trial, Variant
 
@@ -27,9 +28,7 @@ class Standing:
     """Planned seeds that have no trial at all."""
     comparison: Comparison | None
     """None for the baseline."""
-    merit: float
-    """Its mean, less the luck of its seeds as the baseline shows it. That is the plain mean
-    whenever it has the baseline's seeds."""
+    baseline: "Standing | None"
 
     @property
     def name(self) -> str:
@@ -40,6 +39,35 @@ class Standing:
 
     def mean(self, metric: str) -> float:
         return fmean(self.values(metric) or [nan])
+
+    def on(self, seeds: Collection[int]) -> "Standing":
+        """With only the scores of these seeds."""
+        return replace(self, finished=[trial for trial in self.finished if trial.seed in seeds])
+
+    def sides(self, metric: str) -> tuple["Standing", "Standing"]:
+        """Itself and the baseline, on the verdict's seeds where both have this metric.
+
+        A verdict without pairs is unpaired and uses every seed, or else has no difference at all.
+        """
+        found, baseline = self.comparison, self.baseline or self
+        if found is None or (not found.seeds and isfinite(found.difference)):
+            return self, baseline
+        seeds = set(found.seeds)
+        for side in (self, baseline):
+            seeds &= {t.seed for t in side.finished if isfinite(t.metrics.get(metric, nan))}
+        return self.on(seeds), baseline.on(seeds)
+
+    def difference(self, metric: str) -> float:
+        own, baseline = self.sides(metric)
+        return own.mean(metric) - baseline.mean(metric)
+
+    def adjusted(self, metric: str) -> float:
+        """The baseline's mean plus its difference, so that luck in its seeds does not count.
+
+        That is the plain mean whenever it has the baseline's seeds.
+        """
+        adjusted = (self.baseline or self).mean(metric) + self.difference(metric)
+        return adjusted if isfinite(adjusted) else self.mean(metric)
 
     def spread(self, metric: str) -> float:
         values = self.values(metric)
@@ -63,29 +91,22 @@ class Findings:
     def __init__(self, study: Study) -> None:
         self.study = study
         self.grid = Grid.of_study(study)
-        self.comparisons = judge(self.grid, study.margin)
+        self.scale = Scale.of(study.metric, self.grid.scores)
+        self.comparisons = judge(self.grid, study.margin, self.scale.smallest)
         variants = {variant.name: variant for variant in study.variants}
         trials = defaultdict(list)
         for trial in sorted(study.trials, key=lambda trial: trial.seed):
             if trial.stage == "compare":
                 trials[trial.variant].append(trial)
-        base = self.grid.scores[0]
-        luck = np.nan_to_num(base - intervals.student(base, intervals.ALPHA).mean)
-        merits = intervals.student(self.grid.scores - luck, intervals.ALPHA).mean
-        self.standings = [
-            Standing(
-                variants[name],
-                trials[name],
-                [trial for trial in trials[name] if self.scored(trial)],
-                max(study.seeds - len(trials[name]), 0) if trials[name] or not study.search else 0,
-                comparison,
-                float(merit),
-            )
-            for name, comparison, merit in zip(
-                self.grid.variants, [None, *self.comparisons], merits, strict=True
-            )
-            if name in variants
-        ]
+        self.standings: list[Standing] = []
+        for name, comparison in zip(self.grid.variants, [None, *self.comparisons], strict=True):
+            if name in variants:
+                own = trials[name]
+                finished = [trial for trial in own if self.scored(trial)]
+                missing = max(study.seeds - len(own), 0) if own or not study.search else 0
+                baseline = self.standings[0] if self.standings else None
+                standing = Standing(variants[name], own, finished, missing, comparison, baseline)
+                self.standings.append(standing)
 
     def scored(self, trial: Trial) -> bool:
         return trial.status == "finished" and isfinite(trial.metrics.get(self.study.metric, nan))
@@ -97,7 +118,11 @@ class Findings:
     @cached_property
     def ranked(self) -> list[Standing]:
         """Best first. Ties go to the baseline, then to the file's order."""
-        return sorted(self.standings, key=lambda s: -round(s.merit, 12) if s.finished else np.inf)
+        sign, metric = -1 if self.study.better == "higher" else 1, self.study.metric
+        return sorted(
+            self.standings,
+            key=lambda s: sign * round(s.adjusted(metric), 12) if s.finished else np.inf,
+        )
 
     @cached_property
     def best(self) -> Standing | None:
@@ -114,8 +139,9 @@ class Findings:
         return self.median_trial(self.best) if self.best else None
 
     def median_trial(self, standing: Standing) -> Trial:
-        """Of an even number, the lower of the middle two."""
-        ordered = sorted(standing.finished, key=lambda trial: trial.metrics[self.study.metric])
+        """Of an even number, the worse of the middle two."""
+        metric, lower = self.study.metric, self.study.better == "lower"
+        ordered = sorted(standing.finished, key=lambda trial: trial.metrics[metric], reverse=lower)
         return ordered[(len(ordered) - 1) // 2]
 
     def leaders(self, count: int) -> list[Standing]:

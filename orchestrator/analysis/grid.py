@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from nets.errors import InputError
 from orchestrator.analysis.intervals import rounds
-from orchestrator.records import Study
+from orchestrator.records import Direction, Study
 
 WAITING = ("pending", "running")
 
@@ -26,6 +26,7 @@ class Grid:
     """(variants, seeds): the trial ended without a score."""
     looks: list[int]
     """How many of the seeds each round of adaptive seeds has; all of them when seeds are fixed."""
+    better: Direction
 
     @property
     def ended(self) -> NDArray:
@@ -37,6 +38,7 @@ class Grid:
         variants: Sequence[str],
         runs: Iterable[tuple[str, int, str, float | None]],
         seeds: Sequence[int],
+        better: Direction,
         looks: Sequence[int] = (),
     ) -> Self:
         """From rows of variant, seed, status and score."""
@@ -55,7 +57,8 @@ class Grid:
                 scores[row[variant], column[seed]] = score
             elif status not in WAITING:
                 lost[row[variant], column[seed]] = True
-        return cls(list(variants), list(seeds), scores, lost, list(looks) or [max(len(seeds), 1)])
+        looks = list(looks) or [max(len(seeds), 1)]
+        return cls(list(variants), list(seeds), scores, lost, looks, better)
 
     @classmethod
     def of_study(cls, study: Study) -> Self:
@@ -72,5 +75,6 @@ class Grid:
             list(dict.fromkeys([study.baseline, *names])),
             ((t.variant, t.seed, t.status, t.metrics.get(study.metric)) for t in trials),
             sorted(seeds),
+            study.better,
             looks,
         )

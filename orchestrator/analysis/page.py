@@ -25,12 +25,11 @@ def template(name: str) -> Template:
         lstrip_blocks=True,
     )
     environment.globals.update(wording=wording, geometry=charts, zip=zip, isfinite=isfinite)
-    environment.filters.update(points=wording.points)
     return environment.get_template(name)
 
 
 def page(findings: Findings, workspace: Workspace, image_widths: dict[str, float]) -> str:
-    study = findings.study
+    study, scale = findings.study, findings.scale
     shown = findings.leaders(COLOURS)
     rest = findings.ranked if len(findings.standings) > 12 else findings.standings
     listed = [findings.baseline, *(s for s in rest if s is not findings.baseline)]
@@ -43,21 +42,25 @@ def page(findings: Findings, workspace: Workspace, image_widths: dict[str, float
     variants = {variant.name: variant for variant in study.variants}
     searched = [(trial, variants[trial.variant]) for trial in findings.searched[:BEST_SEARCHED]]
     bars = [
-        100 * (found.difference + side * image_widths[found.variant])
+        scale.factor * (found.difference + side * image_widths[found.variant])
         for found in findings.comparisons
         for side in (-1, 1)
         if found.variant in image_widths
     ]
+    examples = []
+    with study.optional("The example detections"):
+        examples = _examples(findings, workspace)
     return template("report.html.j2").render(
+        scale=scale,
         study=study,
         findings=findings,
         shown=shown,
         listed=listed,
         columns=scores | verdicts | costs,
         footnotes=tables.footnotes(findings),
-        difference_axis=_axis(findings.comparisons, bars),
+        difference_axis=_axis(findings.comparisons, scale.factor, bars),
         effects=sorted(findings.effects, key=lambda e: e.kind != "main" and e.verdict == "unclear"),
-        effect_axis=_axis(findings.effects, []),
+        effect_axis=_axis(findings.effects, scale.factor, []),
         image_widths=image_widths,
         curves=figures.learning_curves(findings, shown),
         cost_charts=figures.cost_charts(findings, shown),
@@ -67,7 +70,7 @@ def page(findings: Findings, workspace: Workspace, image_widths: dict[str, float
         classes=_breakdown(shown, "class/", study.metric),
         sets=_breakdown(shown, "set/", study.metric),
         tests=_test_scores(findings),
-        examples=_examples(findings, workspace),
+        examples=examples,
         unscored=[
             t
             for t in study.trials
@@ -77,32 +80,43 @@ def page(findings: Findings, workspace: Workspace, image_widths: dict[str, float
     )
 
 
-def _axis(rows: list[Any], also: list[float]) -> charts.Axis:
+def _axis(rows: list[Any], factor: int, also: list[float]) -> charts.Axis:
     return charts.difference_axis(
-        [(100 * r.difference, 100 * r.low, 100 * r.high) for r in rows], also
+        [(factor * r.difference, factor * r.low, factor * r.high) for r in rows], also
     )
 
 
-def _breakdown(shown: list[Standing], prefix: str, metric: str) -> dict[str, list[float]]:
-    """Each class's or set's mean score, for each of the shown variants."""
+def _breakdown(shown: list[Standing], prefix: str, metric: str) -> dict[str, str]:
+    """The key of each class's or set's score, by its name."""
     keys = dict.fromkeys(key for s in shown for trial in s.finished for key in trial.metrics)
     return {
-        key.removeprefix(prefix).removesuffix(f"/{metric}"): [s.mean(key) for s in shown]
+        key.removeprefix(prefix).removesuffix(f"/{metric}"): key
         for key in keys
         if key.startswith(prefix) and key.endswith(f"/{metric}")
     }
 
 
-def _test_scores(findings: Findings) -> dict[str, dict[str, tables.Cell]]:
+def _test_scores(findings: Findings) -> tables.Columns:
+    """Each variant on its verdict's seeds, and the baseline on the seeds of those verdicts."""
     metric = findings.study.metric
-    tested = [s for s in findings.standings if s.values(f"test/{metric}")]
-    names = dict.fromkeys([*tables.METRICS, metric])
-    known = [name for name in names if any(s.values(f"test/{name}") for s in tested)]
-    return {
-        s.name: {"Seeds": tables.Cell(str(len(s.values(f"test/{metric}"))))}
-        | {wording.label(name): tables.score_cell(s, f"test/{name}") for name in known}
-        for s in tested
+    key = f"test/{metric}"
+    others = [standing for standing in findings.standings[1:] if standing.values(key)]
+    sides = [standing.sides(key) for standing in others]
+    seeds = {trial.seed for _, baseline in sides for trial in baseline.finished}
+    # A variant with nothing to be paired with still shows its own scores.
+    rows = [findings.baseline.on(seeds) if seeds else findings.baseline]
+    rows += [own if own.finished else whole for (own, _), whole in zip(sides, others, strict=True)]
+    if not (rows := [row for row in rows if row.values(key)]):
+        return {}
+    columns = {
+        "Variant": [tables.Cell(row.name) for row in rows],
+        "Seeds": [tables.Cell(str(len(row.values(key)))) for row in rows],
+        **tables.score_columns(findings, rows, "test/"),
     }
+    if seeds:
+        gaps = (findings.scale.text(r.difference(key), "+") if r.baseline else "" for r in rows)
+        columns[f"Δ {wording.label(metric)}"] = [tables.Cell(gap) for gap in gaps]
+    return columns
 
 
 def _examples(findings: Findings, workspace: Workspace) -> list[tuple[str, str]]:

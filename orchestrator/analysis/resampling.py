@@ -24,12 +24,13 @@ def image_uncertainty(findings: Findings, workspace: Workspace) -> dict[str, flo
     Variants whose trials' matches are not in the workspace are left out.
     """
     metric = findings.study.metric
-    baseline = {trial.seed: trial for trial in findings.baseline.finished}
     widths = {}
     for standing in findings.leaders(MOST_VARIANTS)[1:]:
+        own_side, base_side = standing.sides(metric)
+        baseline = {trial.seed: trial for trial in base_side.finished}
         pairs = [
             (trial, baseline[trial.seed])
-            for trial in standing.finished
+            for trial in own_side.finished
             if trial.seed in baseline
             and all(
                 TrialFiles.of(workspace, t.identity).matches.is_file()

@@ -42,6 +42,8 @@ def results_table(study: Study) -> pa.Table:
     for name in _keys(variant.cost for variant in variants):
         columns[name] = pa.array([variant.cost.get(name) for variant in variants], pa.float64())
     for name, kind in TRIAL_COLUMNS.items():
+        if name in metrics:  # Another trainer's metric may be called `error` or `seconds`.
+            continue
         values = [len(t.history) if name == "epochs" else getattr(t, name) for t in trials]
         columns[name] = pa.array(values, kind)
     for name in _keys(variant.levels for variant in variants):

@@ -12,7 +12,7 @@ from rich.text import Text
 
 from orchestrator.analysis import wording
 from orchestrator.analysis.findings import Findings, Standing
-from orchestrator.analysis.wording import interval, points
+from orchestrator.analysis.tables import score_cell
 from orchestrator.records import Study, Trial
 
 MOST_ROWS = 16
@@ -35,10 +35,10 @@ def print_summary(study: Study, console: Console) -> None:
     shown = findings.leaders(MOST_ROWS)
     console.print(_variants_table(findings, shown, console.width))
     if hidden := len(findings.standings) - len(shown):
-        say(f"The report has the {wording.plural(hidden, 'variant')} that scored lower.", "dim")
+        say(f"The report has the {wording.plural(hidden, 'variant')} that did worse.", "dim")
     say(" ".join(wording.legend(findings)), "dim")
     if any(s.comparison and s.comparison.seeds_needed for s in shown):
-        say("Needs: the seeds in all that would resolve a gap of that many points.", "dim")
+        say("Needs: the seeds in all that would resolve a gap of the size in brackets.", "dim")
     if findings.effects:
         console.print(_effects_table(findings))
     say(wording.search_text(findings))
@@ -60,20 +60,20 @@ def _table(first: str, *others: str) -> Table:
 
 
 def _variants_table(findings: Findings, shown: list[Standing], width: int) -> Table:
-    metric = findings.study.metric
+    metric, scale = findings.study.metric, findings.scale
     rows = []
     for standing in shown:
         row = {"Seeds": Text(wording.seeds_text(standing), "yellow" if standing.lost else "")}
-        spread = standing.spread(metric)
-        score = points(standing.mean(metric)) + (f"±{points(spread)}" if isfinite(spread) else "")
-        row[wording.label(metric)] = Text(score)
+        score = score_cell(standing, metric, scale)
+        row[wording.label(metric)] = Text(score.text + score.detail)
         if found := standing.comparison:
-            row["Δ"] = Text(points(found.difference, "+"))
-            row["95% interval"] = Text(interval(found.low, found.high))
+            row["Δ"] = Text(scale.text(found.difference, "+"))
+            row["95% interval"] = Text(scale.interval(found.low, found.high))
             colour = "yellow" if found.survivors else COLOURS[found.verdict]
             row["Verdict"] = Text(wording.verdict_text(found), colour)
             if found.seeds_needed and found.resolves:
-                row["Needs"] = Text(f"{wording.needed_count(found)} ({100 * found.resolves:.2g})")
+                gap = float(f"{scale.factor * found.resolves:.2g}")
+                row["Needs"] = Text(f"{wording.needed_count(found)} ({gap:g})")
         rows.append(row)
     columns = list(dict.fromkeys(name for row in rows for name in row))
     table = _table("Variant", *columns)
@@ -104,8 +104,8 @@ def _effects_table(findings: Findings) -> Table:
     for effect in [e for e in findings.effects if e.kind == "main" or e.verdict != "unclear"]:
         table.add_row(
             Text(effect.name),
-            points(effect.difference, "+"),
-            Text(interval(effect.low, effect.high)),
+            findings.scale.text(effect.difference, "+"),
+            Text(findings.scale.interval(effect.low, effect.high)),
             Text(effect.verdict, COLOURS[effect.verdict]),
         )
     return table
@@ -122,6 +122,7 @@ def summary_json(study: Study) -> dict[str, Any]:
         "answer": " ".join(wording.answer(findings)),
         "notes": wording.caveats(findings),
         "metric": study.metric,
+        "better": study.better,
         "margin": study.margin,
         "baseline": study.baseline,
         "champion": trial and trial.model_dump(include={"variant", "seed", "identity", "run_id"}),
@@ -140,13 +141,15 @@ def summary_json(study: Study) -> dict[str, Any]:
 
 
 def _standing_json(standing: Standing, metric: str) -> dict[str, Any]:
-    names = dict.fromkeys(name for trial in standing.finished for name in trial.metrics)
+    keys = dict.fromkeys(name for trial in standing.finished for name in trial.metrics)
+    names = [name for name in keys if not name.startswith("class/")]
     return {
         **standing.variant.model_dump(exclude={"settings"}),
         "trials": dict(standing.counts),
         "mean": standing.mean(metric),
         "std": standing.spread(metric),
-        "metrics": {name: standing.mean(name) for name in names if not name.startswith("class/")},
+        "metrics": {name: standing.mean(name) for name in names},
+        "differences": {name: standing.difference(name) for name in names if standing.baseline},
     }
 
 

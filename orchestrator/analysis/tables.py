@@ -7,8 +7,8 @@ from math import isfinite
 
 from orchestrator.analysis import wording
 from orchestrator.analysis.findings import Findings, Standing
+from orchestrator.analysis.measures import ABSENT, Scale
 from orchestrator.analysis.results import ALWAYS
-from orchestrator.analysis.wording import ABSENT, points
 
 METRICS = (*ALWAYS, "yolov7_map50", "yolov7_map50_95")
 COSTS = {
@@ -34,21 +34,29 @@ class Cell:
 Columns = dict[str, list[Cell]]
 
 
-def score_cell(standing: Standing, metric: str) -> Cell:
-    spread = standing.spread(metric)
-    return Cell(points(standing.mean(metric)), f"±{points(spread)}" if isfinite(spread) else "")
+def score_cell(standing: Standing, metric: str, scale: Scale) -> Cell:
+    mean, spread = standing.mean(metric), standing.spread(metric)
+    return Cell(scale.text(mean), f"±{scale.text(spread)}" if isfinite(spread) else "")
+
+
+def score_columns(findings: Findings, standings: list[Standing], prefix: str = "") -> Columns:
+    """A column for each of the papers' metrics, and the study's, that some variant has."""
+    scales = dict.fromkeys(METRICS, Scale()) | {findings.study.metric: findings.scale}
+    return {
+        wording.label(metric): [score_cell(each, prefix + metric, scale) for each in standings]
+        for metric, scale in scales.items()
+        if any(each.values(prefix + metric) for each in standings)
+    }
 
 
 def paper_table(findings: Findings, standings: list[Standing]) -> tuple[Columns, Columns, Columns]:
     """The columns of scores, of verdicts and of costs. Those that no variant has are left out."""
     scores = {"Seeds": [Cell(wording.seeds_text(standing)) for standing in standings]}
-    for metric in dict.fromkeys([*METRICS, findings.study.metric]):
-        if any(standing.values(metric) for standing in standings):
-            scores[wording.label(metric)] = [score_cell(standing, metric) for standing in standings]
+    scores |= score_columns(findings, standings)
     found = [standing.comparison for standing in standings]
     verdicts = {
-        "Δ": [Cell(points(c.difference, "+") if c else "") for c in found],
-        "95% interval": [Cell(wording.interval(c.low, c.high) if c else "") for c in found],
+        "Δ": [Cell(findings.scale.text(c.difference, "+") if c else "") for c in found],
+        "95% interval": [Cell(findings.scale.interval(c.low, c.high) if c else "") for c in found],
         "Verdict": [Cell(wording.verdict_text(c)) for c in found],
     }
     costs = {}

@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 from nets.errors import InputError, suggest
 from orchestrator.analysis import intervals
 from orchestrator.analysis.grid import Grid
+from orchestrator.analysis.measures import Scale, direction
+from orchestrator.analysis.spellings import STATUS_COLUMNS, read_status, spelt_as, unify
+from orchestrator.records import Direction
 
 Verdict = Literal["better", "worse", "unclear"]
-SMALLEST_DIFFERENCE = 0.005
-"""Without a margin, seeds are not counted for differences below half a point."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Comparison:
     equivalent: bool
     """The interval lies inside the margin."""
     pairs: int
+    seeds: list[int]
+    """Those of the pairs. Every other difference of this variant is taken over them too."""
     survivors: bool
     """Trials of the variant or the baseline ended without a score, which may bias the rest."""
     seeds_needed: int | None
@@ -59,11 +62,19 @@ SCHEMA = pa.schema(
 )
 
 
-def compare(table: pa.Table, baseline: str, metric: str, margin: float | None = None) -> pa.Table:
+def compare(
+    table: pa.Table,
+    baseline: str,
+    metric: str,
+    margin: float | None = None,
+    *,
+    better: Direction | None = None,
+) -> pa.Table:
     """Each other variant's difference from `baseline`, with simultaneous 95% intervals.
 
-    `table` has one row per run: `variant`, `seed`, the metric (higher is better) and optionally
-    `status`. A null or NaN score counts as a failed run. The result's columns are `Comparison`'s.
+    `table` has one row per run: `variant`, `seed`, the metric and optionally `status`. A null or
+    NaN score counts as a failed run. `better` is needed where the metric's name does not tell
+    whether higher or lower is. The result's columns are those of `SCHEMA`.
     """
     for column in ("variant", "seed", metric):
         if column not in table.column_names:
@@ -72,28 +83,44 @@ def compare(table: pa.Table, baseline: str, metric: str, margin: float | None = 
             )
     if table["variant"].null_count or table["seed"].null_count:
         raise InputError("the table has a row without a variant or a seed. Fill it in or drop it.")
-    if "stage" in table.column_names:
-        table = table.filter([stage != "search" for stage in table["stage"].to_pylist()])
-    names, seeds = [str(name) for name in table["variant"].to_pylist()], table["seed"].to_pylist()
-    if baseline not in names:
-        raise InputError(f"the table has no variant '{baseline}'. {suggest(baseline, set(names))}")
+    better = direction(metric, better, 'better="{}"')
     try:
         scores = table[metric].cast(pa.float64()).to_pylist()
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
         raise InputError(f"column '{metric}' must hold numbers: {error}") from None
-    statuses = ["finished"] * len(names)
-    if "status" in table.column_names:
-        statuses = [str(status or "finished").lower() for status in table["status"].to_pylist()]
-    runs = zip(names, seeds, statuses, scores, strict=True)
-    grid = Grid.of_runs(list(dict.fromkeys([baseline, *names])), runs, sorted(set(seeds)))
-    return pa.Table.from_pylist([asdict(row) for row in judge(grid, margin)], SCHEMA)
+    stages, statuses = _texts(table, "stage"), _texts(table, *STATUS_COLUMNS)
+    rows = [row for row, stage in enumerate(stages) if stage.strip().lower() != "search"]
+    given, seeds = _texts(table, "variant"), table["seed"].to_pylist()
+    names = unify({row: given[row] for row in rows}, dict(enumerate(seeds)), "row")
+    baseline = spelt_as(baseline, names)
+    if baseline not in names:
+        raise InputError(f"the table has no variant '{baseline}'. {suggest(baseline, names)}")
+    runs = [
+        (names[given[row]], seeds[row], read_status(statuses[row], f"row {row}"), scores[row])
+        for row in rows
+    ]
+    variants = list(dict.fromkeys([baseline, *names.values()]))
+    grid = Grid.of_runs(variants, runs, sorted({seeds[row] for row in rows}), better)
+    found = judge(grid, margin, Scale.of(metric, grid.scores).smallest)
+    return pa.Table.from_pylist([asdict(row) for row in found], SCHEMA)
 
 
-def verdict(low: float, high: float) -> Verdict:
-    return "better" if low > 0 else "worse" if high < 0 else "unclear"
+def _texts(table: pa.Table, *names: str) -> list[str]:
+    """The first of these columns that the table has, whatever its letter case. Null is ""."""
+    columns = {column.strip().lower(): column for column in table.column_names}
+    for name in filter(columns.__contains__, names):
+        cells = table[name if name in table.column_names else columns[name]].to_pylist()
+        return ["" if cell is None or cell != cell else str(cell) for cell in cells]
+    return [""] * len(table)
 
 
-def judge(grid: Grid, margin: float | None) -> list[Comparison]:
+def verdict(low: float, high: float, better: Direction) -> Verdict:
+    if not (low > 0 or high < 0):
+        return "unclear"
+    return "better" if (low > 0) == (better == "higher") else "worse"
+
+
+def judge(grid: Grid, margin: float | None, smallest: float = Scale.smallest) -> list[Comparison]:
     """The comparisons, each at the look that stopped it or else at its last complete one."""
     baseline, others = grid.scores[0], grid.scores[1:]
     # Only the first look, so that later rounds cannot change what stopped a comparison.
@@ -106,7 +133,7 @@ def judge(grid: Grid, margin: float | None) -> list[Comparison]:
     floors = np.where(flat[1:] & flat[0], inf, floor)
     found, looks = intervals.sequential(others - baseline, grid.looks, margin, floors, complete - 1)
     rates = intervals.error_rates(grid.looks, len(others))
-    resolves = np.fmax(np.abs(found.mean), margin or SMALLEST_DIFFERENCE)
+    resolves = np.fmax(np.abs(found.mean), margin or smallest)
     needed = intervals.seeds_needed(found.spread, resolves, rates[-1])
 
     comparisons = []
@@ -143,9 +170,10 @@ def judge(grid: Grid, margin: float | None) -> list[Comparison]:
                 difference=difference,
                 low=low,
                 high=high,
-                verdict=verdict(low, high),
+                verdict=verdict(low, high, grid.better),
                 equivalent=equivalent,
                 pairs=pairs,
+                seeds=[grid.seeds[column] for column in np.flatnonzero(shared)],
                 survivors=bool((grid.lost[[0, index + 1], used] & ended[index, used]).any()),
                 seeds_needed=max(int(needed[index]), pairs + 1) if undecided else None,
                 resolves=float(resolves[index]) if undecided else None,

@@ -1,4 +1,4 @@
-"""The findings in words, shared by the terminal, the page and the tables. Scores are in points."""
+"""The findings in words, shared by the terminal, the page and the tables."""
 
 import json
 from collections import Counter, defaultdict
@@ -8,6 +8,7 @@ from math import isfinite
 from orchestrator.analysis.adaptive import next_round
 from orchestrator.analysis.findings import Findings, Standing
 from orchestrator.analysis.intervals import MOST_SEEDS
+from orchestrator.analysis.measures import ABSENT
 from orchestrator.analysis.verdicts import Comparison
 
 LABELS = {
@@ -23,21 +24,10 @@ LABELS = {
     "yolov7_map50": "YOLOv7 mAP50",
     "yolov7_map50_95": "YOLOv7 mAP50:95",
 }
-ABSENT = "–"
 
 
 def label(metric: str) -> str:
     return LABELS.get(metric, metric)
-
-
-def points(value: float | None, sign: str = "") -> str:
-    if value is None or not isfinite(value):
-        return ABSENT
-    return f"{100 * value:{sign}z.2f}"
-
-
-def interval(low: float, high: float) -> str:
-    return f"[{points(low, '+')}, {points(high, '+')}]" if isfinite(low) else ABSENT
 
 
 def plural(count: int, noun: str) -> str:
@@ -78,22 +68,23 @@ def level_text(level: object) -> str:
 
 def answer(findings: Findings) -> list[str]:
     """Sentences that answer the study's question; the first can stand alone."""
-    study, best = findings.study, findings.best
+    study, best, scale = findings.study, findings.best, findings.scale
     metric = label(study.metric)
     baseline = "baseline" if study.baseline == "baseline" else f"baseline ({study.baseline})"
     if best is None:
         if findings.searched:
             return ["No answer yet: the search's finalists have not been retrained on fresh seeds."]
         return ["No answer: no trial has finished with a score."]
-    score = f"{points(best.mean(study.metric))} {metric}"
+    score = f"{scale.text(best.mean(study.metric))} {metric}"
     found = best.comparison
     if not findings.comparisons:
         lines = [f"{best.name} scores {score}, over {plural(len(best.finished), 'seed')}."]
     elif found is None:
         lines = [f"The {baseline} stays the champion, with {score}."]
     else:
-        gap = f"{points(found.difference, '+')} points"
-        gap += f", 95% interval {interval(found.low, found.high)}" if isfinite(found.low) else ""
+        gap = scale.amount(found.difference, "+")
+        if isfinite(found.low):
+            gap += f", 95% interval {scale.interval(found.low, found.high)}"
         if found.verdict == "better":
             caveat = ", on the seeds that survived" if found.survivors else ""
             lines = [f"{best.name} is better than the {baseline}{caveat}."]
@@ -101,10 +92,10 @@ def answer(findings: Findings) -> list[str]:
             lines = [f"{best.name} leads, but is not clearly better than the {baseline}."]
         lines.append(f"It scores {score}" + (f" ({gap})." if isfinite(found.difference) else "."))
         if found.equivalent:
-            lines.append(f"The gap is within the margin of {points(study.margin)} points.")
+            lines.append(f"The gap is within the margin of {scale.amount(study.margin)}.")
         elif found.seeds_needed:
             lines.append(
-                f"About {needed_count(found)} seeds would resolve {points(found.resolves)} points."
+                f"About {needed_count(found)} seeds would resolve {scale.amount(found.resolves)}."
             )
         if study.search:
             levels = (f"{key}={level_text(value)}" for key, value in best.variant.levels.items())
@@ -122,9 +113,10 @@ def answer(findings: Findings) -> list[str]:
     passed = findings.ranked[: [s.name for s in findings.ranked].index(best.name)]
     if passed:
         names = listing(f"{s.name} ({s.lost} of {len(s.trials)} lost)" for s in passed)
-        lines.append(f"Higher on surviving seeds only, so passed over: {names}.")
-    tested = {s.name: s.mean(f"test/{study.metric}") for s in (best, findings.baseline)}
-    if scores := [f"{name} {points(value)}" for name, value in tested.items() if isfinite(value)]:
+        lines.append(f"Ahead on surviving seeds only, so passed over: {names}.")
+    test = f"test/{study.metric}"
+    tested = {side.name: side.mean(test) for side in best.sides(test)}
+    if scores := [f"{name} {scale.text(mean)}" for name, mean in tested.items() if isfinite(mean)]:
         lines.append(f"On the test split, which chose nothing: {', '.join(scores)}.")
     return lines
 
@@ -162,7 +154,10 @@ def initialisation(findings: Findings) -> str:
 def legend(findings: Findings) -> list[str]:
     """How to read the table."""
     study, comparisons = findings.study, findings.comparisons
-    lines = ["Validation scores in percent, mean ± standard deviation over seeds."]
+    percent = findings.scale.factor == 100
+    lines = [f"Validation scores{' in percent' * percent}, mean ± standard deviation over seeds."]
+    if study.better == "lower" or not percent:
+        lines.append(f"{study.better.capitalize()} {label(study.metric)} is better.")
     if comparisons:
         scope = plural(len(comparisons), "comparison")
         if len(looks := findings.grid.looks) > 1:
@@ -172,7 +167,7 @@ def legend(findings: Findings) -> list[str]:
             f"both have; its 95% intervals hold together over {scope}."
         )
     if any(comparison.equivalent for comparison in comparisons):
-        lines.append(f"≈ equivalent: within the margin of {points(study.margin)} points.")
+        lines.append(f"≈ equivalent: within the margin of {findings.scale.amount(study.margin)}.")
     if any(comparison.survivors for comparison in comparisons):
         lines.append("* on surviving seeds only: the variant or the baseline lost trials.")
     return lines

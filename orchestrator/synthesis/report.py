@@ -8,23 +8,22 @@ from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
-import pyarrow as pa
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from nets.files import write_texts
+from orchestrator.analysis.grid import Grid
 from orchestrator.analysis.page import template
 from orchestrator.analysis.results import ALWAYS, results_table, write_results
 from orchestrator.analysis.tables import markdown_text
-from orchestrator.analysis.verdicts import compare
+from orchestrator.analysis.verdicts import judge
 from orchestrator.analysis.wording import level_text
 from orchestrator.records import Study
 from orchestrator.workspace import Workspace
 
 METRICS = {"sifid": "SIFID", "diversity": "Diversity", "reconstruction_error": "Reconstruction"}
-SIGNS = {"sifid": -1, "diversity": 1}
-"""Of a better score."""
+BETTER = {"sifid": "lower", "diversity": "higher"}
 KEPT_DIVERSITY = 0.8
 """Share of the baseline's that a recommended variant must have, however few the seeds."""
 PICTURE = "accepted.jpg"
@@ -44,27 +43,20 @@ class Row:
 
 
 def _differences(study: Study, metric: str) -> dict[str, dict[str, Any]]:
-    sign, ended = SIGNS[metric], ("finished", "failed")
-    trials = [each for each in study.trials if each.stage == "compare" and each.status in ended]
-    runs = [
-        {"variant": each.variant, "seed": each.seed, "score": sign * each.metrics[metric]}
-        for each in trials
-        if metric in each.metrics
-    ]
-    if study.baseline not in {run["variant"] for run in runs}:
+    if not study.baseline:
         return {}
+    grid = Grid.of_study(study.model_copy(update={"metric": metric, "better": BETTER[metric]}))
     found = {}
-    for row in compare(pa.Table.from_pylist(runs), study.baseline, "score").to_pylist():
-        ends = [sign * row["difference"], *sorted([sign * row["low"], sign * row["high"]])]
-        known = [end if isfinite(end) else None for end in ends]
-        found[row["variant"]] = dict(zip(("difference", "low", "high"), known, strict=True))
-        found[row["variant"]]["verdict"] = row["verdict"]
+    for row in judge(grid, None):
+        ends = {"difference": row.difference, "low": row.low, "high": row.high}
+        known = {key: end if isfinite(end) else None for key, end in ends.items()}
+        found[row.variant] = known | {"verdict": row.verdict}
     return found
 
 
 def rows(study: Study) -> list[Row]:
     """The compared variants, then a search's candidates."""
-    differences, found = {metric: _differences(study, metric) for metric in SIGNS}, []
+    differences, found = {metric: _differences(study, metric) for metric in BETTER}, []
     groups: dict[tuple[str, str], list] = {}
     for trial in sorted(study.trials, key=lambda trial: trial.stage):
         groups.setdefault((trial.variant, trial.stage), []).append(trial)
@@ -132,7 +124,7 @@ def _cells(study: Study, found: list[Row]) -> list[list[str]]:
         ends = "" if each["low"] is None else f" [{each['low']:+.2g}, {each['high']:+.2g}]"
         return f"{each['difference']:+.2g}{ends} {each['verdict']}"
 
-    changed = list(SIGNS) if study.baseline else []
+    changed = list(BETTER) if study.baseline else []
     header = ["Variant", "Settings", "Runs", *METRICS.values()]
     lines = [[*header, *(f"Δ {METRICS[metric]}" for metric in changed)]]
     for row in found:

@@ -1,0 +1,98 @@
+"""What a metric's name says: which way is better, and how its values are written."""
+
+import re
+from dataclasses import dataclass
+from math import floor, isfinite, log10
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nets.errors import InputError
+from orchestrator.records import Direction
+
+ABSENT = "–"
+FRACTIONS = {
+    *("map", "ap", "aps", "apm", "apl", "ar", "mar", "precision", "recall", "f", "accuracy"),
+    *("acc", "top", "iou", "miou", "dice", "auc", "auroc", "auprc", "sensitivity"),
+    *("specificity", "fitness", "score"),
+}
+"""Scores from 0 to 1, where higher is better. They are shown in percent."""
+HIGHER = FRACTIONS | {"fps", "throughput", "psnr", "ssim", "inception", "diversity", "reward"}
+LOWER = {
+    *("loss", "losses", "error", "errors", "err", "fid", "sifid", "kid", "lpips", "mae", "mse"),
+    *("rmse", "mape", "nll", "perplexity", "ppl", "wer", "cer", "ece", "brier", "fpr", "fnr"),
+    *("fppi", "miss", "distance", "latency", "time", "runtime", "duration", "seconds", "memory"),
+    *("parameters", "params", "flops", "gflops", "cost"),
+}
+QUALIFIERS = {
+    *("val", "valid", "validation", "test", "train", "eval", "mean", "avg", "average", "median"),
+    *("best", "final", "last", "total", "score", "rate", "small", "medium", "large", "percent"),
+    *("pct", "ms", "s", "m", "b", "mb", "gb"),
+}
+"""Words that may follow a metric's name without changing its direction."""
+REVERSING = {"neg", "negative", "minus", "inv", "inverse", "delta", "drop", "reduced"}
+
+
+def _noun(metric: str) -> str:
+    """The word that says what is measured: `loss` in `val/box_loss`, `error` in `error_rate`."""
+    name = metric.rpartition("/")[2] if metric.startswith(("class/", "set/")) else metric
+    words = re.findall(r"[^\W\d_]+", name.lower())
+    if REVERSING.intersection(words) or re.match(r"-|1[\W_]", name):
+        return ""
+    for preposition in ("at", "in", "per", "to"):
+        words = words[: words.index(preposition)] if preposition in words else words
+    named = [word for word in words if word not in QUALIFIERS]
+    if not named:
+        return "score" if "score" in words else ""
+    # `loss_iou` is no IoU, and `error_top1` no accuracy.
+    return "" if named[-1] in HIGHER and LOWER.intersection(named) else named[-1]
+
+
+def is_fraction(metric: str) -> bool:
+    return _noun(metric) in FRACTIONS
+
+
+def direction(metric: str, given: Direction | None, option: str) -> Direction:
+    """`given`, or else what the name tells. `option` is how to give it, with `{}` for the value."""
+    if given in ("higher", "lower"):
+        return given
+    choice = f"{option.format('higher')} or {option.format('lower')}"
+    if given is not None:
+        raise InputError(f"'{given}' is not a direction. Pass {choice}.")
+    if (noun := _noun(metric)) not in HIGHER | LOWER:
+        raise InputError(
+            f"the name '{metric}' does not tell whether higher or lower is better. Pass {choice}."
+        )
+    return "higher" if noun in HIGHER else "lower"
+
+
+@dataclass(frozen=True)
+class Scale:
+    """How a metric is shown: a fraction in points, and anything else in its own unit."""
+
+    factor: int = 100
+    decimals: int = 2
+    unit: str = " points"
+    smallest: float = 0.005
+    """Without a margin, seeds are not counted for differences below this."""
+
+    @classmethod
+    def of(cls, metric: str, scores: NDArray) -> Self:
+        """Other values than fractions get four digits, and a hundredth of them is the smallest."""
+        if is_fraction(metric):
+            return cls()
+        known = np.abs(scores[np.isfinite(scores) & (scores != 0)])
+        typical = float(np.median(known)) if known.size else 1.0
+        return cls(1, max(3 - floor(log10(typical)), 0), "", typical / 100)
+
+    def text(self, value: float | None, sign: str = "") -> str:
+        if value is None or not isfinite(value):
+            return ABSENT
+        return f"{self.factor * value:{sign}z.{self.decimals}f}"
+
+    def amount(self, value: float | None, sign: str = "") -> str:
+        return self.text(value, sign) + self.unit
+
+    def interval(self, low: float, high: float) -> str:
+        return f"[{self.text(low, '+')}, {self.text(high, '+')}]" if isfinite(low) else ABSENT

@@ -1,0 +1,102 @@
+"""Statuses and names in another trainer's results, as people and tools spell them."""
+
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+
+from nets.errors import InputError
+from orchestrator.records import Status
+
+STATUSES: dict[Status, tuple[str, ...]] = {
+    "finished": (
+        *("", "finished", "complete", "completed", "done", "ok", "success", "successful"),
+        *("succeeded", "terminated", "early stopped"),
+    ),
+    "failed": (
+        *("failed", "fail", "failure", "error", "errored", "crashed", "diverged", "killed"),
+        *("aborted", "cancelled", "canceled", "interrupted", "preempted", "timeout", "timed out"),
+        *("oom", "out of memory", "node fail"),
+    ),
+    "pruned": ("pruned",),
+    "running": ("running", "in progress", "started"),
+    "pending": ("pending", "waiting", "queued", "scheduled", "paused"),
+}
+"""The words of MLflow, Optuna, Ray Tune, Weights & Biases and Slurm are among them."""
+STATUS_COLUMNS = ("status", "state")
+_MEANINGS = {word: status for status, words in STATUSES.items() for word in words}
+_INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u2060\ufeff]")
+_STRAY = '.,;:!?"“” '
+
+
+def read_status(text: str, place: str) -> Status:
+    """An unknown word is refused: dropping or keeping its run could each change a verdict."""
+    # Optuna's states print as `TrialState.COMPLETE`.
+    word = re.sub(r"[\s_-]+", " ", text.strip().casefold().removeprefix("trialstate."))
+    if word not in _MEANINGS:
+        raise InputError(
+            f"{place}: the status '{text}' is not known. Write one of {', '.join(STATUSES)}."
+        )
+    return _MEANINGS[word]
+
+
+def canonical(name: str) -> str:
+    """Equal for names that differ only in letter case, spacing or Unicode encoding."""
+    visible = " ".join(_INVISIBLE.sub("", name).split())
+    return unicodedata.normalize("NFD", unicodedata.normalize("NFD", visible).casefold())
+
+
+def _outline(name: str) -> str:
+    """Equal for names that also differ in accents, separators or stray punctuation."""
+    text = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", canonical(name)))
+    text = re.sub(r"[\s_‐-―−-]+", "-", text.strip(_STRAY))
+    return re.sub(r"(?<!\d)-|-(?!\d)", "", text)  # `1-2` is not `12`
+
+
+def commonest(names: Iterable[str]) -> dict[str, str]:
+    """Each spelling with the commonest spelling of the same name."""
+    counts = Counter(names)
+    chosen = {canonical(name): name for name, _ in reversed(counts.most_common())}
+    return {name: chosen[canonical(name)] for name in counts}
+
+
+def unify(names: Mapping[int, str], runs: Mapping[int, object], where: str) -> dict[str, str]:
+    """`commonest` for variants' names, refusing those that may or may not be the same.
+
+    `names` and `runs` are by row number, and two rows of one variant must differ in `runs`.
+    `where` comes before the rows' numbers in a message.
+    """
+    rows: dict[str, list[int]] = defaultdict(list)
+    for row, name in names.items():
+        rows[canonical(name)].append(row)
+
+    def doubt(first: int, second: int, why: str) -> InputError:
+        return InputError(
+            f"{where}s {first} and {second}: the variants '{names[first]}' and '{names[second]}' "
+            f"{why}. If they are one variant, spell them alike and keep one row for each run. "
+            "If not, rename one."
+        )
+
+    def differ_in_sign(one: str, other: str) -> bool:
+        """As `shift-1` and `shift1` do, if each has the other's runs and so cannot be a slip."""
+        minuses = [len(re.findall(r"-\d", name)) for name in (one, other)]
+        own, others = ({runs[row] for row in rows[name]} for name in (one, other))
+        return minuses[0] != minuses[1] and own == others
+
+    alike: dict[str, list[str]] = defaultdict(list)
+    for name, own in rows.items():
+        for other in alike[outline := _outline(name)]:
+            if not differ_in_sign(name, other):
+                raise doubt(rows[other][0], own[0], "differ only in punctuation or accents")
+        alike[outline].append(name)
+        seen: dict[object, int] = {}
+        for row in own:
+            if names[first := seen.setdefault(runs[row], row)] != names[row]:
+                raise doubt(first, row, "read alike and have the same seed")
+    return commonest(names.values())
+
+
+def spelt_as(name: str, spellings: Mapping[str, str]) -> str:
+    """The spelling that `unify` chose for this name, which stays as it is if there is none."""
+    wanted = canonical(name)
+    return next((chosen for each, chosen in spellings.items() if canonical(each) == wanted), name)
