@@ -14,6 +14,9 @@ from orchestrator.tracking.text import digest, key_name, value_text
 
 IDENTITY = "identity"
 STATUS = "status"
+SUPERSEDED = "superseded"
+TRAINING = "orchestrator.training"
+FACTOR = "factor."
 REUSED_FROM = "reused_from"
 PARENT = "mlflow.parentRunId"
 DESCRIPTION = "mlflow.note.content"
@@ -37,9 +40,11 @@ class Snapshot:
     variant: Variant
     status: str
     """A key of `RUN_STATUS`."""
+    concluded: bool
+    """The trial has every score that its study will give it."""
 
     @classmethod
-    def of(cls, trial: Trial, variant: Variant, *, ending: bool) -> "Snapshot":
+    def of(cls, trial: Trial, variant: Variant, *, ending: bool, concluded: bool) -> "Snapshot":
         unfinished = trial.status == "pending" or (ending and trial.status == "running")
         return cls(
             trial.model_copy(
@@ -47,6 +52,7 @@ class Snapshot:
             ),
             variant.model_copy(update={"cost": dict(variant.cost)}),
             "interrupted" if unfinished else trial.status,
+            concluded,
         )
 
     @property
@@ -56,8 +62,8 @@ class Snapshot:
     def fingerprint(self) -> str:
         """Changes when there is something to send. A latency measured again is not news."""
         trial = self.trial
-        progress = [self.status, len(trial.history), trial.metrics, sorted(self.variant.cost)]
-        return digest([self.name, trial.stage, trial.error, self.variant.levels, progress])
+        progress = [len(trial.history), trial.metrics, sorted(self.variant.cost)]
+        return digest([self.tags(), self.parameters(), progress])
 
     def parameters(self) -> dict[str, str]:
         values = {**_levels(self.variant), "seed": self.trial.seed, **self.variant.settings}
@@ -83,16 +89,15 @@ class Snapshot:
         metrics = {f"cost/{key}": value for key, value in self.variant.cost.items()}
         if self.status != "running" and trial.seconds:
             metrics["cost/device_seconds"] = trial.seconds
-        # A trial that may yet continue must leave the next steps of its curves free.
-        curves = set() if self.status == "finished" else set().union(*trial.history)
-        metrics |= {key: value for key, value in trial.metrics.items() if key not in curves}
+        if self.status == "finished":
+            metrics |= trial.metrics
         return {key_name(key): value for key, value in metrics.items()}
 
 
 def _levels(variant: Variant) -> dict[str, JsonValue]:
     """By parameter name. A searched key is a setting already."""
     items = variant.levels.items()
-    return {key if key in variant.settings else f"factor.{key}": level for key, level in items}
+    return {key if key in variant.settings else FACTOR + key: level for key, level in items}
 
 
 def table_view(study: Study) -> str:
@@ -109,7 +114,7 @@ def table_view(study: Study) -> str:
         "orderByKey": f"metrics.`{study.metric}`",
         "orderByAsc": not detectors,
         # Compared along with a parent run, trials differ in every parameter and share no metric.
-        "searchFilter": f"tags.{IDENTITY} != ''",
+        "searchFilter": f"tags.{IDENTITY} != '' AND tags.{STATUS} != '{SUPERSEDED}'",
     }
     now = round(1000 * time.time())
     return json.dumps({"name": "Trials", "createdAt": now, "state": json.dumps(state)})
@@ -125,11 +130,14 @@ def read_view(tag: str) -> dict[str, JsonValue]:
 
 def lineage(study: Study) -> dict[str, str]:
     """Tags of every run, which its model versions inherit."""
+    return data_tags(study) | {"code_version": study.code_version}
+
+
+def data_tags(study: Study) -> dict[str, str]:
     return {
         "dataset": value_text(study.dataset),
         "dataset_digest": study.dataset_digest,
         "validation_digest": study.validation_digest,
-        "code_version": study.code_version,
     }
 
 

@@ -1,6 +1,7 @@
 """When a newly registered model may take the `champion` alias by itself."""
 
 from collections.abc import Mapping
+from math import isnan, nan
 from statistics import fmean
 
 from orchestrator.records import Study, Trial
@@ -8,7 +9,7 @@ from orchestrator.records import Study, Trial
 
 def score_tags(study: Study, identity: str, metrics: Mapping[str, float]) -> dict[str, str]:
     """The evidence that a model version carries, for comparison with later ones."""
-    if study.metric not in metrics:
+    if isnan(metrics.get(study.metric, nan)):  # A superseded run's scores are NaN.
         return {}
     score, trial = metrics[study.metric], _finished(study, identity)
     seeds = [

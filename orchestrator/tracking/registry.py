@@ -13,7 +13,7 @@ from filelock import FileLock
 from nets.errors import InputError, suggest
 from orchestrator.records import Study, Trial, TrialFiles
 from orchestrator.tracking.connection import describe, existing, pages
-from orchestrator.tracking.content import IDENTITY, REUSED_FROM, STATUS, lineage
+from orchestrator.tracking.content import IDENTITY, REUSED_FROM, STATUS, TRAINING, lineage
 from orchestrator.tracking.promotion import objection, score_tags
 from orchestrator.tracking.text import digest, value_text
 from orchestrator.workspace import Workspace
@@ -90,8 +90,6 @@ class Registry:
 
     def add(self, study: Study, run: "Run", *, undecided: bool = False) -> tuple[int, bool]:
         """The version number of a trial's run, and whether it is new."""
-        from orchestrator.tracking.runs import TRAINING
-
         run_id, facts = run.info.run_id, run.data.tags
         exists = self._find() is not None
         for version in self.versions() if exists else []:

@@ -8,14 +8,22 @@ import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
-from mlflow.entities import Dataset, DatasetInput, Metric, Param, Run, RunTag, ViewType
-from mlflow.utils.validation import MAX_METRICS_PER_BATCH
+from mlflow.entities import Dataset, DatasetInput, Param, Run, RunTag, ViewType
 
 from orchestrator.records import Study, TrialFiles
-from orchestrator.tracking import content
+from orchestrator.tracking import content, metrics
 from orchestrator.tracking.connection import artifact_location, connect, pages
-from orchestrator.tracking.content import DESCRIPTION, IDENTITY, PARENT, REUSED_FROM, Snapshot
-from orchestrator.tracking.text import digest, key_name, value_text
+from orchestrator.tracking.content import (
+    DESCRIPTION,
+    IDENTITY,
+    PARENT,
+    REUSED_FROM,
+    SUPERSEDED,
+    TRAINING,
+    Snapshot,
+)
+from orchestrator.tracking.superseding import contradiction, obsolete_scores, supersede
+from orchestrator.tracking.text import digest, value_text
 from orchestrator.workspace import Workspace
 
 FINGERPRINT = "orchestrator.fingerprint"
@@ -23,8 +31,6 @@ FINGERPRINT = "orchestrator.fingerprint"
 FILES = "orchestrator.files"
 ORIGIN = "orchestrator.origin"
 INVOCATION = "orchestrator.invocation"
-TRAINING = "orchestrator.training"
-SUPERSEDED = "superseded"
 FORMAT = "orchestrator.format"
 
 
@@ -99,41 +105,30 @@ class Runs:
             self.forget()
 
     def send(self, snapshot: Snapshot) -> None:
-        """Make the trial's run match `snapshot`."""
+        """Make the trial's run match `snapshot`, or replace it if MLflow cannot change it so."""
         trial = snapshot.trial
         child = self._children.get(trial.identity)
-        if child and trial.training not in ("", child.training):
-            child = self._renew(trial.identity, trial.training)
-        if child is None and trial.status == "pending":
-            return
-        if child is None or child.fingerprint != snapshot.fingerprint():
-            if child is None or not trial.reused:
+        renewed = child and trial.training not in ("", child.training)
+        if child is None or renewed or child.fingerprint != snapshot.fingerprint():
+            run = self._client.get_run(child.run_id) if child else None
+            if run and (why := contradiction(run, snapshot, self._study.metric)):
+                supersede(self._client, run, self._study.metric, why)
+                del self._children[trial.identity]
+                run = None
+            if run is None and trial.status == "pending":
+                return
+            if run is None or not trial.reused:
                 self._own_parent()
-            run = self._client.get_run(child.run_id) if child else self._create_child(snapshot)
-            child = _Known(run.info.run_id, parent=run.data.tags.get(PARENT, ""))
-            child.training = run.data.tags.get(TRAINING, "")
+            run = run or self._create_child(snapshot)
+            tags = run.data.tags
+            child = _Known(run.info.run_id, parent=tags.get(PARENT, ""))
             self._children[trial.identity] = child
             child.fingerprint = self._write(run, snapshot)
+            child.training = trial.training or tags.get(TRAINING, "")
             child.running = snapshot.status == "running"
         if self._parent and child.parent != self._parent.run_id:
             self._client.set_tag(child.run_id, PARENT, self._parent.run_id)
             child.parent = self._parent.run_id
-
-    def _renew(self, identity: str, training: str) -> _Known | None:
-        """The trial was trained anew. Its run is kept only if it has no epochs to contradict."""
-        child, client = self._children[identity], self._client
-        run = client.get_run(child.run_id)
-        if "epoch" not in run.data.metrics:
-            client.set_tag(child.run_id, TRAINING, training)
-            child.training = training
-            return child
-        # Not deleted, since a registered model may come from it.
-        if run.info.status == "RUNNING":
-            client.set_terminated(child.run_id, "KILLED")
-        name = RunTag("mlflow.runName", f"{run.info.run_name} ({SUPERSEDED})")
-        client.log_batch(child.run_id, tags=[RunTag(content.STATUS, SUPERSEDED), name])
-        del self._children[identity]
-        return None
 
     def choose_parent(self, fingerprint: str) -> None:
         """Keep the last parent run if it already tells this story, and otherwise start one."""
@@ -221,13 +216,16 @@ class Runs:
     def _write(self, run: Run, snapshot: Snapshot) -> str:
         """Returns the fingerprint, or "" if the run must be looked at again."""
         client, run_id, had = self._client, run.info.run_id, run.data
-        status = content.RUN_STATUS[snapshot.status]
+        status, metric = content.RUN_STATUS[snapshot.status], self._study.metric
         if not (run.inputs and run.inputs.dataset_inputs):
             client.log_inputs(run_id, [self._dataset()])
-        for batch in _metric_batches(run, snapshot, self._study.metric):
+        for batch in metrics.batches(run, snapshot, metric):
             client.log_batch(run_id, batch)
-        tags = snapshot.tags()
-        if snapshot.status == "finished" and FILES not in had.tags:
+        tags = snapshot.tags() | content.data_tags(self._study)
+        if training := snapshot.trial.training:
+            tags[TRAINING] = training
+        rescored = had.metrics.get(metric) != snapshot.trial.metrics.get(metric)
+        if snapshot.status == "finished" and (rescored or FILES not in had.tags):
             tags[FILES] = self._upload(run, snapshot)
         if status == "RUNNING":
             tags[ORIGIN] = self._origin
@@ -241,10 +239,11 @@ class Runs:
         parameters = [Param(*item) for item in snapshot.parameters().items()]
         if parameters := [each for each in parameters if each.key not in had.params]:
             client.log_batch(run_id, params=parameters)
-        tags[FINGERPRINT] = snapshot.fingerprint() if tags.get(FILES) != "" else ""
         changed = [RunTag(k, v) for k, v in tags.items() if v and v != had.tags.get(k)]
-        client.log_batch(run_id, tags=changed)
-        return tags[FINGERPRINT]
+        unsettled = tags.get(FILES) == "" or obsolete_scores(run, snapshot, metric)
+        fingerprint = "" if unsettled else snapshot.fingerprint()
+        client.log_batch(run_id, tags=[*changed, RunTag(FINGERPRINT, fingerprint)])
+        return fingerprint
 
     def _dataset(self) -> DatasetInput:
         path = value_text(self._study.dataset)
@@ -257,8 +256,8 @@ class Runs:
         files = TrialFiles.of(self._workspace, snapshot.trial.identity)
         if files.figures.is_dir():
             self._client.log_artifacts(run.info.run_id, str(files.figures), "figures")
-        if REUSED_FROM in run.data.tags:
-            return "figures"
+        if FILES in run.data.tags or REUSED_FROM in run.data.tags:
+            return run.data.tags.get(FILES, "figures")
         if not files.weights.is_file():
             return ""
         self._client.log_artifact(run.info.run_id, str(files.weights))
@@ -266,32 +265,7 @@ class Runs:
 
     def _end(self, run: _Known, status: str, fingerprint: str = "") -> None:
         tags = [RunTag(content.STATUS, status), RunTag(FINGERPRINT, fingerprint)]
-        self._client.log_batch(run.run_id, tags=tags)
+        blanks = metrics.blanks(self._client.get_run(run.run_id), self._study.metric)
+        self._client.log_batch(run.run_id, blanks, tags=tags)
         self._client.set_terminated(run.run_id, content.RUN_STATUS[status])
         run.running, run.fingerprint = False, fingerprint
-
-
-def _metric_batches(run: Run, snapshot: Snapshot, first: str) -> list[list[Metric]]:
-    """The points that `run` lacks.
-
-    A batch is one transaction and holds whole epochs, so the latest `epoch` in MLflow says exactly
-    how far a run got. Timestamps follow training time, which lets MLflow drop a repeated batch.
-    """
-    latest = dict(run.data.metrics)
-    sent = latest.get("epoch", 0)
-    batches: list[list[Metric]] = [[]]
-    timestamp, step = run.info.start_time, 0
-    for epoch in snapshot.trial.history:
-        timestamp += round(1000 * epoch.get("seconds", 0))
-        step = int(epoch["epoch"])
-        if step > sent:
-            # MLflow's compare view plots the metric that was logged first.
-            points = {key_name(key): epoch[key] for key in sorted(epoch, key=first.__ne__)}
-            if len(batches[-1]) + len(points) > MAX_METRICS_PER_BATCH:
-                batches.append([])
-            batches[-1] += [Metric(key, value, timestamp, step) for key, value in points.items()]
-            latest |= points
-    # The table shows the highest step, so a final score that differs from its curve goes after it.
-    now, after = round(1000 * time.time()), int(max(step, sent)) + 1
-    finals = snapshot.final_metrics().items()
-    return [*batches, [Metric(k, v, now, after) for k, v in finals if latest.get(k) != v]]

@@ -63,7 +63,7 @@ class Tracker:
         status = "interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
         status = status if error else "finished"
         try:
-            fingerprint = self._queue_study(ending=True)
+            fingerprint = self._queue_study(ending=True, concluded=not error)
             self._queue("close", lambda runs: runs.close(status, fingerprint))
             if not self._wait():
                 print(
@@ -87,23 +87,27 @@ class Tracker:
         self._queue((path, folder), lambda runs: runs.attach(path, folder, fingerprint))
 
     def flush(self) -> bool:
-        """Send every trial of the study, wait, and fill in the run ids. False if some is unsent."""
-        self._queue_study(ending=False)
+        """Send every trial of the study, wait, and fill in the run ids. False if some is unsent.
+
+        A score that a finished trial lacks by now is taken to be gone, and leaves MLflow's table.
+        """
+        self._queue_study(ending=False, concluded=True)
         return self._wait()
 
-    def _snapshot(self, trial: Trial, *, ending: bool) -> Snapshot | None:
+    def _snapshot(self, trial: Trial, *, ending: bool, concluded: bool = False) -> Snapshot | None:
         if trial.variant not in self._variants:
             self._variants = {variant.name: variant for variant in self._study.variants}
         variant = self._variants.get(trial.variant)
-        return Snapshot.of(trial, variant, ending=ending) if variant else None
+        return Snapshot.of(trial, variant, ending=ending, concluded=concluded) if variant else None
 
-    def _snapshots(self, *, ending: bool) -> list[Snapshot]:
+    def _snapshots(self, *, ending: bool, concluded: bool = False) -> list[Snapshot]:
         self._variants = {}
         trials = {trial.identity: trial for trial in self._study.trials}.values()
-        return [each for trial in trials if (each := self._snapshot(trial, ending=ending))]
+        snapshots = (self._snapshot(each, ending=ending, concluded=concluded) for each in trials)
+        return list(filter(None, snapshots))
 
-    def _queue_study(self, *, ending: bool) -> str:
-        snapshots = self._snapshots(ending=ending)
+    def _queue_study(self, *, ending: bool, concluded: bool) -> str:
+        snapshots = self._snapshots(ending=ending, concluded=concluded)
         fingerprint = sweep_fingerprint(self._study, snapshots)
 
         def send(snapshot: Snapshot, runs: "Runs") -> None:

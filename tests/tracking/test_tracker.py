@@ -7,6 +7,9 @@ import pytest
 
 from orchestrator.records import TrialFiles
 from orchestrator.tracking.connection import connect
+from orchestrator.tracking.content import VIEW_TAG, read_view
+from orchestrator.tracking.registry import resolve_model
+from orchestrator.tracking.runs import Runs
 from orchestrator.tracking.tracker import Tracker
 from orchestrator.workspace import Workspace
 
@@ -28,7 +31,7 @@ def runs_of(client, name="placement"):
 
 
 def steps(client, run_id, key):
-    return sorted(point.step for point in client.get_metric_history(run_id, key))
+    return sorted(p.step for p in client.get_metric_history(run_id, key) if not math.isnan(p.value))
 
 
 def again(study):
@@ -118,7 +121,10 @@ def test_each_epoch_arrives_once_however_often_it_is_redone(workspace, client, m
     _, (run,) = runs_of(client)
     assert (run.info.status, run.data.tags["status"]) == ("FINISHED", "finished")
     for key in ("loss", "seconds", "map50_95"):
-        assert steps(client, run.info.run_id, key) == list(range(1, 13))
+        assert [step for step in steps(client, run.info.run_id, key) if step < 13] == [
+            *range(1, 13)
+        ]
+    assert run.data.metrics["map50_95"] == 0.4
 
 
 def test_a_history_longer_than_a_batch_arrives_whole(workspace, client, make_study):
@@ -248,3 +254,92 @@ def test_two_sweeps_open_a_new_workspace_together(tmp_path, make_study):
     client = connect(workspace)
     assert [len(runs_of(client, name)[1]) for name in ("one", "two")] == [1, 1]
     assert client.get_experiment("0").artifact_location.startswith(workspace.artifacts.as_uri())
+
+
+def table(client, order="DESC"):
+    """The runs that a study's page lists, best first."""
+    experiment = client.get_experiment_by_name("placement")
+    view = read_view(experiment.tags[VIEW_TAG])
+    ranking = [f"{view['orderByKey']} {order}"]
+    return client.search_runs([experiment.experiment_id], view["searchFilter"], order_by=ranking)
+
+
+@pytest.mark.parametrize("status", ["failed", "pruned", "running", "killed"])
+def test_only_kept_weights_rank(workspace, client, make_study, status):
+    study = make_study({"none": [0.3, 0.2], "wild": [0.9]})
+    wild = study.trials[2]
+    wild.status, wild.metrics, wild.history = "running", {}, wild.history[:2]
+    tracker = Tracker(workspace, study).__enter__()
+    tracker.flush()
+    if status == "killed":
+        Runs(workspace, study).open()
+    else:
+        wild.status = status
+        tracker.__exit__(None, None, None)
+    for order, first in {"DESC": [0.3, 0.2], "ASC": [0.2, 0.3]}.items():
+        *kept, last = (run.data.metrics["map50_95"] for run in table(client, order))
+        assert kept == first and math.isnan(last)
+    curve = client.get_metric_history(wild.run_id, "map50_95")
+    assert [point.value for point in curve if point.step < 3] == pytest.approx([0.3, 0.6])
+
+    study = make_study({"none": [0.3, 0.2], "wild": [0.9]})
+    for epoch in study.trials[2].history:
+        epoch["seconds"] = 0
+    track(workspace, study)
+    best = table(client)[0]
+    assert (best.info.run_id, best.data.metrics["map50_95"]) == (wild.run_id, 0.9)
+
+
+def test_a_rescored_trial_shows_its_new_scores_in_the_same_run(workspace, client, make_study):
+    first = track(workspace, make_study({"none": [0.4]}))
+    for score in (0.7, 0.2, 0.4):
+        study = again(first)
+        study.trials[0].metrics["map50_95"] = score
+        track(workspace, study)
+        (run,) = table(client)
+        assert (run.info.run_id, run.data.metrics["map50_95"]) == (first.trials[0].run_id, score)
+
+
+@pytest.mark.parametrize("change", ["test", "slice", "level", "factor", "setting"])
+def test_a_run_keeps_nothing_that_its_study_has_lost(workspace, client, make_study, change):
+    first = make_study({"none": [0.3]})
+    first.trials[0].metrics |= {"test/map50_95": 0.25, "set/night/map50_95": 0.1}
+    old = track(workspace, first).trials[0].run_id
+    study = again(first)
+    (trial,), (variant,) = study.trials, study.variants
+    trial.metrics.pop({"test": "test/map50_95", "slice": "set/night/map50_95"}.get(change), None)
+    if change == "level":
+        variant.name = trial.variant = variant.levels["attention"] = "plain"
+    elif change == "factor":
+        variant.levels = {"loss": "ciou"}
+    elif change == "setting":
+        variant.settings["train.epochs"] = 4
+    with Tracker(workspace, study, interval=0) as tracker:
+        tracker.update(trial)
+
+    (run,) = table(client)
+    assert run.info.run_id == trial.run_id != old
+    scores = {k: v for k, v in run.data.metrics.items() if "map50_95" in k}
+    assert scores == trial.metrics and run.data.tags["variant"] == variant.name
+    factors = {k: v for k, v in run.data.params.items() if k.startswith("factor.")}
+    assert factors == {f"factor.{name}": level for name, level in variant.levels.items()}
+    assert run.data.params["train.epochs"] == str(variant.settings["train.epochs"])
+    assert math.isnan(client.get_run(old).data.metrics["test/map50_95"])
+    for run_id in (old, trial.run_id):
+        assert resolve_model(workspace, f"runs:/{run_id}").read_text() == "weights of none0"
+    assert track(workspace, again(study)).trials[0].run_id == trial.run_id
+
+
+def test_a_run_outlasts_a_rerun_that_has_not_chosen_its_champion_yet(workspace, client, make_study):
+    first = make_study({"none": [0.3]})
+    first.trials[0].metrics["test/map50_95"] = 0.25
+    run_id = track(workspace, first).trials[0].run_id
+    client.log_metric(run_id, "my_own", 1)
+    client.log_param(run_id, "my_note", "kept")
+    with pytest.raises(KeyboardInterrupt), Tracker(workspace, again(make_study({"none": [0.3]}))):
+        raise KeyboardInterrupt
+    assert track(workspace, again(first)).trials[0].run_id == run_id
+
+    with pytest.raises(KeyboardInterrupt), Tracker(workspace, again(make_study({"none": [0.3]}))):
+        raise KeyboardInterrupt
+    assert track(workspace, again(make_study({"none": [0.3]}))).trials[0].run_id != run_id
