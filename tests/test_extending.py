@@ -15,6 +15,7 @@ from nets.config import ModelConfig
 from nets.losses import boxes
 from nets.models.base import ModelSpec
 from nets.models.build import build
+from orchestrator.datasets.folders import Tree
 from orchestrator.datasets.formats import FORMATS, recognise
 
 PAGE = (Path(__file__).parents[1] / "docs" / "extending.md").read_text(encoding="utf-8")
@@ -45,6 +46,6 @@ def test_the_dataset_format(tmp_path, monkeypatch):
     PIL.Image.fromarray(np.zeros((40, 60, 3), np.uint8)).save(tmp_path / "bay.png")
     shape = {"label": "ship", "points": [[30, 5], [10, 25]]}
     (tmp_path / "bay.json").write_text(json.dumps({"shapes": [shape]}))
-    _, listing = recognise(tmp_path, "labelme")
+    _, listing = recognise(Tree(tmp_path), "labelme")
     (box,) = listing.parse(listing.entries[0]).boxes
     assert (box.label, box.corners) == ("ship", (10, 5, 30, 25))

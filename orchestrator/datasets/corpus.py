@@ -9,14 +9,15 @@ from numpy.typing import NDArray
 
 from nets.errors import InputError
 from orchestrator.datasets.cache import unwritable
+from orchestrator.datasets.combine import combine
 from orchestrator.datasets.duplicates import Fingerprints
-from orchestrator.datasets.folders import WORKSPACE_MARK
-from orchestrator.datasets.formats import recognise
-from orchestrator.datasets.formats.base import Entry, class_names
+from orchestrator.datasets.entries import left_out, settle
+from orchestrator.datasets.folders import WORKSPACE_MARK, Tree
+from orchestrator.datasets.formats.base import Entry
 from orchestrator.datasets.labels import read_labels
 from orchestrator.datasets.options import DataOptions
 from orchestrator.datasets.parts import Indices, Part, Pool, digest_of
-from orchestrator.datasets.probes import probe_images
+from orchestrator.datasets.probes import Probes, probe_images
 from orchestrator.datasets.problems import Problem
 
 
@@ -45,23 +46,24 @@ def read_corpus(
 ) -> Corpus:
     """`key` is what messages call the options."""
     path = Path(str(options.path)).expanduser().resolve()
-    format_name, listing = recognise(path, options.format)
-    listing.entries = entries = _distinct(listing.entries, listing.problems)
+    tree = Tree(path)
+
+    def probe(files: list[str]) -> Probes:
+        return probe_images(files, cache / "images" / f"{digest_of(str(path))}.arrow", progress)
+
+    _mark(cache)
+    format_name, listing = combine(tree, options, key, probe, cache)
+    listing.entries = entries = settle(listing, options.resplit, key)
     if not entries:
         raise InputError(f"{path}: lists no images.")
-    if options.names:
-        if format_name != "yolo":
-            raise InputError(f"{key}.names: {format_name} labels name their classes. Remove it.")
-        listing.classes = class_names(options.names, f"{key}.names")
     unlabelled = [entry.image for entry in entries if entry.annotation is None]
     if options.unlabelled == "ask":
         _refuse_mostly_unlabelled(entries, path, key)
     fate = "skipped" if options.unlabelled == "skip" else "taken as background"
     problems = [Problem("no label file", image, None, fate) for image in unlabelled]
 
-    _mark(cache)
     files = [entry.image for entry in entries]
-    probes = probe_images(files, cache / "images" / f"{digest_of(str(path))}.arrow", progress)
+    probes = probe(files)
     prefix = f"{listing.root}/"
     problems += [
         Problem("damaged image", file, None, flaw)
@@ -72,7 +74,7 @@ def read_corpus(
     labels = read_labels(listing, names, probes, options.drawn_on, cache)
     if not labels.truth.classes:
         raise InputError(f"{path}: the label files hold no boxes. Check that they are complete.")
-    notes = [*listing.notes, *labels.notes]
+    notes = [*listing.notes, *labels.notes, *left_out(tree, entries)]
     if format_name == "yolo" and not listing.classes:
         notes.append(f"No class names found. Add a classes.txt, or set {key}.names.")
     if unlabelled:
@@ -90,23 +92,6 @@ def read_corpus(
         problems=[*listing.problems, *labels.problems, *problems],
         notes=notes,
     )
-
-
-def _distinct(entries: list[Entry], problems: list[Problem]) -> list[Entry]:
-    """One entry per image and split, in the order of the paths."""
-    in_a_split = {entry.image for entry in entries if entry.split}
-    distinct: dict[tuple[str, str], Entry] = {}
-    for entry in entries:
-        if entry.split or entry.image not in in_a_split:
-            first = distinct.setdefault((entry.image, entry.split or ""), entry)
-            if first.annotation != entry.annotation:
-                raise InputError(
-                    f"{entry.image}: labelled in both {first.annotation} and {entry.annotation}. "
-                    "Give the path of one of them, or move the other away."
-                )
-            if first is not entry:
-                problems.append(Problem("repeated image", entry.image, None, "listed twice"))
-    return [distinct[key] for key in sorted(distinct)]
 
 
 def _refuse_mostly_unlabelled(entries: list[Entry], path: Path, key: str) -> None:

@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterator
-from functools import cached_property
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from nets.errors import InputError
@@ -18,6 +19,9 @@ _SPLIT_WORDS = {
     **dict.fromkeys(("val", "valid", "validation"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+_SPLIT_WORD = re.compile(
+    f"(?<![a-z])({'|'.join(_SPLIT_WORDS)})(?:set|(?:image|img|label|annotation)s?)?(?![a-z])"
+)
 
 
 def suffix(file: str) -> str:
@@ -37,10 +41,28 @@ def stem(file: str) -> str:
     return base(file).rpartition(".")[0].lower()
 
 
+@lru_cache(4096)
 def split_named(path: str) -> str | None:
-    """The split that the last telling word stands for, as in `images/val2017` or `valid`."""
-    words = reversed(re.findall("[a-z]+", path.lower()))
-    return next((_SPLIT_WORDS[word] for word in words if word in _SPLIT_WORDS), None)
+    """The split that the last telling word stands for, as in `images/val2017` or `valid`.
+
+    A name such as `train_test` holds several splits, and stands for none of them.
+    """
+    for step in reversed(path.lower().split("/")):
+        if splits := [_SPLIT_WORDS[word] for word in _SPLIT_WORD.findall(step)]:
+            return None if "train" in splits and len(set(splits)) > 1 else splits[-1]
+    return None
+
+
+def without_split(path: str) -> str:
+    """The same text for `2007_train.txt` and `2007_val.txt`. `trainval` is a thing apart."""
+    return _SPLIT_WORD.sub(lambda word: "+" if word[1] == "trainval" else "*", path.lower())
+
+
+def nearest(paths: Iterable[str], to: str) -> list[str]:
+    """The paths that share the most leading folders with `to`."""
+    shared = {path: len(os.path.commonpath([path, to])) for path in paths}
+    most = max(shared.values(), default=0)
+    return [path for path, count in shared.items() if count == most]
 
 
 def list_folder(folder: str) -> tuple[list[str], list[str]]:
@@ -75,8 +97,15 @@ class Tree:
     def images(self) -> list[str]:
         return [file for file in self.files if suffix(file) in IMAGE_SUFFIXES]
 
+    @cached_property
+    def _by_suffix(self) -> dict[str, list[str]]:
+        files = defaultdict(list)
+        for file in self.files:
+            files[suffix(file)].append(file)
+        return files
+
     def ending(self, extension: str) -> list[str]:
-        return [file for file in self.files if suffix(file) == extension]
+        return list(self._by_suffix.get(extension, ()))
 
     def split_of(self, file: str) -> str | None:
         """The split that the file's folder, below the root, is named after."""

@@ -1,13 +1,18 @@
 """List files: one image per line, by path, name or stem."""
 
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 
 from nets.errors import InputError
 from nets.images import IMAGE_SUFFIXES
-from orchestrator.datasets.folders import MAX_LIST_BYTES, read_lines, suffix
+from orchestrator.datasets.folders import MAX_LIST_BYTES, nearest, read_lines, suffix
 from orchestrator.datasets.problems import Problem
+
+_BEFORE_COLUMNS = re.compile(
+    rf"""(.*?(?:{"|".join(map(re.escape, IMAGE_SUFFIXES))}))["']?[\s,;]""", re.IGNORECASE
+)
 
 
 def _steps(path: str) -> tuple[list[str], str]:
@@ -21,6 +26,7 @@ class NameIndex:
     """Finds images by the end of their path, so lists written on another machine still work."""
 
     def __init__(self, files: Sequence[str]) -> None:
+        self._files = files
         self._paths = [_steps(file) for file in files]
         self._endings: dict[int, dict[tuple[str, ...], list[int]]] = {}
 
@@ -42,10 +48,22 @@ class NameIndex:
             found = narrower
         return [index for index in found if self._paths[index][1] == extension] or found
 
-    def listed(self, file: str, problems: list[Problem]) -> list[int]:
-        """The ascending indices of the images that a list file names."""
+    def _on_line(self, line: str, beside: str | None) -> list[int]:
+        found = self.find(line)
+        if not found and (first_column := _BEFORE_COLUMNS.match(line)):
+            found = self.find(first_column[1])
+        if beside and len(found) > 1:
+            near = set(nearest((self._files[index] for index in found), beside))
+            return [index for index in found if self._files[index] in near]
+        return found
+
+    def listed(self, file: str, problems: list[Problem], near: bool = False) -> list[int]:
+        """The ascending indices of the images that a list file names.
+
+        With `near`, a name that several images have stands for those nearest to the file.
+        """
         lines = list_lines(file)
-        found = [self.find(name) for _, name in lines]
+        found = [self._on_line(name, file if near else None) for _, name in lines]
         if not any(found):
             example = f" Line {lines[0][0]} is {lines[0][1][:80]!r}." if lines else ""
             raise InputError(

@@ -10,15 +10,6 @@ from nets.images import read_image
 
 CASES = Path(__file__).parent / "cases"
 MISREAD = {
-    "class-lists-differ",
-    "coco-parent-category",
-    "cvat-coco-rotation",
-    "darknet-data-file",
-    "only-val-folder-named",
-    "voc-with-converted-yolo",
-    "yaml-foreign-path-subfolder",
-    "yolo-pose-bare",
-    #
     "cvat-images-xml",
     "dota-labeltxt",
     "kitti-label2",

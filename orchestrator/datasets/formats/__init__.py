@@ -1,34 +1,62 @@
 """The label formats. A new one is a module with a `find` function, and a line in `FORMATS`."""
 
+from collections import Counter
 from collections.abc import Callable
-from pathlib import Path
 
 from nets.errors import InputError, suggest
-from orchestrator.datasets.folders import Tree
+from nets.images import IMAGE_SUFFIXES
+from orchestrator.datasets.folders import Tree, stem, suffix
 from orchestrator.datasets.formats import coco, exdark, voc, yolo
 from orchestrator.datasets.formats.base import Listing
 
-# In the order in which they are tried. `find` gives None for a path that is not of its format.
+# Every one is tried. Where several agree, the boxes and the order of the classes are the first's.
+# `find` gives None for a path that is not of its format.
 FORMATS: dict[str, Callable[[Tree], Listing | None]] = {
     "exdark": exdark.find,
     "yolo": yolo.find,
     "voc": voc.find,
     "coco": coco.find,
 }
+_LABEL_SUFFIXES = (".txt", ".xml", ".json", ".jsonl", ".csv", ".tsv", ".mat", ".odgt")
 
 
-def recognise(path: Path, wanted: str | None) -> tuple[str, Listing]:
+def recognise(tree: Tree, wanted: str | None) -> tuple[str, Listing]:
+    """The first format that finds something, or the wanted one."""
     if wanted is not None and wanted not in FORMATS:
         raise InputError(f"data.format: '{wanted}' is not a format. {suggest(wanted, FORMATS)}")
-    if not path.exists():
-        raise InputError(f"{path}: no such folder or file. Check the dataset's path.")
-    tree = Tree(path)
+    if not tree.root.exists():
+        raise InputError(f"{tree.root}: no such folder or file. Check the dataset's path.")
     for name in [wanted] if wanted else FORMATS:
         if listing := FORMATS[name](tree):
             return name, listing
-    if path.is_file():
-        raise InputError(f"{path}: give the dataset's folder, its data.yaml or a COCO JSON file.")
-    raise InputError(
-        f"{path}: found {len(tree.images)} images and no labels for them in "
-        f"{wanted or ', '.join(FORMATS)} format. Give the folder that holds both images and labels."
+    raise InputError(f"{tree.root}: {advice(tree, wanted)}")
+
+
+def advice(tree: Tree, wanted: str | None) -> str:
+    """Why no labels were found, as far as the files tell."""
+    tried = f"{wanted} format" if wanted else f"any of the formats {', '.join(FORMATS)}"
+    fix = "Correct or remove data.format." if wanted else "Convert them, or see docs/extending.md."
+    if tree.root.is_file():
+        return f"is not a description or label file in {tried}. Give the dataset's folder."
+    if not tree.images:
+        kinds = Counter(suffix(file) for file in tree.files if stem(file)).most_common(3)
+        seen = f", only {', '.join(f'{count} {kind}' for kind, count in kinds)}" if kinds else ""
+        return (
+            f"holds no images ({', '.join(sorted(IMAGE_SUFFIXES))}){seen}. Give the folder that "
+            "holds both images and labels, with any archives unpacked."
+        )
+    found = f"found {len(tree.images)} images and no labels for them"
+    files = [file for ending in _LABEL_SUFFIXES for file in tree.ending(ending)]
+    if not files:
+        return f"{found}. Give the folder that holds both images and labels."
+    stems = {stem(image) for image in tree.images}
+    if namesakes := [file for file in files if stem(file) in stems]:
+        return (
+            f"{found} in {tried}. {len(namesakes)} files are named like the images, such as "
+            f"{namesakes[0]}. YOLO labels must lie beside the images or in a `labels` folder "
+            f"beside theirs. For another format: {fix}"
+        )
+    return (
+        f"{found} in {tried}. {len(files)} files such as {files[0]} may be labels, but none is "
+        f"named like an image, such as {tree.images[0]}. If they are in another format: {fix}"
     )

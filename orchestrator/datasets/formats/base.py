@@ -1,15 +1,26 @@
 """What a format provides, and what several formats share."""
 
+import filecmp
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from nets.errors import InputError
-from orchestrator.datasets.folders import Tree, base, list_folder, parent, read_lines, stem, suffix
+from orchestrator.datasets.folders import (
+    Tree,
+    base,
+    list_folder,
+    nearest,
+    parent,
+    read_lines,
+    split_named,
+    stem,
+    without_split,
+)
 from orchestrator.datasets.lists import NameIndex, list_lines
 from orchestrator.datasets.problems import Problem
 
@@ -20,6 +31,11 @@ SPLIT_LISTS = {
     "val": ("val", "valid", "validation"),
     "test": ("test",),
 }
+SPLIT_LIST = re.compile(
+    r"(\d{4}_)?(?P<word>train|trainval|val|valid|validation|test)(20\d\d|[_-]?(list|files|set))?"
+)
+"""The stem of a list such as `val.txt`, `2007_train.txt`, `train2017.txt` or `test_list.txt`."""
+Item = TypeVar("Item")
 
 
 class Entry(NamedTuple):
@@ -27,6 +43,8 @@ class Entry(NamedTuple):
     annotation: str | None
     """None if the image has no label file."""
     split: str | None
+    listed_in: str | None = None
+    """The file that gives the split, for messages. None if a folder's name does."""
 
 
 class Box(NamedTuple):
@@ -61,6 +79,10 @@ class Listing:
     """Empty if only the labels themselves tell."""
     variant: str = ""
     """Anything outside the label files that changes what `parse` makes of them."""
+    exhaustive: bool = False
+    """Whether a file such as `data.yaml` says that these images, and no others, are the dataset."""
+    class_conflict: str = ""
+    """Why `classes` cannot be trusted. It stops the reading, unless the user gives the names."""
     problems: list[Problem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -76,6 +98,11 @@ def numbers(values: Iterable[object], where: str) -> list[float]:
             raise InputError(f"{where}: {str(value)[:40]!r} is not a number. Correct or remove it.")
         parsed.append(number)
     return parsed
+
+
+def sample(items: Sequence[Item], count: int) -> Sequence[Item]:
+    """Up to `count` of the items, evenly spread."""
+    return items[:: math.ceil(len(items) / count) or 1]
 
 
 def class_file(folders: Iterable[str]) -> tuple[str, ...]:
@@ -99,62 +126,120 @@ def class_names(names: Iterable[object], where: str) -> tuple[str, ...]:
 
 
 def without_masks(entries: list[Entry], notes: list[str]) -> list[Entry]:
-    """Less the folders of masks or previews, which are named like the images and claim labels."""
-    claims = defaultdict(set)
+    """Less the folders of masks, previews or copies, whose files claim the images' labels."""
+    claims: dict[str, dict[str, str]] = defaultdict(dict)
     for entry in entries:
-        claims[entry.annotation].add(parent(entry.image))
-    unused: set[str] = set()
-    for annotation, folders in claims.items():
-        if annotation and len(folders) > 1:
-            real = {f for f in folders if f == parent(annotation)} or {
-                f for f in folders if any(map(IMAGE_FOLDER.fullmatch, f.split("/")[-2:]))
-            }
-            if len(real) != 1:
-                raise InputError(
-                    f"{annotation}: fits images in {' and '.join(sorted(folders)[:3])}. Keep the "
-                    "dataset's images in a folder called `images`, and move the others out."
-                )
-            unused |= folders - real
-    notes += [
-        f"Ignored {folder}: its files are named like the images." for folder in sorted(unused)
+        if entry.annotation:
+            claims[entry.annotation][parent(entry.image)] = entry.image
+    choices: dict[tuple[str, ...], str] = {}
+    owners = {}
+    for annotation, images in claims.items():
+        if (key := (parent(annotation), *images)) not in choices:
+            choices[key] = _owner(annotation, images)
+        owners[annotation] = choices[key]
+    if all(len(images) == 1 for images in claims.values()):
+        return entries
+    # Masks may outnumber images, so a folder stays only if it is named or placed like the images'.
+    losers = {folder for key, owner in choices.items() for folder in key[1:] if folder != owner}
+    unused = losers - {owner for key, owner in choices.items() if _holds_images(owner, key[0])}
+    return [
+        e._replace(annotation=None) if e.annotation and owners[e.annotation] != folder else e
+        for e in entries
+        if (folder := parent(e.image)) not in unused
     ]
-    return [entry for entry in entries if parent(entry.image) not in unused]
+
+
+def named_for_images(folder: str) -> bool:
+    return any(map(IMAGE_FOLDER.fullmatch, folder.split("/")[-2:]))
+
+
+def _holds_images(folder: str, label_folder: str) -> bool:
+    return folder == label_folder or named_for_images(folder)
+
+
+def _owner(annotation: str, images: dict[str, str]) -> str:
+    """Which of these folders, each given with its image, the label file belongs to."""
+    home = parent(annotation)
+    if len(images) == 1 or home in images:
+        return home if home in images else next(iter(images))
+    real = nearest(filter(named_for_images, images), home)
+    real = [f for f in real if split_named(base(f)) == split_named(base(home))] or real
+    real = [f for f in real if f.count("/") == min(other.count("/") for other in real)]
+    if not real or not all(filecmp.cmp(images[real[0]], images[f], False) for f in real[1:]):
+        raise InputError(
+            f"{annotation}: fits images in {' and '.join(sorted(images)[:3])}. Keep the "
+            "dataset's images in a folder called `images`, and move the others out."
+        )
+    return real[0]
 
 
 def orphans(label_files: Iterable[str], entries: list[Entry]) -> list[Problem]:
     used = {entry.annotation for entry in entries}
+    spare = [file for file in label_files if file not in used]
+    stems = {stem(entry.image) for entry in entries} if spare else set()
     return [
-        Problem("label without image", file, None, "no image has this name")
-        for file in label_files
-        if file not in used
+        Problem("unused label", file, None, "lies too far from the image of this name")
+        if stem(file) in stems
+        else Problem("label without image", file, None, "no image has this name")
+        for file in spare
     ]
 
 
 def given_splits(
     tree: Tree, entries: list[Entry], list_folders: Iterable[str], problems: list[Problem]
 ) -> list[Entry]:
-    """Entries split by `train.txt` and its kin in these folders, or else by folder names."""
-    files = {
-        stem(file): file
-        for folder in list_folders
-        for file in list_folder(folder)[0]
-        if suffix(file) == ".txt"
-    }
-    lists = {
-        split: file
-        for split, names in SPLIT_LISTS.items()
-        if (file := next((files[n] for n in names if n in files and list_lines(files[n])), None))
-    }
-    if not lists:
-        return [Entry(e.image, e.annotation, tree.split_of(e.image)) for e in entries]
+    """An entry for each split that `train.txt` and its kin, or a folder's name, give an image.
+
+    Lists in `list_folders` overrule the folders' names. Lists elsewhere must agree with them.
+    """
+    by_folder = [Entry(e.image, e.annotation, tree.split_of(e.image)) for e in entries]
+    if not (groups := _split_lists(tree, entries)):
+        return by_folder
     index = NameIndex([entry.image for entry in entries])
-    members = {split: set(index.listed(file, problems)) for split, file in lists.items()}
-    if stem(lists.get("train", "")) == "trainval":
-        members["train"] -= members.get("val", set())
-    result = []
-    for position, entry in enumerate(entries):
-        splits = [split for split in members if position in members[split]]
-        if (own := tree.split_of(entry.image)) in splits:
-            splits = [str(own)]  # A bare name matches its namesakes in the other splits' folders.
-        result += [entry._replace(split=split) for split in splits] or [entry]
-    return result
+    folders_suffice = {"train", "val"} <= {entry.split for entry in by_folder}
+    list_folders = set(list_folders)
+    listed: list[Entry] = []
+    overruled = False
+    for lists in groups:
+        members = {}
+        for split, file in lists.items():
+            expected = parent(file) in list_folders and stem(file) in SPLIT_LISTS[split]
+            try:
+                members[split] = set(index.listed(file, problems, near=True))
+            except InputError:
+                if expected:
+                    raise
+                problems.append(Problem("unused list", file, None, "names none of the images"))
+            overruled |= expected
+        if "trainval" in stem(lists.get("train", "")) and "train" in members:
+            members["train"] -= members.get("val", set())
+        for position in sorted(set().union(*members.values())):
+            entry = by_folder[position]
+            splits = [split for split in members if position in members[split]]
+            if entry.split in splits:
+                splits = [str(entry.split)]  # A bare name matches namesakes in the other splits.
+            if entry.split or overruled or not folders_suffice:
+                listed += [entry._replace(split=s, listed_in=lists[s]) for s in splits]
+    return [*(entries if overruled else by_folder), *listed]
+
+
+def _split_lists(tree: Tree, entries: list[Entry]) -> list[dict[str, str]]:
+    """Each set of lists that divide the images between them, as a file for each split."""
+    labels = {entry.annotation for entry in entries}
+    groups: dict[str, dict[str, str]] = defaultdict(dict)
+    for file in tree.ending(".txt"):
+        if file not in labels and (match := SPLIT_LIST.fullmatch(stem(file))):
+            folder = parent(file).lower()
+            # VOC has lists for segmentation and other tasks beside those for detection.
+            other_task = base(parent(folder)) == "imagesets" and base(folder) != "main"
+            if not other_task and list_lines(file):
+                key = without_split(stem(file).replace("trainval", "train"))
+                groups[f"{folder}/{key}"][match["word"]] = file
+    return [
+        {
+            split: file
+            for split, words in SPLIT_LISTS.items()
+            if (file := next((files[word] for word in words if word in files), ""))
+        }
+        for files in groups.values()
+    ]

@@ -1,6 +1,7 @@
 """COCO JSON: one file, or a folder with a file per split."""
 
 import json
+import re
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -9,19 +10,33 @@ from nets.errors import InputError
 from orchestrator.datasets.folders import (
     Tree,
     list_folder,
+    nearest,
     parent,
     read_bytes,
     split_named,
     stem,
     suffix,
 )
-from orchestrator.datasets.formats.base import Annotation, Box, Entry, Listing, numbers
+from orchestrator.datasets.formats.base import (
+    Annotation,
+    Box,
+    Entry,
+    Listing,
+    named_for_images,
+    numbers,
+    sample,
+)
+from orchestrator.datasets.formats.geometry import Corners, hull, rotated_hull
 from orchestrator.datasets.lists import NameIndex
 from orchestrator.datasets.problems import raise_all
 
 MAX_BYTES = 512 << 20
 OTHER_TASKS = ("captions", "person_keypoints", "panoptic", "stuff", "image_info")
 Document = dict[str, Any]
+_KEYS = {"images", "annotations", "categories"}
+_LOOKS_LIKE_COCO = re.compile(rb'"(images|categories|category_id)"')
+_XYXY, _XYWHA = 0, 4
+"""Values of Detectron2's `bbox_mode`."""
 
 
 def find(tree: Tree) -> Listing | None:
@@ -30,21 +45,22 @@ def find(tree: Tree) -> Listing | None:
             return None
         file, folder = str(tree.root), tree.root.parent
         if (document := _load(file)) is None:
-            raise InputError(f"{file}: COCO JSON needs `images`, `annotations` and `categories`.")
+            return None
         documents = {file: document}
         tree = Tree(folder.parent if folder.name.lower().startswith(("ann", "label")) else folder)
     else:
-        files = [file for file in tree.ending(".json") if not stem(file).startswith(OTHER_TASKS)]
-        documents = {file: document for file in files if (document := _load(file))}
+        documents = _documents(tree)
     if not documents:
         return None
     index = NameIndex(tree.images)
     annotations: dict[Entry, Annotation] = {}
     classes: list[str] = []
+    real: set[str] = set()
     for file, document in documents.items():
         try:
             names = _categories(document)
             annotations |= _annotations(file, document, names, tree, index)
+            real |= set(_without_parents(document).values())
         except KeyError as error:
             raise InputError(f"{file}: a record lacks the key {error}, which COCO needs.") from None
         except (TypeError, AttributeError):
@@ -57,8 +73,24 @@ def find(tree: Tree) -> Listing | None:
         root=tree.root,
         entries=list(annotations),
         parse=lambda entry: by_file[entry[:2]],
-        classes=tuple(dict.fromkeys(classes)),
+        classes=tuple(name for name in dict.fromkeys(classes) if name in real),
     )
+
+
+def _documents(tree: Tree) -> dict[str, Document]:
+    """The COCO files for detection or, failing those, the ones for keypoints, which have boxes."""
+    files = tree.ending(".json")
+    images = {stem(image) for image in tree.images} if files else set()
+    # A file per image is nearly always another tool's, and there may be very many.
+    if not any(map(_load, sample([file for file in files if stem(file) in images], 8))):
+        files = [file for file in files if stem(file) not in images]
+    for chosen in (
+        [file for file in files if not stem(file).startswith(OTHER_TASKS)],
+        [file for file in files if stem(file).startswith("person_keypoints")],
+    ):
+        if documents := {file: document for file in chosen if (document := _load(file))}:
+            return documents
+    return {}
 
 
 def names_in(folder: Path) -> tuple[str, ...]:
@@ -66,8 +98,8 @@ def names_in(folder: Path) -> tuple[str, ...]:
     for file in list_folder(str(folder))[0]:
         try:
             document = _load(file) if suffix(file) == ".json" else None
-            names = _categories(document) if document else {}
-        except (InputError, KeyError, TypeError):
+            names = _without_parents(document) if document else {}
+        except (InputError, KeyError, TypeError, AttributeError):
             continue  # The folder's labels are elsewhere, so this file may be anything.
         if names and list(names) == [str(index) for index in range(len(set(names.values())))]:
             return tuple(names.values())
@@ -75,12 +107,15 @@ def names_in(folder: Path) -> tuple[str, ...]:
 
 
 def _load(file: str) -> Document | None:
+    """None for JSON of another kind."""
+    content = read_bytes(file, MAX_BYTES)
     try:
-        document = json.loads(read_bytes(file, MAX_BYTES))
+        document = json.loads(content)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{file}: not valid UTF-8 JSON ({error}).") from None
-    keys = {"images", "annotations", "categories"}
-    return document if isinstance(document, dict) and keys <= document.keys() else None
+        if _LOOKS_LIKE_COCO.search(content):
+            raise InputError(f"{file}: not valid UTF-8 JSON ({error}).") from None
+        return None
+    return document if isinstance(document, dict) and document.keys() >= _KEYS else None
 
 
 def _id(value: object) -> str:
@@ -91,6 +126,48 @@ def _id(value: object) -> str:
 def _categories(document: Document) -> dict[str, str]:
     names = {_id(item["id"]): str(item["name"]).strip() for item in document["categories"]}
     return dict(sorted(names.items(), key=lambda item: (len(item[0]), item[0])))
+
+
+def _without_parents(document: Document) -> dict[str, str]:
+    """Less top categories that have no boxes and only group others, as in Roboflow's exports."""
+    above = {
+        _id(item["id"]): str(item.get("supercategory") or "none").strip()
+        for item in document["categories"]
+    }
+    used = {_id(item["category_id"]) for item in document["annotations"]}
+    groups = set(above.values())
+    return {
+        key: name
+        for key, name in _categories(document).items()
+        if key in used or name not in groups or above[key].lower() != "none"
+    }
+
+
+def _corners(item: dict[str, Any], where: str) -> Corners:
+    box, mode = item.get("bbox"), item.get("bbox_mode")
+    values = numbers(box, where) if isinstance(box, list) else []
+    if len(values) == 4:
+        x, y, a, b = values
+        attributes = item.get("attributes")
+        turned = attributes if isinstance(attributes, dict) and "rotation" in attributes else item
+        (degrees,) = numbers([turned.get("rotation") or 0], where)
+        return rotated_hull((x, y, a, b) if mode == _XYXY else (x, y, x + a, y + b), degrees)
+    if len(values) == 8:
+        return hull(values)
+    if len(values) == 5 and mode == _XYWHA:
+        x, y, width, height, degrees = values
+        return rotated_hull((x - width / 2, y - height / 2, x + width / 2, y + height / 2), degrees)
+    if isinstance(outlines := item.get("segmentation"), list) and outlines:
+        parts = outlines if isinstance(outlines[0], list) else [outlines]
+        if len(points := numbers((value for part in parts for value in part), where)) >= 6:
+            return hull(points)
+    if len(values) == 5:
+        raise InputError(
+            f"{where}: `bbox` {box} is a rotated box, and tools differ on its origin and on the "
+            "unit of its angle. Add its corners as `segmentation` or, if it is [centre x, centre "
+            'y, width, height, degrees], add "bbox_mode": 4.'
+        )
+    raise InputError(f"{where}: `bbox` must be [x, y, width, height].")
 
 
 def _annotations(
@@ -107,11 +184,8 @@ def _annotations(
             raise InputError(f"{where}: image_id {image} is not in `images`. Add or correct it.")
         if category not in names:
             raise InputError(f"{where}: category_id {category} is not in `categories`. Add it.")
-        if not isinstance(item.get("bbox"), list) or len(item["bbox"]) != 4:
-            raise InputError(f"{where}: `bbox` must be [x, y, width, height].")
-        x, y, width, height = numbers(item["bbox"], where)
         crowd = item.get("iscrowd") in (1, "1")
-        boxes[image].append(Box(None, names[category], (x, y, x + width, y + height), crowd))
+        boxes[image].append(Box(None, names[category], _corners(item, where), crowd))
 
     split = split_named(stem(file)) or tree.split_of(file)
     annotations, errors = {}, []
@@ -120,13 +194,17 @@ def _annotations(
         found = [tree.images[position] for position in index.find(name)]
         found = [path for path in found if parent(path) == parent(file)] or found
         found = [path for path in found if tree.split_of(path) == split] or found
+        if len(found) > 1:
+            found = nearest(
+                [path for path in found if named_for_images(parent(path))] or found, file
+            )
         if len(found) != 1:
             errors.append(
                 f"{file}: {len(found)} images under {tree.root} are called {name!r}. "
                 "Give the folder that holds labels and images, or correct `file_name`."
             )
             continue
-        entry = Entry(found[0], file, split or tree.split_of(found[0]))
+        entry = Entry(found[0], file, split or tree.split_of(found[0]), file if split else None)
         if entry in annotations:
             errors.append(f"{file}: `images` lists {name!r} twice. Merge the two.")
         width, height = numbers([image.get("width") or 0, image.get("height") or 0], file)

@@ -1,6 +1,10 @@
 """Pascal VOC XML, with or without `ImageSets`."""
 
+import math
+import re
 from collections import defaultdict
+from functools import cache
+from xml.etree.ElementTree import Element
 
 from nets.errors import InputError
 from orchestrator.datasets.folders import Tree, parent, stem
@@ -13,46 +17,31 @@ from orchestrator.datasets.formats.base import (
     given_splits,
     numbers,
     orphans,
+    sample,
     without_masks,
 )
-from orchestrator.datasets.formats.xmlfile import line_of, read_xml
+from orchestrator.datasets.formats.geometry import Corners, hull, rotated_hull
+from orchestrator.datasets.formats.xmlfile import line_of, read_xml, root_tag
 from orchestrator.datasets.problems import place
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_OUTLINES = ("robndbox", "rotated_bndbox", "polygon", "bndbox", "points", "segm")
+_COORDINATE = re.compile(r"[xy](\d+|_\w+)?")
 
 
 def find(tree: Tree) -> Listing | None:
-    files = tree.ending(".xml")
-    by_stem: dict[str, dict[str, str]] = defaultdict(dict)
-    for file in files:
-        by_stem[stem(file)][parent(file)] = file
-    nearest: dict[str, str] = {}
-
-    def annotation(image: str) -> str | None:
-        """The XML of the same stem, from the folder that is most like the image's."""
-        own, found = parent(image), by_stem.get(stem(image), {})
-        if nearest.get(own) not in found:
-            split = tree.split_of(image)
-            fitting = [f for f in found if not split or tree.split_of(found[f]) in (split, None)]
-            if not fitting:
-                return None
-            steps = set(own.split("/"))
-            nearest[own] = min(fitting, key=lambda folder: len(steps ^ set(folder.split("/"))))
-        return found[nearest[own]]
-
-    if not files:
+    if not (files := tree.ending(".xml")):
+        return None
+    entries = _pair(tree, files)
+    paired = [entry.annotation for entry in entries if entry.annotation]
+    # A file with no root at all may be a damaged one of ours, which `parse` reports.
+    if not any(root_tag(file) in ("annotation", None) for file in sample(paired, 8)):
         return None
     notes: list[str] = []
-    entries = without_masks([Entry(i, annotation(i), None) for i in tree.images], notes)
-    if not any(entry.annotation for entry in entries):
-        return None
-    problems = orphans(files, entries)
+    entries = without_masks(entries, notes)
+    problems = [p for p in orphans(files, entries) if root_tag(p.file) in ("annotation", None)]
     folders = sorted({parent(file) for file in tree.ending(".txt")})
     lists = [f for f in folders if f.lower().endswith(("/imagesets", "/imagesets/main"))]
-    if len({folder.lower().rpartition("/imagesets")[0] for folder in lists}) > 1:
-        raise InputError(
-            f"{tree.root}: has several `ImageSets` folders. Give one dataset's folder."
-        )
     return Listing(
         root=tree.root,
         entries=given_splits(tree, entries, [str(tree.root), *lists], problems),
@@ -63,24 +52,111 @@ def find(tree: Tree) -> Listing | None:
     )
 
 
+def _pair(tree: Tree, files: list[str]) -> list[Entry]:
+    """Each image with the XML of its stem from the folder most like its own, or from equals."""
+    by_stem: dict[str, dict[str, str]] = defaultdict(dict)
+    for file in files:
+        by_stem[stem(file)][parent(file)] = file
+
+    @cache
+    def likest(own: str, folders: tuple[str, ...]) -> list[str]:
+        split, steps, words = tree.split_of(f"{own}/"), set(own.split("/")), _words(own)
+        distances = {
+            folder: (
+                len(steps ^ set(folder.split("/"))),
+                its != split,
+                -len(words & _words(folder)),
+            )
+            for folder in folders
+            if (its := tree.split_of(f"{folder}/")) in (split, None) or not split
+        }
+        least = min(distances.values(), default=None)
+        return [folder for folder, distance in distances.items() if distance == least]
+
+    entries = []
+    for image in tree.images:
+        found = by_stem.get(stem(image), {})
+        folders = likest(parent(image), tuple(found))
+        entries += [Entry(image, found[f], None) for f in folders] or [Entry(image, None, None)]
+    return entries
+
+
+def _words(folder: str) -> set[str]:
+    return set(re.findall(r"[^\W_]+", folder.lower()))
+
+
 def parse(entry: Entry) -> Annotation:
     file = str(entry.annotation)
     root = read_xml(file)
     if root.tag != "annotation":
         raise InputError(f"{file}: the root element is <{root.tag}>, and VOC has <annotation>.")
     boxes = []
-    for item in root.findall("object"):
+    for item in [*root.findall("object"), *root.findall("objects/object")]:
+        if _flag(item, "deleted"):  # The LabelMe website keeps erased polygons.
+            continue
         where = place(file, line_of(item))
-        name = item.findtext("name", "").strip()
-        bounds = item.find("bndbox")
-        texts = [] if bounds is None else [bounds.findtext(corner) for corner in CORNERS]
-        if not (name and texts and all(texts)):
+        name = (item.findtext("name") or item.findtext("possibleresult/name", "")).strip()
+        corners = _corners(item, where)
+        if not (name and corners):
             raise InputError(
-                f"{where}: an object needs <name> and <bndbox> ({', '.join(CORNERS)})."
+                f"{where}: an object needs <name>, and <bndbox> ({', '.join(CORNERS)}), "
+                "<robndbox> or <polygon>."
             )
-        x1, y1, x2, y2 = numbers(texts, where)
-        difficult = item.findtext("difficult", "").strip().lower() in ("1", "true")
-        boxes.append(Box(line_of(item), name, (x1, y1, x2, y2), difficult=difficult))
+        boxes.append(Box(line_of(item), name, corners, difficult=_flag(item, "difficult")))
     sides = [root.findtext(f"size/{side}", "").strip() or 0 for side in ("width", "height")]
     width, height = numbers(sides, f"{file}: <size>")
     return Annotation(boxes, size=(width, height))
+
+
+def _flag(item: Element, tag: str) -> bool:
+    return item.findtext(tag, "").strip().lower() in ("1", "true")
+
+
+def _values(element: Element | None, tags: tuple[str, ...], where: str) -> list[float]:
+    """The numbers in these children, or none unless it has them all."""
+    texts = [] if element is None else [element.findtext(tag) for tag in tags]
+    return numbers(texts, where) if all(texts) else []
+
+
+def _corners(item: Element, where: str) -> Corners | None:
+    upright = _values(item.find("bndbox"), CORNERS, where)
+    if turned := _values(item.find("robndbox"), ("cx", "cy", "w", "h", "angle"), where):
+        x, y, width, height, angle = turned
+        if abs(angle) > 2 * math.pi + 0.01:
+            raise InputError(f"{where}: <angle> is {angle:g}, and <robndbox> takes radians.")
+        corners = (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
+        # Beside a <robndbox>, a <bndbox> is either the box around it or the box before turning.
+        if not upright or math.dist(upright, corners) < 2:
+            return rotated_hull(corners, math.degrees(angle))
+    if upright:
+        x1, y1, x2, y2 = upright
+        return rotated_hull((x1, y1, x2, y2), 0 if turned else _rotation(item, where))
+    outlines = (_points(shape, where) for tag in _OUTLINES for shape in item.findall(tag))
+    return next((hull(points) for points in outlines if points), None)
+
+
+def _rotation(item: Element, where: str) -> float:
+    """The degrees by which a <bndbox> is turned. CVAT writes them as an attribute."""
+    for attribute in item.findall("attributes/attribute"):
+        if attribute.findtext("name", "").strip().lower() == "rotation":
+            return numbers([attribute.findtext("value") or 0], where)[0]
+    if any(_values(item.find("bndbox"), ("angle",), where)):
+        raise InputError(
+            f"{where}: the <angle> of a rotated <bndbox> may be degrees or radians. Rename it to "
+            "<rotation> if it is degrees, or write a <robndbox>."
+        )
+    return numbers([item.findtext("bndbox/rotation") or item.findtext("rotation") or 0], where)[0]
+
+
+def _points(shape: Element, where: str) -> list[float]:
+    """x, y, x, y, ... from tags such as <x1>, <x_left_top>, <pt><x> or <point>x,y</point>."""
+    texts: dict[str, list[str | None]] = {"x": [], "y": []}
+    for element in shape.iterfind(".//*"):
+        if _COORDINATE.fullmatch(element.tag):
+            texts[element.tag[0]].append(element.text)
+        elif element.tag == "point" and (element.text or "").count(",") == 1:
+            for axis, text in zip("xy", str(element.text).split(","), strict=True):
+                texts[axis].append(text)
+    if len(texts["x"]) != len(texts["y"]):
+        raise InputError(f"{where}: <{shape.tag}> has unequal numbers of x and y. Complete it.")
+    return numbers((text for point in zip(*texts.values(), strict=True) for text in point), where)

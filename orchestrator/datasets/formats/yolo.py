@@ -1,77 +1,104 @@
 """YOLO text labels: `class x y width height`, or a polygon, in fractions of the image."""
 
 import os
+import re
 from collections import defaultdict
-from functools import cache, partial
+from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from nets.errors import InputError
-from orchestrator.datasets.folders import Tree, base, list_folder, parent, read_lines, stem, suffix
-from orchestrator.datasets.formats import coco, yolo_yaml
+from orchestrator.datasets.folders import Tree, base, list_folder, parent, stem, suffix
+from orchestrator.datasets.formats import yolo_yaml
 from orchestrator.datasets.formats.base import (
     CLASS_FILES,
     IMAGE_FOLDER,
     SPLIT_LISTS,
-    Annotation,
-    Box,
     Entry,
     Listing,
-    class_file,
     given_splits,
-    numbers,
     orphans,
     without_masks,
 )
-from orchestrator.datasets.problems import Problem, place
+from orchestrator.datasets.formats.yolo_names import class_lists
+from orchestrator.datasets.formats.yolo_rows import Rows, of_another_format
+from orchestrator.datasets.formats.yolo_yaml import Description
+from orchestrator.datasets.problems import Problem
 
 LABEL_FOLDERS = ("labels", "label", "annotations", "yolo", "txt")
-LARGEST_FRACTION = 1.5
-"""Anything above this is pixels, not an overhanging box."""
+_LABEL_FOLDER = re.compile(
+    r"yolo[_ -]?(labels?|annotations?|txt)|(labels?|annotations?)[_ -]?(yolo|txt)"
+)
 _NOT_LABELS = {*CLASS_FILES, *(f"{name}.txt" for names in SPLIT_LISTS.values() for name in names)}
 
 
 def find(tree: Tree) -> Listing | None:
-    if description := yolo_yaml.find(tree.root):
-        entries, problems = _pair(description.images)
-        if not any(entry.annotation for entry in entries):
-            raise InputError(
-                f"{description.file}: no label files for images such as {entries[0].image}. "
-                "Put them in a `labels` folder beside `images`, or next to the images."
-            )
-        return Listing(
-            root=description.root,
-            entries=entries,
-            parse=partial(parse, keypoints=description.keypoints),
-            variant="keypoints" if description.keypoints else "",
-            classes=description.classes or _classes(description.root, entries),
-            problems=problems,
-            notes=description.notes,
-        )
-    entries, problems = _pair([(image, None) for image in tree.images])
-    if not any(entry.annotation for entry in entries):
-        return None
     notes: list[str] = []
-    entries = without_masks(entries, notes)
+    descriptions = yolo_yaml.find(tree, notes)
+    if tree.root.is_file():
+        if not descriptions:
+            return None
+        tree = Tree(descriptions[0].root)
+    listed = [description for description in descriptions if description.entries]
+    root = tree.root
+    if listed and listed[0].on_top:
+        root = listed[0].root
+        # Further descriptions are held against the top one, and add no images to it.
+        images = {entry.image for entry in listed[0].entries}
+        entries = [e for description in listed for e in description.entries if e.image in images]
+        entries, problems = _pair(entries, root)
+    else:
+        entries, problems = _pair([Entry(image, None, None) for image in tree.images], root)
+        labelled = {entry.image for entry in entries if entry.annotation}
+        described = [entry for description in listed for entry in description.entries]
+        if 2 * len(labelled & {entry.image for entry in described}) >= len(labelled) and listed:
+            entries, problems = _pair(described, root)
+        elif labelled:
+            listed = []
+            entries = given_splits(tree, without_masks(entries, notes), [str(root)], problems)
+        else:
+            return None
+    images = {entry.image for entry in entries}
+    descriptions = [
+        description
+        for description in descriptions
+        if not description.entries or any(entry.image in images for entry in description.entries)
+    ]
+    return _listing(root, entries, descriptions, bool(listed), problems, notes)
+
+
+def _listing(
+    root: Path,
+    entries: list[Entry],
+    descriptions: Sequence[Description],
+    exhaustive: bool,
+    problems: list[Problem],
+    notes: list[str],
+) -> Listing:
+    names = class_lists(root, entries, descriptions)
+    task = next((description.task for description in descriptions if description.task), "")
+    files = list(dict.fromkeys(entry.annotation for entry in entries if entry.annotation))
     return Listing(
-        notes=notes,
-        root=tree.root,
-        entries=given_splits(tree, entries, [str(tree.root)], problems),
-        parse=parse,
-        classes=_classes(tree.root, entries),
+        root=root,
+        entries=entries,
+        parse=Rows(files, task, names.renumbered).parse,
+        variant=repr((task, names.renumbered)),
+        classes=names.classes,
+        class_conflict=names.conflict,
+        exhaustive=exhaustive,
         problems=problems,
+        notes=[
+            *notes,
+            *(n for description in descriptions for n in description.notes),
+            *names.notes,
+        ],
     )
 
 
-def _classes(root: Path, entries: list[Entry]) -> tuple[str, ...]:
-    folders = sorted({parent(entry.annotation) for entry in entries if entry.annotation})
-    return class_file([str(root), *folders, *map(parent, folders)]) or coco.names_in(root)
-
-
-def _pair(images: list[tuple[str, str | None]]) -> tuple[list[Entry], list[Problem]]:
-    """Give each image its label file, from the first likely folder that has any of its folder's."""
+def _pair(entries: list[Entry], root: Path) -> tuple[list[Entry], list[Problem]]:
+    """An entry for each label file that an image has in a likely folder, or one without any."""
     listed = cache(list_folder)
 
     @cache
@@ -85,66 +112,53 @@ def _pair(images: list[tuple[str, str | None]]) -> tuple[list[Entry], list[Probl
             "/".join([sibling, *steps[depth + 1 :]])
             for depth in range(len(steps) - 1, 0, -1)
             if depth >= len(steps) - 2 or IMAGE_FOLDER.match(steps[depth])
-            for sibling in label_folders("/".join(steps[:depth]))
+            for sibling in label_folders("/".join(steps[:depth]), steps[depth])
         ]
-        return [*siblings[:1], folder, *siblings[1:], *label_folders(folder)]
+        return list(dict.fromkeys([*siblings[:1], folder, *siblings[1:], *label_folders(folder)]))
 
     @cache
-    def label_folders(folder: str) -> list[str]:
+    def label_folders(folder: str, beside: str = "") -> list[str]:
         # The search reaches above the dataset, into folders that may be someone else's.
         children = listed(folder)[1] if os.access(folder or "/", os.R_OK) else []
-        return [
-            child for name in LABEL_FOLDERS for child in children if base(child).lower() == name
-        ]
+        # `train_labels` belongs to `train_images`, and then `labels` belongs to another folder.
+        twins = [IMAGE_FOLDER.sub(name, beside).lower() for name in LABEL_FOLDERS]
+        names = dict.fromkeys([*(twin for twin in twins if twin != beside.lower()), *LABEL_FOLDERS])
+        found = [child for name in names for child in children if base(child).lower() == name]
+        return found + [c for c in children if _LABEL_FOLDER.fullmatch(base(c).lower())]
 
     stems = defaultdict(set)
-    for image, _ in images:
-        stems[parent(image)].add(stem(image))
-    labels = {
-        folder: next((f for f in map(labels_in, likely_folders(folder)) if names & f.keys()), {})
+    for entry in entries:
+        stems[parent(entry.image)].add(stem(entry.image))
+    fitting = {
+        folder: [
+            place
+            for place in likely_folders(folder)
+            if (shared := sorted(names & labels_in(place).keys()))
+            and not of_another_format([labels_in(place)[name] for name in shared])
+        ]
         for folder, names in stems.items()
     }
-    entries = [
-        Entry(image, labels[parent(image)].get(stem(image)), split) for image, split in images
-    ]
+    first_choices = {places[0] for places in fitting.values() if places}
+    for places in fitting.values():
+        places[1:] = [
+            p for p in places[1:] if p not in first_choices and Path(p).is_relative_to(root)
+        ]
+    paired = []
+    for image, _, split, listed_in in entries:
+        name = stem(image)
+        files = [file for place in fitting[parent(image)] if (file := labels_in(place).get(name))]
+        found = [Entry(image, file, split, listed_in) for file in files]
+        paired += found or [Entry(image, None, split, listed_in)]
     present = {
         stem(file) for folder in stems for file in listed(folder)[0] if suffix(file) != ".txt"
     }
     spare = {
-        file for found in labels.values() for name, file in found.items() if name not in present
+        file
+        for place in {place for places in fitting.values() for place in places}
+        for name, file in labels_in(place).items()
+        if name not in present
     }
-    return entries, orphans(sorted(spare), entries)
-
-
-def parse(entry: Entry, keypoints: bool = False) -> Annotation:
-    file = str(entry.annotation)
-    boxes = []
-    for line, text in read_lines(file):
-        where = place(file, line)
-        text = text.partition("#")[0]
-        fields = text.replace(";", " ").replace(", ", " ").split()
-        label, *values = numbers(fields if len(fields) > 1 else text.split(","), where)
-        if keypoints:
-            values = values[:4]
-        if len(values) < 4 or len(values) % 2:
-            raise InputError(
-                f"{where}: {len(values) + 1} values. Write `class x y width height`, or a class "
-                "and the x y of 3 or more corners, with no confidence column."
-            )
-        if label < 0 or not label.is_integer():
-            raise InputError(f"{where}: class {label:g} is not a whole number from 0 up.")
-        if max(values) > LARGEST_FRACTION:
-            raise InputError(
-                f"{where}: {max(values):g} looks like a pixel coordinate. YOLO labels are "
-                "fractions from 0 to 1: divide by the image's width and height."
-            )
-        if len(values) == 4:
-            x, y, width, height = values
-            corners = (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
-        else:
-            corners = (min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2]))
-        boxes.append(Box(line, int(label), corners))
-    return Annotation(boxes, relative=True)
+    return paired, orphans(sorted(spare), paired)
 
 
 def yolo_text(boxes: NDArray, labels: NDArray, size: ArrayLike) -> str:

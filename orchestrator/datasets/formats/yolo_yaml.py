@@ -1,131 +1,123 @@
-"""The `data.yaml` of Ultralytics, YOLOv7 and Roboflow. Its `download` script is never run."""
+"""A `data.yaml` or a darknet `.data` file. A YAML's `download` script is never run."""
 
-import os
+import re
 from difflib import get_close_matches
-from itertools import starmap
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from nets.errors import InputError
-from orchestrator.datasets.folders import Tree, list_folder, read_lines, split_named, stem, suffix
-from orchestrator.datasets.formats.base import SPLIT_LISTS, class_names
-from orchestrator.datasets.lists import list_lines
-from orchestrator.datasets.problems import place, raise_all
+from orchestrator.datasets.folders import (
+    MAX_LABEL_BYTES,
+    Tree,
+    parent,
+    read_bytes,
+    read_lines,
+    stem,
+    suffix,
+)
+from orchestrator.datasets.formats.base import SPLIT_LISTS, Entry, class_names
+from orchestrator.datasets.formats.locator import Locator
+from orchestrator.datasets.problems import place
 from orchestrator.yamlfile import read_yaml
 
-SUFFIXES = (".yaml", ".yml")
+SUFFIXES = (".yaml", ".yml", ".data")
 _SPLIT_KEYS = {key: split for split, keys in SPLIT_LISTS.items() for key in keys}
 _KEYS = {*_SPLIT_KEYS, "path", "names"}
+_NAMES_KEY = re.compile(rb"""^(\xef\xbb\xbf)?["']?names["']?\s*[:=]""", re.I | re.MULTILINE)
+_TRAIN_KEY = re.compile(rb"^(\xef\xbb\xbf)?\s*train\s*=", re.I | re.MULTILINE)
+_TASKS = {"pose": "pose", "segment": "polygons", "obb": "polygons"}
 
 
 class Description(NamedTuple):
     file: Path
     root: Path
-    images: list[tuple[str, str | None]]
-    """Each image and its split."""
+    on_top: bool
+    """Whether it is the path that was given, or lies directly in it."""
+    entries: list[Entry]
+    """Without their label files. Empty if it only names the classes."""
     classes: tuple[str, ...]
-    keypoints: bool
+    task: str
+    """`pose` or `polygons` if it says what rows of more than five values are."""
     notes: list[str]
 
 
-def find(path: Path) -> Description | None:
-    """The description that `path` is, or that lies directly in the folder `path`."""
-    if path.is_file():
-        return _describe(path) if path.suffix.lower() in SUFFIXES else None
-    files = [file for file in list_folder(str(path))[0] if suffix(file) in SUFFIXES]
-    files = [file for file in files if stem(file) in ("data", "dataset")] or [
-        file for file in files if any(line.startswith("names:") for _, line in read_lines(file))
-    ]
-    if len(files) > 1:
-        raise InputError(f"{path}: has several descriptions ({', '.join(files)}). Give one's path.")
-    return _describe(Path(files[0])) if files else None
+def find(tree: Tree, notes: list[str]) -> list[Description]:
+    """The description that the tree's root is, or those under it, the topmost first."""
+    if tree.root.is_file():
+        is_description = tree.root.suffix.lower() in SUFFIXES
+        return [_describe(tree.root, tree.root.parent, True)] if is_description else []
+    files = [file for ending in SUFFIXES for file in tree.ending(ending)]
+    top = [file for file in files if parent(file) == str(tree.root) and suffix(file) != ".data"]
+    required = [file for file in top if stem(file) in ("data", "dataset")]
+    required = required or list(filter(_describes, top))
+    found = [_describe(Path(file), tree.root, True) for file in required]
+    for file in sorted(files, key=lambda file: file.count("/")):
+        if file not in required and _describes(file):
+            try:
+                found.append(_describe(Path(file), tree.root, parent(file) == str(tree.root)))
+            except InputError as error:
+                notes.append(f"Passed over {str(error).splitlines()[0]}")
+    return found
 
 
-def _describe(file: Path) -> Description:
-    document = read_yaml(file)
+def _describes(file: str) -> bool:
+    try:
+        content = read_bytes(file, MAX_LABEL_BYTES)
+    except InputError:
+        return False  # `.data` is also the extension of weights and tables.
+    return bool(_NAMES_KEY.search(content) or _TRAIN_KEY.search(content))
+
+
+def _darknet_keys(file: Path) -> dict[str, Any]:
+    keys = {}
+    for line, text in read_lines(str(file)):
+        key, equals, value = (part.strip() for part in text.partition("="))
+        if not equals or key in keys:
+            raise InputError(f"{place(str(file), line)}: write `key = value`, once for each key.")
+        keys[key] = re.sub(r"\s+#.*", "", value).strip("\"'")
+    return {"nc" if key.lower() == "classes" else key: value for key, value in keys.items()}
+
+
+def _keys(file: Path) -> dict[str, Any]:
+    document = _darknet_keys(file) if file.suffix.lower() == ".data" else read_yaml(file)
     if not isinstance(document, dict):
         raise InputError(f"{file}: expected the keys `train`, `val` and `names`.")
     keys = {str(key).strip().lower(): value for key, value in document.items()}
     if len(keys) < len(document):
         raise InputError(f"{file}: two keys differ only in letter case. Keep one of the two.")
-    for key in keys.keys() - _KEYS:
+    for key in keys.keys() - _KEYS - {"eval"}:
         if near := get_close_matches(key, _KEYS - keys.keys(), n=1, cutoff=0.8):
             raise InputError(f"{file}: `{key}` is not a key. Did you mean `{near[0]}`?")
-    root = Path(_join(file.parent, _path(keys.get("path") or "")))
-    bases = [root, file.parent, file.parent.parent]
+    return keys
+
+
+def _describe(file: Path, home: Path, on_top: bool) -> Description:
+    """`home` is the folder that is searched for paths that lead nowhere as written."""
+    keys = _keys(file)
+    locator = Locator(file, keys.get("path") or "", home)
     splits: dict[str, list[str]] = {}
     notes = []
-    if "roboflow" in keys and keys.get("test") and not _locate(keys["test"], bases):
+    if "roboflow" in keys and keys.get("test") and not locator.find(keys["test"], search=False):
         del keys["test"]
         notes.append("There is no test split. Roboflow names one even when it exports none.")
     for key, split in _SPLIT_KEYS.items():
         if keys.get(key) and split not in splits:
             paths = keys[key] if isinstance(keys[key], list) else [keys[key]]
-            splits[split] = [i for path in paths for i in _images(path, bases, f"{file}: `{key}`")]
-    if not splits:
+            splits[split] = [i for path in paths for i in locator.images(path, f"{file}: `{key}`")]
+    if not splits and not keys.keys() & {"names", "kpt_shape", "task"}:
         raise InputError(f"{file}: has no `train`, `val` or `test` key. Name the image folders.")
-    images: list[tuple[str, str | None]]
     if all(files == splits.get("train") for files in splits.values()) and len(splits) > 1:
         notes.append(
             f"{file.name} gives the same images for every split, which counts as no split."
         )
-        images = [(image, None) for image in splits["train"]]
+        entries = [Entry(image, None, None) for image in splits["train"]]
     else:
-        images = [(image, split) for split, files in splits.items() for image in files]
-    root = root if root.is_dir() else file.parent
-    return Description(file, root, images, _classes(keys, file), "kpt_shape" in keys, notes)
-
-
-def _path(text: object) -> str:
-    return os.path.expanduser(str(text).strip().replace("\\", "/"))  # noqa: PTH111
-
-
-def _join(folder: Path, path: str) -> str:
-    """Without `..`, but with links left alone: labels are found by the path as it is written."""
-    return os.path.normpath(path if path.startswith("/") else f"{folder}/{path}")
-
-
-def _locate(text: object, bases: list[Path]) -> str | None:
-    """Try the first two bases, then the same with leading folders removed, then the last base.
-
-    Roboflow's `../train/images` and the absolute paths of another machine resolve that way. A lone
-    last step must name a split, or `val/images` could turn into an `images` that holds them all.
-    """
-    path = _path(text)
-    steps = path.rstrip("/").split("/")
-    tails = ["/".join(steps[i:]) for i in range(1, len(steps) - (not split_named(steps[-1])))]
-    attempts = [*((base, tail) for tail in [path, *tails] for base in bases[:2]), (bases[2], path)]
-    return next(filter(os.path.exists, starmap(_join, attempts)), None)
-
-
-def _images(text: object, bases: list[Path], where: str) -> list[str]:
-    found = _locate(text, bases)
-    if found is None:
-        raise InputError(
-            f"{where} points to {text!r}, which does not exist in {bases[0]}. "
-            "Correct it or `path`, or remove the key."
-        )
-    path = Path(found)
-    images = Tree(path).images if path.is_dir() else _listed_images(path, bases[0])
-    if not images:
-        raise InputError(
-            f"{where} points to {path}, which has no images. Correct or remove the key."
-        )
-    return images
-
-
-def _listed_images(file: Path, root: Path) -> list[str]:
-    lines = list_lines(str(file))
-    bases = [file.parent, root, root.parent]
-    found = [_locate(name, bases) for _, name in lines]
-    raise_all(
-        [
-            f"{place(str(file), line)}: no image at {name!r}. Correct or remove the line."
-            for (line, name), image in zip(lines, found, strict=True)
-            if image is None
-        ]
-    )
-    return sorted(map(str, found))
+        source = str(file)
+        entries = [Entry(i, None, split, source) for split, files in splits.items() for i in files]
+    if isinstance(names := keys.get("names"), str) and suffix(names) in (".names", ".txt"):
+        keys["names"] = [name for _, name in read_lines(locator.needed(names, f"{file}: `names`"))]
+    task = "pose" if "kpt_shape" in keys else _TASKS.get(str(keys.get("task")).lower(), "")
+    return Description(file, locator.root, on_top, entries, _classes(keys, file), task, notes)
 
 
 def _classes(keys: dict[str, Any], file: Path) -> tuple[str, ...]:

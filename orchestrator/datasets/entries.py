@@ -1,0 +1,133 @@
+"""From all that a dataset's files say about each image to one label file and its splits."""
+
+from collections import Counter, defaultdict
+from functools import cache
+
+from nets.errors import InputError
+from orchestrator.datasets.folders import Tree, parent, stem, without_split
+from orchestrator.datasets.formats.base import Annotation, Entry, Listing
+from orchestrator.datasets.problems import Problem
+
+FOLDERS_SHOWN = 3
+
+
+def label_files(listing: Listing) -> dict[str, Entry]:
+    """An entry for each labelled image. Where it has several label files, they must agree."""
+    chosen: dict[str, Entry] = {}
+    for entry in listing.entries:
+        if entry.annotation:
+            first = chosen.setdefault(entry.image, entry)
+            if first.annotation != entry.annotation and (
+                _rounded(listing.parse(first)) != _rounded(listing.parse(entry))
+            ):
+                raise InputError(
+                    f"{entry.image}: has different boxes in {first.annotation} and "
+                    f"{entry.annotation}. Move the outdated labels out of the dataset's folder."
+                )
+    return chosen
+
+
+def _rounded(annotation: Annotation) -> set[tuple[object, ...]]:
+    digits = 4 if annotation.relative else 1
+    return {(b.label, b.crowd, *(round(v, digits) for v in b.corners)) for b in annotation.boxes}
+
+
+def settle(listing: Listing, resplit: bool, key: str) -> list[Entry]:
+    """One entry per image and split, in the order of the paths."""
+    labels = label_files(listing)
+    claims = defaultdict(list)
+    for entry in listing.entries:
+        claims[entry.image].append(entry)
+    divisions = _Divisions(listing.entries, None if resplit else key)
+    entries = []
+    for image in sorted(claims):
+        if len(own := claims[image]) == 1:
+            entries += own
+            continue
+        if len(set(in_splits := [entry for entry in own if entry.split])) < len(in_splits):
+            listing.problems.append(Problem("repeated image", image, None, "listed twice"))
+        annotation = labels[image].annotation if image in labels else None
+        splits = divisions.splits(in_splits)
+        entries += [Entry(image, annotation, s) for s in splits] or [Entry(image, annotation, None)]
+    return _rest_is_training(entries, listing.notes)
+
+
+class _Divisions:
+    """The ways in which a dataset divides its images: by a set of lists, a YAML or folders."""
+
+    def __init__(self, entries: list[Entry], key: str | None) -> None:
+        """Without the `key` that messages call the options, the first division always wins."""
+        self._key = key
+        self._division = cache(lambda listed_in: without_split(listed_in or ""))
+        self._held_out: dict[str, set[str]] = defaultdict(set)
+        for listed_in, split in {(entry.listed_in, entry.split) for entry in entries}:
+            if split and split != "train":
+                self._held_out[self._division(listed_in)].add(split)
+
+    def splits(self, claims: list[Entry]) -> list[str]:
+        """One image's splits. It has two only if one division gives both, which is a leak."""
+        by_division: dict[str, dict[str, Entry]] = defaultdict(dict)
+        for entry in claims:
+            by_division[self._division(entry.listed_in)][str(entry.split)] = entry
+        best: dict[str, Entry] = {}
+        for other in by_division.values():
+            if not best or (
+                best.keys().isdisjoint(other)
+                and self._prefer(next(iter(other.values())), next(iter(best.values())))
+            ):
+                best = other
+        return sorted(best)
+
+    def _prefer(self, later: Entry, first: Entry) -> bool:
+        """Whether the later of two differing claims wins. Raises if they cannot both be true."""
+        held = [self._held_out[self._division(entry.listed_in)] for entry in (first, later)]
+        for own, entry, other in zip(held, (first, later), (later, first), strict=True):
+            # A division with no validation split leaves it to another to cut one from training.
+            if entry.split == "train" and (not own or (other.split == "val" and "val" not in own)):
+                return other is later
+        # A lone held-out split is called val by one tool and test by the next.
+        if self._key is None or (
+            "train" not in (first.split, later.split) and min(map(len, held)) < 2
+        ):
+            return False
+        one, other_file = (entry.listed_in or "its folder's name" for entry in (first, later))
+        raise InputError(
+            f"{first.image}: is in {first.split} by {one}, and in {later.split} by {other_file}. "
+            f"Move the outdated one away, give the path of a data.yaml, or set {self._key}.resplit"
+            "=true to use neither."
+        )
+
+
+def _rest_is_training(entries: list[Entry], notes: list[str]) -> list[Entry]:
+    """Where only held-out splits are named, the other folders of labelled images are `train`."""
+    splits = {entry.split for entry in entries}
+    if "train" in splits or len(splits) < 2:
+        return entries
+    folders = {parent(entry.image) for entry in entries if entry.annotation and not entry.split}
+    rest = {e.image for e in entries if not e.split and parent(e.image) in folders}
+    if rest:
+        notes.append(f"No training split is named, so it is the {len(rest)} images in no other.")
+    return [entry._replace(split="train") if entry.image in rest else entry for entry in entries]
+
+
+def left_out(tree: Tree, entries: list[Entry]) -> list[str]:
+    """Notes on the folder's images that are not read, and on files that may be unread labels."""
+    notes = []
+    used = {entry.image for entry in entries}
+    if folders := Counter(parent(image) for image in tree.images if image not in used):
+        shown = [f"{count} in {folder}" for folder, count in folders.most_common(FOLDERS_SHOWN)]
+        more = " and more elsewhere" if len(folders) > FOLDERS_SHOWN else ""
+        notes.append(
+            f"Left out {folders.total()} images that are not listed, or are masks or copies named "
+            f"like others: {', '.join(shown)}{more}."
+        )
+    if unlabelled := {stem(entry.image) for entry in entries if entry.annotation is None}:
+        known = {*tree.images, *(entry.annotation for entry in entries)}
+        if unread := [
+            file for file in tree.files if file not in known and stem(file) in unlabelled
+        ]:
+            notes.append(
+                f"Not read: {len(unread)} files named like images that have no labels, such as "
+                f"{unread[0]}."
+            )
+    return notes

@@ -1,0 +1,97 @@
+"""The names of YOLO's class numbers, from descriptions and class lists."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from orchestrator.datasets.folders import Tree, base, list_folder, parent, read_lines, suffix
+from orchestrator.datasets.formats import coco
+from orchestrator.datasets.formats.base import CLASS_FILES, Entry, class_names
+from orchestrator.datasets.formats.yolo_yaml import Description
+
+_OTHER_LISTS = ("class_names.txt", "class_list.txt", "label_list.txt", "names.txt", "class.txt")
+Lists = dict[str, tuple[str, ...]]
+"""Class names, by the file that gives them."""
+
+
+class Names(NamedTuple):
+    classes: tuple[str, ...]
+    renumbered: dict[str, list[int]]
+    """For a label folder whose list has another order: each of its classes' index in `classes`."""
+    conflict: str
+    notes: list[str]
+
+
+def plain(name: str) -> str:
+    """The same text for `Traffic light` and `traffic_light`."""
+    return re.sub(r"[\s_-]+", " ", name).casefold()
+
+
+def class_lists(root: Path, entries: list[Entry], descriptions: Sequence[Description]) -> Names:
+    """Lists that cover the same labels must agree. A folder with its own list is read by that."""
+    folders = {e.image: parent(e.annotation or e.image) for e in entries}
+    labelled = {parent(entry.annotation) for entry in entries if entry.annotation}
+    covering: dict[str, Lists] = {f: {} for f in sorted(labelled or set(folders.values()))}
+    for description in (d for d in descriptions if d.classes):
+        own = {folders.get(entry.image) for entry in description.entries}
+        own = (
+            own or {f for f in covering if Path(f).is_relative_to(description.root)} or {*covering}
+        )
+        for folder in own & covering.keys():
+            covering[str(folder)][str(description.file)] = description.classes
+    declared = {file for lists in covering.values() for file in lists}
+    in_folder = cache(lambda folder: _read(list_folder(folder)[0], CLASS_FILES))
+    for folder, lists in covering.items():
+        above = [str(path) for path in Path(folder).parents if path.is_relative_to(root)]
+        for place in [*reversed(above), folder, parent(folder), str(root)]:
+            lists |= in_folder(place)
+    if not any(covering.values()):
+        elsewhere = _read(Tree(root).files, (*CLASS_FILES, *_OTHER_LISTS), ".names")
+        if not elsewhere:
+            return Names(coco.names_in(root), {}, "", [])
+        covering = dict.fromkeys(covering, elsewhere)
+
+    chosen: Lists = {}
+    for folder, lists in covering.items():
+        if conflict := _conflict(lists):
+            return Names((), {}, conflict, [])
+        if lists:
+            # labelImg adds to its list as it goes, so the longest is the latest.
+            file = next(
+                (f for f in lists if f in declared), max(lists, key=lambda f: len(lists[f]))
+            )
+            chosen[folder] = lists[file]
+    everywhere = {file: names for lists in covering.values() for file, names in lists.items()}
+    if not (conflict := _conflict(everywhere)):
+        return Names(max(chosen.values(), key=len), {}, "", [])
+    if len(chosen) < len(covering):
+        return Names((), {}, conflict, [])
+    return _renumber(chosen)
+
+
+def _read(files: list[str], names: Sequence[str], ending: str = "") -> Lists:
+    found = [file for file in files if base(file).lower() in names or suffix(file) == ending]
+    lists = {file: class_names([name for _, name in read_lines(file)], file) for file in found}
+    return {file: classes for file, classes in lists.items() if classes}
+
+
+def _conflict(lists: Lists) -> str:
+    longest = max(lists, key=lambda file: len(lists[file]), default="")
+    for file, names in lists.items():
+        for index, (one, other) in enumerate(zip(lists[longest], names, strict=False)):
+            if plain(one) != plain(other):
+                return f"Class {index} is {one!r} in {longest} and {other!r} in {file}."
+    return ""
+
+
+def _renumber(chosen: Lists) -> Names:
+    spellings = defaultdict(list)
+    for name in (name for names in chosen.values() for name in names):
+        spellings[plain(name)].append(name)
+    indices = {key: index for index, key in enumerate(spellings)}
+    renumbered = {f: [indices[plain(name)] for name in names] for f, names in chosen.items()}
+    note = "The label folders have different class lists. Each is read by its own."
+    return Names(tuple(names[0] for names in spellings.values()), renumbered, "", [note])
