@@ -31,6 +31,9 @@ class Caps:
         return (self.per_class, self.per_image) != (COCO_PER_CLASS, COCO_PER_IMAGE)
 
 
+COCO_CAPS = Caps(per_class=COCO_PER_CLASS, per_image=COCO_PER_IMAGE, objects=0)
+
+
 def detection_caps(truth: Truth) -> Caps:
     """COCO's caps if a perfect detector stays within them, else ones that fit the fullest image."""
     single = ~truth.regions  # A difficult object's detection takes a place too.
@@ -52,10 +55,10 @@ def proposal_share(image_size: int) -> float:
     return min(max((image_size / 640) ** 2, 1 / 16), 1)
 
 
-def proposal_cap(image_size: int, caps: Caps | None = None) -> int:
+def proposal_cap(image_size: int, caps: Caps = COCO_CAPS) -> int:
     """Faster R-CNN's proposals per image: the usual number, unless `caps` call for more."""
     usual = round(1000 * proposal_share(image_size))
-    if caps and (caps.raised or caps.objects > usual):
+    if caps.raised or caps.objects > usual:
         return max(usual, PROPOSALS_PER_OBJECT * caps.objects)
     return usual
 

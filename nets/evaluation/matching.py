@@ -13,10 +13,10 @@ from nets.evaluation.overlaps import (
     best_pairs,
     find_overlaps,
     places_in_group,
-    run_starts,
     split_difficult,
 )
 from nets.samples import Truth
+from nets.spatial import run_starts
 
 _BANDS = {
     View.ALL: (0, np.inf),

@@ -5,6 +5,7 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from nets import spatial
 from nets.evaluation import overlaps
 from nets.evaluation.detections import Detections
 from nets.evaluation.metrics import score
@@ -169,5 +170,5 @@ def test_nothing_found_scores_zero_and_nothing_to_find_scores_nothing():
 def test_pairs_in_pieces_give_the_same_scores(random_case, monkeypatch):
     case = random_case(1)
     whole = score(*case).metrics
-    monkeypatch.setattr(overlaps, "_PAIRS_AT_ONCE", 7)
+    monkeypatch.setattr(spatial, "_PAIRS_AT_ONCE", 7)
     assert score(*case).metrics == whole

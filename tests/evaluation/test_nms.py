@@ -24,7 +24,7 @@ def candidates(seed, count, classes):
     return torch.cat([corner, corner + side], -1), scores.bfloat16().float()
 
 
-def plain(boxes, scores, confidence):
+def plain(boxes, scores, confidence, limit=nms.MAX_DETECTIONS):
     """Every candidate, one class at a time."""
     values, positions = scores.flatten().sort(descending=True, stable=True)
     positions = positions[values >= confidence][: nms.MAX_CANDIDATES]
@@ -33,7 +33,7 @@ def plain(boxes, scores, confidence):
     for label in labels.unique():
         own = (labels == label).nonzero()[:, 0]
         kept += own[reference_nms(boxes[rows[own]], -own.float(), nms.IOU)].tolist()
-    kept = sorted(kept)[: nms.MAX_DETECTIONS]
+    kept = sorted(kept)[:limit]
     return rows[kept], labels[kept]
 
 
@@ -69,6 +69,27 @@ def test_a_suppressed_box_suppresses_nothing(method, device):
     scores = torch.linspace(0.9, 0.1, 41)[None, :, None]
     found = method(boxes.to(device), scores.to(device), 0.001)
     assert found.boxes[:, 0].tolist() == left[::2].tolist()
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=cuda)])
+@pytest.mark.parametrize(
+    ("confidence", "limit"), [(0.001, None), (0.95, None), (0, 700), (0, 2000)]
+)
+def test_a_higher_limit_or_none_equals_plain_nms(device, confidence, limit):
+    boxes, scores = candidates(0, 2500, 2)
+    found = nms.suppress(boxes.to(device), scores.to(device), confidence, limit)
+    for index in range(len(boxes)):
+        rows, labels = plain(boxes[index], scores[index], confidence, limit)
+        own = found[found.image == index]
+        assert np.array_equal(own.labels, labels)
+        assert np.array_equal(own.boxes, boxes[index, rows])
+
+
+def test_both_methods_follow_a_higher_limit():
+    case = *candidates(0, 900, 1), 0.001, 600
+    each, together = nms.suppress_each(*case), nms.suppress_together(*case)
+    assert np.bincount(each.image).max() == 600
+    assert np.array_equal(each.boxes, together.boxes)
 
 
 def test_a_diverged_model_gives_finite_boxes():

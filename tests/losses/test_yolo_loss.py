@@ -65,6 +65,46 @@ def test_assigning_in_chunks_changes_nothing(monkeypatch):
     assert loss_of(case)(outputs_of(case), targets_of(case)) == whole
 
 
+def crowded_batch(seed):
+    """Images with up to 150 boxes, or none. Coarse boxes and logits make many costs equal."""
+    rng = np.random.default_rng(seed)
+    counts = rng.permutation([150, *rng.choice([0, 1, 20, 100], 2)])
+    case = {"name": seed, "size": 256, "batch": 3, "classes": int(rng.choice([1, 3, 20]))}
+    sides = rng.lognormal(rng.uniform(2.2, 4), rng.uniform(0, 0.7), (counts.sum(), 2)).clip(1, 250)
+    corners = rng.random(sides.shape) * (256 - sides) * rng.choice([0.3, 1])
+    boxes = np.hstack([corners, corners + sides]).astype(np.float32)
+    if seed % 2:
+        boxes = (boxes / 4).round() * 4 + np.float32([0, 0, 1, 1])
+    labels = rng.integers(0, case["classes"], len(boxes))
+    targets = Targets(image=np.repeat(np.arange(3), counts), boxes=boxes, labels=labels)
+    scale = [0, 0.3, 1, 3, 12][seed % 5]
+    outputs = [level.detach() * scale for level in outputs_of(case)]
+    return case, [level.round() if seed % 3 else level for level in outputs], targets
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_leaving_out_distant_pairs_changes_no_bit(seed, monkeypatch):
+    case, outputs, targets = crowded_batch(seed)
+
+    def terms_and_gradients():
+        leaves = [level.clone().requires_grad_() for level in outputs]
+        terms = loss_of(case)(leaves, targets).values()
+        return [*terms, *torch.autograd.grad(sum(terms), leaves)]
+
+    monkeypatch.setattr(ota, "CROWDED", 640)
+    monkeypatch.setattr(ota, "MOST_OVERLAPPING", np.inf)
+    near = terms_and_gradients()
+    monkeypatch.setattr(ota, "CROWDED", 10**9)
+    assert all(map(torch.equal, near, terms_and_gradients()))
+
+
+def test_a_crowded_batch_shows_that_it_diverged(monkeypatch):
+    monkeypatch.setattr(ota, "CROWDED", 640)
+    monkeypatch.setattr(ota, "MOST_OVERLAPPING", np.inf)
+    case, outputs, targets = crowded_batch(1)
+    assert loss_of(case)([level * torch.nan for level in outputs], targets)["box"].isnan()
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_the_order_of_images_does_not_matter(seed):
     case = CASES[1]

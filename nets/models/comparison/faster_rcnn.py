@@ -12,7 +12,7 @@ from torchvision.models.detection.rpn import RegionProposalNetwork, concat_box_p
 from torchvision.ops import MultiScaleRoIAlign
 from torchvision.ops.feature_pyramid_network import LastLevelMaxPool
 
-from nets.evaluation.caps import Caps, proposal_cap, proposal_share
+from nets.evaluation.caps import COCO_CAPS, Caps, proposal_cap, proposal_share
 from nets.models.base import ModelSpec
 from nets.models.comparison.anchored import (
     AnchoredDetector,
@@ -123,24 +123,23 @@ class FasterRcnn(AnchoredDetector):
         return {"box": second[1], "class": second[0], "object": first[0], "proposal": first[1]}
 
     def decode(self, outputs: Sequence[Tensor], size: tuple[int, int]) -> tuple[Tensor, Tensor]:
-        return self.decode_within(outputs, size, None)
+        return self.decode_within(outputs, size, COCO_CAPS)
 
     def decode_within(
         self, outputs: Sequence[Tensor], size: tuple[int, int], caps: Caps | None
     ) -> tuple[Tensor, Tensor]:
-        count = proposal_cap(self.spec.image_size, caps)
-        proposals = self._propose(outputs, size, count)
-        logits, offsets = self._refine(outputs, proposals, size)
-        while (
-            caps is None
-            and count < MOST_PROPOSALS
-            and (cut := _cut_short(proposals, logits, count))
-        ):
-            count = min(2 * count, MOST_PROPOSALS)
-            more = self._propose([output[cut] for output in outputs], size, count)
-            for index, boxes in zip(cut, more, strict=True):
-                proposals[index] = boxes
-            logits, offsets = self._refine(outputs, proposals, size)
+        proposals = self._propose(outputs, size, self.proposals)
+        counts = [len(boxes) for boxes in proposals]
+        by_image = [list(each.split(counts)) for each in self._refine(outputs, proposals, size)]
+        # An image that needs more proposals is redone alone, which bounds the memory.
+        for index in range(len(proposals)):
+            own, count = [output[index : index + 1] for output in outputs], self.proposals
+            while (needed := self._needed(by_image[0][index], count, caps)) > count:
+                count = needed
+                more = self._propose(own, size, count)
+                proposals[index] = more[0]
+                by_image[0][index], by_image[1][index] = self._refine(own, more, size)
+        logits, offsets = map(torch.cat, by_image)
         counts, classes = [len(boxes) for boxes in proposals], len(self.spec.classes)
         boxes = self.roi_heads.box_coder.decode_single(offsets, torch.cat(proposals))
         boxes = pad_sequence(boxes[:, 4:].split(counts), batch_first=True)
@@ -150,12 +149,13 @@ class FasterRcnn(AnchoredDetector):
         boxes = boxes.unflatten(2, (classes, 4)).flatten(1, 2).take_along_dim(pairs[..., None], 1)
         return boxes, F.one_hot(pairs % classes, classes) * scores[..., None]
 
+    def _needed(self, logits: Tensor, count: int, caps: Caps | None) -> int:
+        """The proposals that an image needs, given the `logits` of its best `count`.
 
-def _cut_short(proposals: list[Tensor], logits: Tensor, count: int) -> list[int]:
-    """The images that used all `count` proposals and still found objects among the last ones."""
-    is_object = (logits.softmax(-1)[:, 0] < 0.5).cpu().split([len(boxes) for boxes in proposals])
-    return [
-        index
-        for index, own in enumerate(is_object)
-        if len(own) == count and own[-count // 4 :].float().mean() > 0.25
-    ]
+        Without labels, objects among the last quarter show that the list was cut short.
+        """
+        if caps:
+            return proposal_cap(self.spec.image_size, caps)
+        objects = logits[count * 3 // 4 :].softmax(-1)[:, 0] < 0.5
+        cut_short = len(logits) == count and objects.float().mean() > 0.25
+        return min(2 * count, MOST_PROPOSALS) if cut_short else count
