@@ -7,7 +7,7 @@ from mlflow.entities import Metric, Run
 from mlflow.utils.validation import MAX_METRICS_PER_BATCH
 
 from nets.evaluation.names import METRICS
-from orchestrator.tracking.content import Snapshot
+from orchestrator.tracking.content import FILES, Snapshot
 from orchestrator.tracking.text import key_name
 
 SCORE_PREFIXES = ("class/", "set/", "test/", "best_epoch/")
@@ -22,10 +22,13 @@ def scores(metrics: dict[str, float], metric: str) -> set[str]:
     }
 
 
-def blanks(run: Run, metric: str) -> list[Metric]:
+def blanks(run: Run, metric: str, latest: dict[str, float] | None = None) -> list[Metric]:
     """Points that take the run's scores out of the ranking. MLflow sorts NaN last, either way."""
-    had = run.data.metrics
-    return _after(dict.fromkeys(scores(had, metric), nan), had.get("epoch", 0))
+    latest = latest or run.data.metrics
+    # At equal steps MLflow shows the newest point. A blank must hide a finished run's final scores,
+    # but give way to the next epoch of a run that is resumed.
+    timestamp = _now() if FILES in run.data.tags else run.info.start_time - 1
+    return [Metric(key, nan, timestamp, _past_curves(latest)) for key in scores(latest, metric)]
 
 
 def batches(run: Run, snapshot: Snapshot, metric: str) -> list[list[Metric]]:
@@ -34,8 +37,8 @@ def batches(run: Run, snapshot: Snapshot, metric: str) -> list[list[Metric]]:
     A batch is one transaction and holds whole epochs, so the latest `epoch` in MLflow says exactly
     how far a run got. Timestamps follow training time, which lets MLflow drop a repeated batch.
     """
-    had = run.data.metrics
-    latest, sent = dict(had), had.get("epoch", 0)
+    latest = dict(run.data.metrics)
+    sent = latest.get("epoch", 0)
     found: list[list[Metric]] = [[]]
     timestamp = run.info.start_time
     for epoch in snapshot.trial.history:
@@ -47,18 +50,17 @@ def batches(run: Run, snapshot: Snapshot, metric: str) -> list[list[Metric]]:
                 found.append([])
             found[-1] += [Metric(key, value, timestamp, step) for key, value in points.items()]
             latest |= points
-    # A blank from an interruption shares its step with the next epoch, and may hide that one.
-    finals = {
-        key: value
-        for key, value in snapshot.final_metrics().items()
-        if latest.get(key) != value or isnan(had.get(key, 0))
-    }
+    now, step = _now(), _past_curves(latest)
+    finals = snapshot.final_metrics().items()
+    found.append([Metric(k, v, now, step) for k, v in finals if latest.get(k) != v])
     if snapshot.status not in ("running", "finished"):
-        finals |= dict.fromkeys(scores(latest, metric), nan)
-    return [*found, _after(finals, latest.get("epoch", 0))]
+        found[-1] += blanks(run, metric, latest)
+    return found
 
 
-def _after(values: dict[str, float], epoch: float) -> list[Metric]:
-    """Points for the table, one step past the curves. At equal steps MLflow shows the newest."""
-    now = round(1000 * time.time())
-    return [Metric(key, value, now, int(epoch) + 1) for key, value in values.items()]
+def _past_curves(latest: dict[str, float]) -> int:
+    return int(latest.get("epoch", 0)) + 1
+
+
+def _now() -> int:
+    return round(1000 * time.time())

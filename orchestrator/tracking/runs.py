@@ -15,6 +15,7 @@ from orchestrator.tracking import content, metrics
 from orchestrator.tracking.connection import artifact_location, connect, pages
 from orchestrator.tracking.content import (
     DESCRIPTION,
+    FILES,
     IDENTITY,
     PARENT,
     REUSED_FROM,
@@ -28,7 +29,6 @@ from orchestrator.workspace import Workspace
 
 FINGERPRINT = "orchestrator.fingerprint"
 """Written last, so a run that has it has everything before it."""
-FILES = "orchestrator.files"
 ORIGIN = "orchestrator.origin"
 INVOCATION = "orchestrator.invocation"
 FORMAT = "orchestrator.format"

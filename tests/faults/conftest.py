@@ -1,4 +1,5 @@
 import json
+import math
 import time
 from contextlib import suppress
 
@@ -113,7 +114,9 @@ class Gated(Sweep):
         assert not [*self.workspace.glob("tune/*"), *self.workspace.glob("studies/*.reserve")]
         points = {
             key: [
-                (each.step, each.value) for each in client.get_metric_history(run.info.run_id, key)
+                (each.step, each.value)
+                for each in client.get_metric_history(run.info.run_id, key)
+                if not math.isnan(each.value)  # It marks an interruption.
             ]
             for key in run.data.metrics
             if key != "seconds" and not key.startswith("cost/")

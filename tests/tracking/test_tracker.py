@@ -121,9 +121,7 @@ def test_each_epoch_arrives_once_however_often_it_is_redone(workspace, client, m
     _, (run,) = runs_of(client)
     assert (run.info.status, run.data.tags["status"]) == ("FINISHED", "finished")
     for key in ("loss", "seconds", "map50_95"):
-        assert [step for step in steps(client, run.info.run_id, key) if step < 13] == [
-            *range(1, 13)
-        ]
+        assert steps(client, run.info.run_id, key) == list(range(1, 13))
     assert run.data.metrics["map50_95"] == 0.4
 
 
