@@ -80,6 +80,13 @@ def test_a_single_labelled_image_can_be_scored(scored):
     assert scored("--data", "one", "--split", "all")["images"] == 1
 
 
+def test_raised_caps_are_stated(scored):
+    assert not [note for note in scored()["notes"] if "caps" in note]
+    rows = (f"0 {(i % 20 + 0.5) / 20} {(i // 20 + 0.5) / 10} 0.04 0.08\n" for i in range(200))
+    Path("data/labels/val/002.txt").write_text("".join(rows))
+    assert "up to 400 detections per image and 400 per class" in scored()["notes"][-1]
+
+
 def test_a_mapping_renames_and_drops_classes(scored):
     plain = scored()
     Path("data/classes.txt").write_text("float\nvessel\n")

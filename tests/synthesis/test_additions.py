@@ -99,6 +99,15 @@ def test_each_seed_draws_its_own_samples_from_the_same_gans(addition, context):
     assert len(list(context.storage.local("trials").iterdir())) == 2
 
 
+def test_added_images_keep_the_difficult_flag(addition, context):
+    train = context.dataset.train
+    flag = np.arange(len(train.truth.image)) == 1
+    train = replace(train, truth=replace(train.truth, crowd=flag, difficult=flag))
+    flagged = replace(context, dataset=replace(context.dataset, train=train))
+    truth = joined(addition({"synthetic.kind": "repeated", "synthetic.images": 8}), flagged).truth
+    assert np.array_equal(truth.difficult, np.tile(flag, 2))
+
+
 def test_the_control_repeats_real_images_with_their_boxes(addition, context):
     samples = joined(addition({"synthetic.kind": "repeated", "synthetic.images": 11}), context)
     real, truth = [image.tobytes() for image in samples.images[:8]], samples.truth
