@@ -47,8 +47,8 @@ class Decoded(NamedTuple):
     pixels: Image
     orientation: int = 1
     """The EXIF orientation that was applied."""
-    deep: bool = False
-    """Whether the file has more than 8 bits a channel."""
+    portable: bool = True
+    """Whether other libraries read its colours alike: not so if deep, CMYK or a TIFF with alpha."""
     stretched_colour: bool = False
     """Whether it is deep colour that was scaled to its own range, not cut to its upper 8 bits."""
     flaw: str = ""
@@ -103,8 +103,11 @@ def _decode(data: bytes) -> Decoded:
         stretched = None
         if deep and image.mode in ("RGB", "RGBA") and not ((pixels > 63) & (pixels < 255)).any():
             stretched = _stretch_narrow(_deep_colour(data))
+        portable = (
+            not deep and image.mode != "CMYK" and (image.format, image.mode) != ("TIFF", "RGBA")
+        )
     upright = _turn(pixels if stretched is None else stretched, turn)
-    return Decoded(upright, orientation, deep, stretched is not None, flaw)
+    return Decoded(upright, orientation, portable, stretched is not None, flaw)
 
 
 def _limit(width: int, height: int) -> None:
@@ -143,7 +146,7 @@ def _unusual_tiff(data: bytes) -> Decoded:
         raise PIL.UnidentifiedImageError
     _limit(tags[Tag.ImageWidth], tags[Tag.ImageLength])
     pixels = _stretch(_deep_colour(data).astype(np.float32))
-    return Decoded(pixels, _orientation(lambda: tags), deep=True, stretched_colour=True)
+    return Decoded(pixels, _orientation(lambda: tags), portable=False, stretched_colour=True)
 
 
 def _deep_colour(data: bytes) -> NDArray:

@@ -13,32 +13,58 @@ def main() -> None:
         "path",
         nargs="?",
         metavar="PATH",
-        help="a dataset's folder, data.yaml or COCO JSON file (default: simulated scenes)",
+        help="a dataset's folder, data.yaml or label file (default: simulated scenes)",
     )
     add_set_argument(parser)
     parser.add_argument("--all", action="store_true", help="list every problem")
     parser.add_argument("--json", action="store_true", help="print the whole audit as JSON")
+    parser.add_argument(
+        "--export",
+        type=Path,
+        metavar="DIR",
+        help="write the leak-free splits to a new folder, in the YOLO layout of other trainers",
+    )
     args = parser.parse_args()
     options = data_options(args.path, args.set)
 
     from rich.console import Console
 
-    from orchestrator.datasets.load import survey
+    from orchestrator.datasets.export import check_destination, export_splits
+    from orchestrator.datasets.load import load_dataset, survey
     from orchestrator.datasets.parts import digest_of
     from orchestrator.datasets.printing import print_audit
     from orchestrator.datasets.sheet import draw_splits
 
     cache = args.workspace.datasets
+    if args.export:
+        check_destination(args.export, _searched_folders(options.path))
     found = survey(options, cache, progress=True)
+    written = {}
+    if args.export:
+        load_dataset(options, cache)  # What a sweep refuses, no other trainer gets.
+        written["export"] = str(export_splits(found.splits, args.export, progress=True))
     digest = digest_of([part.digest for part in found.splits.values()])
     sheet = cache / "sheets" / f"{Path(found.audit['source']).stem}-{digest[:8]}.jpg"
     if not sheet.exists():
         draw_splits(found.splits, sheet)
     if args.json:
-        print(json.dumps({**found.audit, "contact_sheet": str(sheet)}, indent=2))
+        print(json.dumps({**found.audit, "contact_sheet": str(sheet), **written}, indent=2))
     else:
         print_audit(found.audit, Console(), args.all)
         print(f"Contact sheet: {sheet}")
+        if written:
+            print(f"Exported: {written['export']}")
+
+
+def _searched_folders(path: str | None) -> list[Path]:
+    """The folder that is searched for a dataset's files, unless a YAML file names them."""
+    from orchestrator.datasets.folders import Tree
+    from orchestrator.datasets.formats.per_dataset import around
+    from orchestrator.datasets.formats.yolo_yaml import SUFFIXES
+
+    if path is None or Path(path).suffix.lower() in SUFFIXES:
+        return []
+    return [around(Tree(Path(path))).root]
 
 
 if __name__ == "__main__":

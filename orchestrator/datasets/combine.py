@@ -105,11 +105,12 @@ def _find_all(
 
 def _apply_names(listings: dict[str, Listing], options: DataOptions, key: str) -> None:
     if options.names:
-        if "yolo" not in listings:
+        # Only YOLO's labels and those of the user's own reader can be numbers.
+        if not (numbered := [name for name in listings if name == "yolo" or ":" in name]):
             raise InputError(
                 f"{key}.names: {next(iter(listings))} labels name their classes. Remove it."
             )
-        listings["yolo"].classes = class_names(options.names, f"{key}.names")
+        listings[numbered[0]].classes = class_names(options.names, f"{key}.names")
     elif conflict := next((c for each in listings.values() if (c := each.class_conflict)), ""):
         raise InputError(f"{conflict} Correct or remove one of them, or set {key}.names.")
 

@@ -134,13 +134,16 @@ def read_bytes(file: str, limit: int) -> bytes:
         raise InputError(f"{file}: {error.strerror}. Check the path.") from None
 
 
-def read_lines(file: str, limit: int = MAX_LABEL_BYTES) -> list[tuple[int, str]]:
-    """The numbered, stripped lines of a text file, less blank ones and `#` comments."""
+def read_text(file: str, limit: int) -> str:
     try:
-        text = read_bytes(file, limit).decode("utf-8-sig")
+        return read_bytes(file, limit).decode("utf-8-sig")
     except UnicodeDecodeError:
         raise InputError(f"{file}: not UTF-8 text. Save it as UTF-8.") from None
-    lines = enumerate(map(str.strip, text.splitlines()), 1)
+
+
+def read_lines(file: str, limit: int = MAX_LABEL_BYTES) -> list[tuple[int, str]]:
+    """The numbered, stripped lines of a text file, less blank ones and `#` comments."""
+    lines = enumerate(map(str.strip, read_text(file, limit).splitlines()), 1)
     return [(number, line) for number, line in lines if line and line[0] != "#"]
 
 

@@ -51,9 +51,9 @@ class SimulatedOptions(Section):
 
 class DataOptions(Section):
     path: str | None = None
-    """A dataset's folder, `data.yaml` or COCO JSON file. Without it, simulated SAR scenes."""
+    """A dataset's folder, `data.yaml` or label file. Without it, simulated SAR scenes."""
     format: str | None = None
-    """`yolo`, `voc`, `coco` or `exdark`, for a folder that holds labels in several formats."""
+    """One format to read, such as `voc`, or your own reader as `package.module:name`."""
     names: tuple[ClassName, ...] = ()
     """Class names in index order, for YOLO labels that come without any."""
     unlabelled: Unlabelled = "ask"

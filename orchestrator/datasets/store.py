@@ -10,7 +10,7 @@ import pyarrow as pa
 from filelock import FileLock
 
 from nets.errors import InputError
-from nets.images import decode, fit
+from nets.images import Decoded, decode, fit
 from nets.samples import Image, Samples
 from orchestrator.datasets import simulated
 from orchestrator.datasets.cache import load_table, save_batches, unwritable
@@ -86,9 +86,14 @@ def open_part(part: Part, image_size: int, cache: Path, progress: bool = False) 
 
 
 def original_image(pool: Pool, row: int) -> Image:
+    return original_file(pool, row)[1].pixels
+
+
+def original_file(pool: Pool, row: int) -> tuple[bytes, Decoded]:
+    """An image's bytes, which a simulated scene lacks, and its pixels."""
     file = pool.files[row]
     if file.startswith(simulated.PREFIX):
-        return simulated.render(file)
+        return b"", Decoded(simulated.render(file))
     try:
         data = Path(file).read_bytes()
     except OSError as error:
@@ -98,7 +103,7 @@ def original_image(pool: Pool, row: int) -> Image:
     image = decode(data, file)
     if content_digest(data, image) != pool.contents[row]:
         raise InputError(f"{file}: changed since the dataset was read. Run the command again.")
-    return image.pixels
+    return data, image
 
 
 def _build(path: Path, part: Part, image_size: int, progress: bool) -> None:

@@ -10,12 +10,6 @@ from nets.images import read_image
 
 CASES = Path(__file__).parent / "cases"
 MISREAD = {
-    "cvat-images-xml",
-    "dota-labeltxt",
-    "kitti-label2",
-    "labelme-json",
-    "tensorflow-csv",
-    "visdrone-txt",
     #
     "fixed-camera",
 }

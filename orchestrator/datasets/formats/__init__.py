@@ -6,7 +6,20 @@ from collections.abc import Callable
 from nets.errors import InputError, suggest
 from nets.images import IMAGE_SUFFIXES
 from orchestrator.datasets.folders import Tree, stem, suffix
-from orchestrator.datasets.formats import coco, exdark, voc, yolo
+from orchestrator.datasets.formats import (
+    coco,
+    cvat,
+    dota,
+    exdark,
+    kitti,
+    label_studio,
+    labelme,
+    own,
+    table,
+    visdrone,
+    voc,
+    yolo,
+)
 from orchestrator.datasets.formats.base import Listing
 
 # Every one is tried. Where several agree, the boxes and the order of the classes are the first's.
@@ -16,16 +29,25 @@ FORMATS: dict[str, Callable[[Tree], Listing | None]] = {
     "yolo": yolo.find,
     "voc": voc.find,
     "coco": coco.find,
+    "cvat": cvat.find,
+    "labelme": labelme.find,
+    "label-studio": label_studio.find,
+    "dota": dota.find,
+    "kitti": kitti.find,
+    "visdrone": visdrone.find,
+    "csv": table.find,
 }
 _LABEL_SUFFIXES = (".txt", ".xml", ".json", ".jsonl", ".csv", ".tsv", ".mat", ".odgt")
 
 
 def recognise(tree: Tree, wanted: str | None) -> tuple[str, Listing]:
     """The first format that finds something, or the wanted one."""
-    if wanted is not None and wanted not in FORMATS:
+    if wanted is not None and wanted not in FORMATS and ":" not in wanted:
         raise InputError(f"data.format: '{wanted}' is not a format. {suggest(wanted, FORMATS)}")
     if not tree.root.exists():
         raise InputError(f"{tree.root}: no such folder or file. Check the dataset's path.")
+    if wanted and ":" in wanted:
+        return wanted, own.find(tree, wanted)
     for name in [wanted] if wanted else FORMATS:
         if listing := FORMATS[name](tree):
             return name, listing
@@ -35,7 +57,11 @@ def recognise(tree: Tree, wanted: str | None) -> tuple[str, Listing]:
 def advice(tree: Tree, wanted: str | None) -> str:
     """Why no labels were found, as far as the files tell."""
     tried = f"{wanted} format" if wanted else f"any of the formats {', '.join(FORMATS)}"
-    fix = "Correct or remove data.format." if wanted else "Convert them, or see docs/extending.md."
+    fix = (
+        "Correct or remove data.format."
+        if wanted
+        else "Convert them, or write a reader as in docs/extending.md."
+    )
     if tree.root.is_file():
         return f"is not a description or label file in {tried}. Give the dataset's folder."
     if not tree.images:

@@ -10,8 +10,6 @@ from nets.errors import InputError
 from orchestrator.datasets.folders import (
     Tree,
     list_folder,
-    nearest,
-    parent,
     read_bytes,
     split_named,
     stem,
@@ -22,15 +20,15 @@ from orchestrator.datasets.formats.base import (
     Box,
     Entry,
     Listing,
-    named_for_images,
     numbers,
     sample,
 )
 from orchestrator.datasets.formats.geometry import Corners, hull, rotated_hull
+from orchestrator.datasets.formats.jsonfile import MAX_BYTES
+from orchestrator.datasets.formats.per_dataset import around, images_called
 from orchestrator.datasets.lists import NameIndex
 from orchestrator.datasets.problems import raise_all
 
-MAX_BYTES = 512 << 20
 OTHER_TASKS = ("captions", "person_keypoints", "panoptic", "stuff", "image_info")
 Document = dict[str, Any]
 _KEYS = {"images", "annotations", "categories"}
@@ -43,11 +41,10 @@ def find(tree: Tree) -> Listing | None:
     if tree.root.is_file():
         if tree.root.suffix.lower() != ".json":
             return None
-        file, folder = str(tree.root), tree.root.parent
-        if (document := _load(file)) is None:
+        if (document := _load(file := str(tree.root))) is None:
             return None
         documents = {file: document}
-        tree = Tree(folder.parent if folder.name.lower().startswith(("ann", "label")) else folder)
+        tree = around(tree)
     else:
         documents = _documents(tree)
     if not documents:
@@ -188,16 +185,13 @@ def _annotations(
         boxes[image].append(Box(None, names[category], _corners(item, where), crowd))
 
     split = split_named(stem(file)) or tree.split_of(file)
+    # Label Studio states the size as stored, although its boxes are on the upright image.
+    info = document.get("info")
+    sized = not (isinstance(info, dict) and info.get("contributor") == "Label Studio")
     annotations, errors = {}, []
     for key, image in images.items():
         name = str(image["file_name"])
-        found = [tree.images[position] for position in index.find(name)]
-        found = [path for path in found if parent(path) == parent(file)] or found
-        found = [path for path in found if tree.split_of(path) == split] or found
-        if len(found) > 1:
-            found = nearest(
-                [path for path in found if named_for_images(parent(path))] or found, file
-            )
+        found = images_called(name, tree, index, file, split)
         if len(found) != 1:
             errors.append(
                 f"{file}: {len(found)} images under {tree.root} are called {name!r}. "
@@ -208,6 +202,6 @@ def _annotations(
         if entry in annotations:
             errors.append(f"{file}: `images` lists {name!r} twice. Merge the two.")
         width, height = numbers([image.get("width") or 0, image.get("height") or 0], file)
-        annotations[entry] = Annotation(boxes[key], size=(width, height))
+        annotations[entry] = Annotation(boxes[key], size=(width, height) if sized else None)
     raise_all(errors)
     return annotations

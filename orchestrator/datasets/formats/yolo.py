@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from orchestrator.datasets.folders import Tree, base, list_folder, parent, stem, suffix
-from orchestrator.datasets.formats import yolo_yaml
+from orchestrator.datasets.formats import ignored, yolo_yaml
 from orchestrator.datasets.formats.base import (
     CLASS_FILES,
     IMAGE_FOLDER,
@@ -66,7 +66,7 @@ def find(tree: Tree) -> Listing | None:
         for description in descriptions
         if not description.entries or any(entry.image in images for entry in description.entries)
     ]
-    return _listing(root, entries, descriptions, bool(listed), problems, notes)
+    return ignored.restored(_listing(root, entries, descriptions, bool(listed), problems, notes))
 
 
 def _listing(
