@@ -4,10 +4,13 @@ import math
 import time
 from collections.abc import Callable
 
+from torch import Tensor
+
 from nets.evaluation.metrics import Scores, score
 from nets.evaluation.predictor import Predictor
 from nets.samples import Samples
 from nets.training.checkpoint import History
+from nets.training.divergence import explain, unlocated
 from nets.training.trainer import Trainer
 
 CHECKPOINT_SHARE = 0.03
@@ -31,15 +34,18 @@ def fit(
     until: int | None = None,
     progress: Callable[[float], None] = lambda epochs: None,
     checkpoint: Callable[[], None] = lambda: None,
+    rewind: Callable[[], History] | None = None,
 ) -> None:
     """Train up to epoch `until` (default: the last), adding a row per epoch to `history`.
 
     `progress` gets the epochs done, at the same batches on every worker. Only the first worker
-    validates and calls `checkpoint`.
+    validates and calls `checkpoint`. After a divergence, `rewind` puts `trainer` at the latest
+    checkpoint and returns its history, so that the cause is found without starting over.
     """
     train, batches = trainer.config.train, trainer.schedule.batches_per_epoch
     first, until = trainer.epoch, until or train.epochs
     next_checkpoint = 0.0
+    start = trainer.state.values.to("cpu", copy=True) if first == 0 else None
 
     def after_batch(done: int) -> None:
         # Often at first, so that there is soon a rate to estimate the time left from.
@@ -51,10 +57,8 @@ def fit(
         started = time.perf_counter()
         row = trainer.train_epoch(after_batch)
         if not (math.isfinite(row["loss"]) and _finite(trainer)):
-            raise Diverged(
-                f"diverged in epoch {trainer.epoch}: the loss or the weights are not finite. "
-                "Lower train.lr or set train.clip_norm."
-            )
+            what = f"diverged in epoch {trainer.epoch}: the loss or the weights are not finite."
+            raise Diverged(f"{what} {_cause(trainer, start, rewind, progress)}")
         last = trainer.epoch == until
         if trainer.rank == 0 and (last or trainer.epoch % train.validate_every == 0):
             row |= validate(trainer, validation).metrics
@@ -63,7 +67,33 @@ def fit(
         if trainer.rank == 0 and (last or now >= next_checkpoint):
             checkpoint()
             next_checkpoint = now + (time.perf_counter() - now) / CHECKPOINT_SHARE
+        start = None if rewind else start  # The first epoch always has a checkpoint.
         progress(trainer.epoch)
+
+
+def _cause(
+    trainer: Trainer,
+    start: Tensor | None,
+    rewind: Callable[[], History] | None,
+    progress: Callable[[float], None],
+) -> str:
+    """Train up to the failure again, and watch its epoch. Healthy training needs no watching."""
+    healthy = trainer.epoch - 1
+
+    def alive(batches: int) -> None:
+        if batches % 16 == 1:
+            progress(healthy)
+
+    if start is not None:
+        trainer.restart(start)
+    elif not (rewind and rewind()):
+        return unlocated(trainer.model)
+    try:
+        while trainer.epoch < healthy:
+            trainer.train_epoch(alive)
+        return explain(trainer, alive)
+    except RuntimeError as error:  # Such as a GPU too full for the checks.
+        return f"The search for its origin failed ({error}). {unlocated(trainer.model)}"
 
 
 def _finite(trainer: Trainer) -> bool:

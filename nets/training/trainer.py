@@ -107,7 +107,19 @@ class Trainer:
                 optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
         return {"optimizer": optimizer}
 
-    def _passes(self, compiled: bool) -> EagerPass | GraphedPass:
+    def restart(self, values: Tensor) -> None:
+        """Go back to before the first epoch, given `state.values` as they were then."""
+        self.state.values.copy_(values)
+        self.average_state.values.copy_(values)
+        self.epoch = self.updates = 0
+        self.optimizers = self._optimizers()
+        self.scaler = torch.GradScaler(self.device.type, enabled=self.scaler.is_enabled())
+
+    def run_eagerly(self) -> None:
+        """From now on, use no compiled code or CUDA graph, both of which bypass hooks."""
+        self.passes = self._passes(compiled=False, eager=True)
+
+    def _passes(self, compiled: bool, eager: bool = False) -> EagerPass | GraphedPass:
         size = self.config.train.image_size
         images = torch.zeros(self.micro_batch, size, size, 3, device=self.device)
         images = images.permute(0, 3, 1, 2).to(DTYPES[self.precision])
@@ -121,6 +133,8 @@ class Trainer:
             with mixed:
                 return model(images)
 
+        if eager:
+            return EagerPass(network, images)
         # A user's module may branch on its input, which a graph would silently freeze.
         if self.device.type != "cuda" or source_digest(self.config.model):
             return EagerPass(network, images)

@@ -23,7 +23,7 @@ from nets.models.build import source_digest
 from nets.models.cost import latency
 from nets.models.weights import load_model, save_model
 from nets.samples import Samples
-from nets.training.checkpoint import load_newest, save_checkpoint
+from nets.training.checkpoint import History, load_newest, save_checkpoint
 from nets.training.loop import Diverged, fit
 from nets.training.trainer import Trainer
 from orchestrator.datasets.parts import Part
@@ -164,9 +164,22 @@ class _Run:
             if trainer.epoch < job.until:
                 self.store.pause_if_asked()
 
+        def rewind() -> History:
+            # Fetched afresh, since only the leader's folder has the checkpoints of this job.
+            with self.context.storage.folder(self.store.name()) as folder:
+                return load_newest(trainer, [folder / CHECKPOINT, folder / PREVIOUS])
+
         progress(trainer.epoch)
         validation = self.samples(dataset.val)
-        fit(trainer, validation, history, until=job.until, progress=progress, checkpoint=checkpoint)
+        fit(
+            trainer,
+            validation,
+            history,
+            until=job.until,
+            progress=progress,
+            checkpoint=checkpoint,
+            rewind=rewind,
+        )
         return trainer.average
 
     def keep(self, model: Detector) -> None:
