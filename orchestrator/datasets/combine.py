@@ -33,7 +33,7 @@ def combine(
         folder = Path(os.path.commonpath(files))
         beside_file = folder.is_relative_to(first.root)
         tree = Tree(first.root if beside_file else folder)
-    found = once(lambda: _find_all(tree, name, first, options, key))
+    found = once(partial(_find_all, tree, name, first, options, key))
     read = partial(read_labels, drawn_on=options.drawn_on, cache=cache)
     own = {entry.annotation for entry in first.entries} | set(tree.images)
     # Both answers are kept, so that an unchanged dataset does not parse its other labels again.

@@ -18,12 +18,12 @@ class Locator:
     """Resolves the paths in `file`, whose `path` key is `top`. `home` is searched last."""
 
     def __init__(self, file: Path, top: object, home: Path) -> None:
-        self._home = home
         folder, path = file.parent, _path(top)
         # Another machine's `/home/me/project/data` may be the `data` beside the file.
         places = (_join(folder, tail) for tail in [path, *_tails(path, lone=True)])
         self.root = Path(next(filter(os.path.isdir, places), folder))
         self._bases = [self.root, folder, folder.parent]
+        self._own, self._outer = Tree(folder), home
 
     def find(
         self, text: object, bases: list[Path] | None = None, search: bool = True
@@ -34,10 +34,19 @@ class Locator:
         lone last step must name a split, or `val/images` could turn into the `images` of them all.
         """
         path, bases = _path(text), bases or self._bases
-        tails = _tails(path, lone=bool(split_named(path.rstrip("/").rpartition("/")[2])))
+        last = path.rstrip("/").rpartition("/")[2]
+        tails = _tails(path, lone=bool(split_named(last)) or last.endswith(".names"))
         attempts = [*((base, t) for t in [path, *tails] for base in bases[:2]), (bases[2], path)]
         found = next(filter(os.path.exists, starmap(_join, attempts)), None)
-        return found or (self._search(path.rstrip("/")) if search else None)
+        if found or not search:
+            return found
+        # A file in a folder without images, such as `cfg`, speaks of what lies around that folder.
+        around = () if self._own.images else (_join(self._bases[2], tail) for tail in tails)
+        return next(filter(os.path.exists, around), None) or self._search(path.rstrip("/"))
+
+    @cached_property
+    def _home(self) -> Path:
+        return self._own.root if self._own.images else self._outer
 
     @cached_property
     def _everything(self) -> tuple[list[str], NameIndex]:
