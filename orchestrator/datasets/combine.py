@@ -13,7 +13,7 @@ import pyarrow as pa
 from nets.errors import InputError
 from orchestrator.datasets.cache import cached_table
 from orchestrator.datasets.folders import Tree, stamp
-from orchestrator.datasets.formats import FORMATS, advice, recognise
+from orchestrator.datasets.formats import FORMATS, advice
 from orchestrator.datasets.formats.base import Annotation, Entry, Listing, class_names
 from orchestrator.datasets.labels import read_labels
 from orchestrator.datasets.merging import Merge, Probe, merge
@@ -21,48 +21,53 @@ from orchestrator.datasets.options import DataOptions
 from orchestrator.datasets.parts import digest_of
 from orchestrator.datasets.problems import Problem
 
+Found = Callable[[], tuple[dict[str, Listing], dict[str, InputError]]]
+"""Runs `_find_all`, which an unchanged dataset never needs again."""
+
 
 def combine(
-    tree: Tree, options: DataOptions, key: str, probe: Probe, cache: Path
+    tree: Tree, name: str, first: Listing, options: DataOptions, key: str, probe: Probe, cache: Path
 ) -> tuple[str, Listing]:
-    """The leading format's name, and the listing. `key` is what messages call the options."""
-    name, first = recognise(tree, options.format)
+    """The first listing that was found, of format `name`, merged with those of later formats.
+
+    Gives the leading format's name too. `key` is what messages call the options.
+    """
+    if options.names:
+        # Only YOLO's labels and those of the user's own reader can be numbers.
+        if name != "yolo" and ":" not in name:
+            raise InputError(f"{key}.names: {name} labels name their classes. Remove it.")
+        first.classes = class_names(options.names, f"{key}.names")
+    elif first.class_conflict:
+        raise InputError(f"{first.class_conflict} Or give the right list as {key}.names.")
     if tree.root.is_file() and first.exhaustive and not _complete(first):
         # The labels or names that a description lacks may lie beside its images.
         files = [file for entry in first.entries for file in entry[:2] if file]
         folder = Path(os.path.commonpath(files))
-        beside_file = folder.is_relative_to(first.root)
-        tree = Tree(first.root if beside_file else folder)
-    found = once(partial(_find_all, tree, name, first, options, key))
-    read = partial(read_labels, drawn_on=options.drawn_on, cache=cache)
+        tree = Tree(first.root if folder.is_relative_to(first.root) else folder)
+    found = once(partial(_find_all, tree, name, first))
+    if not options.format and (state := _state_if_several(tree, name, first, found, cache)):
+        state = digest_of(state, options.drawn_on, key)
+        read = partial(read_labels, drawn_on=options.drawn_on, cache=cache)
+        merged = Merge(*_kept(cache, state, lambda: merge(*found(), probe, read, key)))
+        name, first = merged.format, _listing(merged, state, found)
+    if first.entries and not any(entry.annotation for entry in first.entries):
+        image, _, _, listed_in = first.entries[0]
+        hint = f"\n{tree.root}: {advice(tree, options.format)}" if tree.root.is_dir() else ""
+        raise InputError(
+            f"{listed_in or tree.root}: no label files for images such as {image}.{hint}"
+        )
+    return name, first
+
+
+def _state_if_several(tree: Tree, name: str, first: Listing, found: Found, cache: Path) -> str:
+    """A digest of all the files if a later format finds labels too, and otherwise nothing."""
     own = {entry.annotation for entry in first.entries} | set(tree.images)
-    # Both answers are kept, so that an unchanged dataset does not parse its other labels again.
     spare = [_stamp(file) for file in tree.files if file not in own]
     state = digest_of(name, list(FORMATS), tree.images, spare)
-    if (
-        not options.format
-        and spare
-        and _kept(cache, state, lambda: len(found()[0] | found()[1]) > 1)
-    ):
-        stamps = [_stamp(file) for file in tree.files if file in own]
-        state = digest_of(
-            state,
-            stamps,
-            first.entries,
-            first.classes,
-            first.variant,
-            options.names,
-            options.drawn_on,
-            key,
-        )
-        merged = Merge(*_kept(cache, state, lambda: merge(*found(), probe, read, key)))
-        name, first = merged.format, _listing(merged, state, lambda: found()[0])
-    else:
-        _apply_names({name: first}, options, key)
-    if first.entries and not any(entry.annotation for entry in first.entries):
-        where = f"{first.entries[0].listed_in or tree.root}: no label files for images such as"
-        raise InputError(f"{where} {first.entries[0].image}. {advice(tree, options.format)}")
-    return name, first
+    if not spare or not _kept(cache, state, lambda: len(found()[0] | found()[1]) > 1):
+        return ""
+    stamps = [_stamp(file) for file in tree.files if file in own]
+    return digest_of(state, stamps, first.entries, first.classes, first.variant)
 
 
 def _complete(listing: Listing) -> bool:
@@ -84,7 +89,7 @@ def _kept(cache: Path, state: str, compute: Callable[[], object]) -> Any:
 
 
 def _find_all(
-    tree: Tree, name: str, first: Listing, options: DataOptions, key: str
+    tree: Tree, name: str, first: Listing
 ) -> tuple[dict[str, Listing], dict[str, InputError]]:
     """The listings of the first format and of those after it, and the errors of any that fail."""
     listings, errors = {name: first}, {}
@@ -99,23 +104,10 @@ def _find_all(
         if listing and (listing.exhaustive or not files <= claimed):
             listings[other] = listing
             claimed |= files
-    _apply_names(listings, options, key)
     return listings, errors
 
 
-def _apply_names(listings: dict[str, Listing], options: DataOptions, key: str) -> None:
-    if options.names:
-        # Only YOLO's labels and those of the user's own reader can be numbers.
-        if not (numbered := [name for name in listings if name == "yolo" or ":" in name]):
-            raise InputError(
-                f"{key}.names: {next(iter(listings))} labels name their classes. Remove it."
-            )
-        listings[numbered[0]].classes = class_names(options.names, f"{key}.names")
-    elif conflict := next((c for each in listings.values() if (c := each.class_conflict)), ""):
-        raise InputError(f"{conflict} Correct or remove one of them, or set {key}.names.")
-
-
-def _listing(merged: Merge, state: str, listings: Callable[[], dict[str, Listing]]) -> Listing:
+def _listing(merged: Merge, state: str, found: Found) -> Listing:
     indices: dict[tuple[str, int | str | None], int] = {
         (name, label): index
         for name, renaming in merged.renamings.items()
@@ -126,7 +118,7 @@ def _listing(merged: Merge, state: str, listings: Callable[[], dict[str, Listing
 
     def parse(entry: Entry) -> Annotation:
         name, own = merged.labelled_by[entry.image]
-        annotation = listings()[name].parse(Entry(*own))
+        annotation = found()[0][name].parse(Entry(*own))
         # A class that was not merged has only boxes without area.
         boxes = [
             box._replace(label=indices.get((name, box.label)))

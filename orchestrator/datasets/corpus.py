@@ -13,6 +13,7 @@ from orchestrator.datasets.combine import combine
 from orchestrator.datasets.duplicates import Fingerprints
 from orchestrator.datasets.entries import left_out, settle
 from orchestrator.datasets.folders import WORKSPACE_MARK, Tree
+from orchestrator.datasets.formats import recognise
 from orchestrator.datasets.formats.base import Entry
 from orchestrator.datasets.labels import read_labels
 from orchestrator.datasets.options import DataOptions
@@ -51,8 +52,9 @@ def read_corpus(
     def probe(files: list[str]) -> Probes:
         return probe_images(files, cache / "images" / f"{digest_of(str(path))}.arrow", progress)
 
+    format_name, listing = recognise(tree, options.format)
     _mark(cache)
-    format_name, listing = combine(tree, options, key, probe, cache)
+    format_name, listing = combine(tree, format_name, listing, options, key, probe, cache)
     listing.entries = entries = settle(listing, options.resplit, key)
     if not entries:
         raise InputError(f"{path}: lists no images.")

@@ -149,7 +149,7 @@ def _copies(
     listed = {entry.image for entry in lead.entries}
     namesakes = defaultdict(list)
     for number, file in enumerate(files):
-        if number in leading.entries or (lead.exhaustive and file in listed):
+        if number in leading.entries or file in in_a_split or (lead.exhaustive and file in listed):
             namesakes[stem(file)].append(number)
     copies, unsure = {}, {}
     for own in source.entries:

@@ -416,3 +416,34 @@ def test_advice_follows_what_is_there(files, root, read, names, advice):
         files.put(root / name, files.picture(0) if name.endswith("png") else "x")
     with pytest.raises(InputError, match=advice):
         read(root)
+
+
+def test_equal_descriptions_of_different_images_stop(files, root, read, items):
+    files.put(files.yolo(root, items) / "day.yaml", f"train: images/train\n{NAMES}")
+    files.put(root / "night.yaml", f"train: images/val\n{NAMES}")
+    with pytest.raises(InputError, match=r"day.yaml and .*night.yaml describe different images"):
+        read(root)
+
+
+def test_a_sample_in_a_subfolder_does_not_stand_for_the_dataset(files, root, seen, items):
+    files.voc(root, items)
+    files.roboflow(root / "sample", items[:3])
+    assert seen(root) == whole(items)
+
+
+def test_labels_whose_folder_of_images_is_missing_are_reported(files, root, read, items):
+    shutil.rmtree(files.yolo(root, items) / "images/test")
+    assert read(root).audit["problem_counts"]["label without image"] == 4
+
+
+def test_an_image_may_be_called_train(files, root, seen, items):
+    items[0].name = "train.png"
+    assert seen(files.yolo(root, items)) == whole(items)
+
+
+def test_lists_divide_a_single_coco_file(files, root, seen, items):
+    files.coco(root / "x", [replace(item, split="train") for item in items])
+    (root / "x/annotations/instances_train2017.json").rename(root / "all.json")
+    (root / "x/train2017").rename(root / "images")
+    write_lists(files, root / "splits", items)
+    assert seen(root) == whole(items)

@@ -125,7 +125,7 @@ def class_names(names: Iterable[object], where: str) -> tuple[str, ...]:
     return tuple(seen)
 
 
-def without_masks(entries: list[Entry], notes: list[str]) -> list[Entry]:
+def without_masks(entries: list[Entry]) -> list[Entry]:
     """Less the folders of masks, previews or copies, whose files claim the images' labels."""
     claims: dict[str, dict[str, str]] = defaultdict(dict)
     for entry in entries:

@@ -20,6 +20,7 @@ from orchestrator.datasets.formats.base import (
     Box,
     Entry,
     Listing,
+    given_splits,
     numbers,
     sample,
 )
@@ -27,7 +28,7 @@ from orchestrator.datasets.formats.geometry import Corners, hull, rotated_hull
 from orchestrator.datasets.formats.jsonfile import MAX_BYTES
 from orchestrator.datasets.formats.per_dataset import around, images_called
 from orchestrator.datasets.lists import NameIndex
-from orchestrator.datasets.problems import raise_all
+from orchestrator.datasets.problems import Problem, raise_all
 
 OTHER_TASKS = ("captions", "person_keypoints", "panoptic", "stuff", "image_info")
 Document = dict[str, Any]
@@ -38,7 +39,7 @@ _XYXY, _XYWHA = 0, 4
 
 
 def find(tree: Tree) -> Listing | None:
-    if tree.root.is_file():
+    if not (in_folder := tree.root.is_dir()):
         if tree.root.suffix.lower() != ".json":
             return None
         if (document := _load(file := str(tree.root))) is None:
@@ -65,10 +66,14 @@ def find(tree: Tree) -> Listing | None:
                 f"{file}: `images`, `annotations` and `categories` must be lists of COCO records."
             ) from None
         classes += names.values()
+    entries, problems = list(annotations), list[Problem]()
+    if in_folder and not any(entry.split for entry in entries):
+        entries = given_splits(tree, entries, [], problems)
     by_file = {entry[:2]: annotation for entry, annotation in annotations.items()}
     return Listing(
         root=tree.root,
-        entries=list(annotations),
+        entries=entries,
+        problems=problems,
         parse=lambda entry: by_file[entry[:2]],
         classes=tuple(name for name in dict.fromkeys(classes) if name in real),
     )

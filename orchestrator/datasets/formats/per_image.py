@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
-from itertools import islice, takewhile
+from itertools import islice
 
 from nets.errors import InputError
 from orchestrator.datasets.folders import Tree, parent, read_lines, stem
@@ -78,6 +78,39 @@ def is_number(text: str) -> bool:
     return re.fullmatch(r"[-+]?[\d.,]+(e[-+]?\d+)?|[-+]?(nan|inf)", text, re.IGNORECASE) is not None
 
 
+def nearest_labels(tree: Tree, labels: Iterable[tuple[str, str]], images: list[str]) -> list[Entry]:
+    """Each image with its label file from the folder most like its own, or from each of equals."""
+    by_stem: dict[str, dict[str, str]] = defaultdict(dict)
+    for file, name in labels:
+        by_stem[name][parent(file)] = file
+
+    @cache
+    def likest(own: str, folders: tuple[str, ...]) -> list[str]:
+        split, steps, words = tree.split_of(f"{own}/"), set(own.split("/")), _words(own)
+        distances = {
+            folder: (
+                len(steps ^ set(folder.split("/"))),
+                its != split,
+                -len(words & _words(folder)),
+            )
+            for folder in folders
+            if (its := tree.split_of(f"{folder}/")) in (split, None) or not split
+        }
+        least = min(distances.values(), default=None)
+        return [folder for folder, distance in distances.items() if distance == least]
+
+    entries = []
+    for image in images:
+        found = by_stem.get(stem(image), {})
+        folders = likest(parent(image), tuple(found))
+        entries += [Entry(image, found[f], None) for f in folders] or [Entry(image, None, None)]
+    return entries
+
+
+def _words(folder: str) -> set[str]:
+    return set(re.findall(r"[^\W_]+", folder.lower()))
+
+
 def paired(
     tree: Tree,
     labels: Iterable[tuple[str, str]],
@@ -85,46 +118,20 @@ def paired(
     images: list[str] | None = None,
 ) -> Listing | None:
     """Each image with its label file. `labels` holds each file with the stem of its image."""
-    by_stem: dict[str, dict[str, str]] = defaultdict(dict)
-    for file, name in labels:
-        by_stem[name][parent(file)] = file
-    if not by_stem:
+    if not (labels := list(labels)):
         return None
-
-    @cache
-    def closeness(images: str, labels: str) -> tuple[int, int] | None:
-        """Of two folders. None if they are of different splits."""
-        if len({tree.split_of(f"{folder}/") for folder in (images, labels)} - {None}) > 1:
-            return None
-        ours, theirs = images.split("/"), labels.split("/")
-        shared = len(list(takewhile(bool, map(str.__eq__, ours, theirs))))
-        return shared + (ours == theirs), len({*ours[shared:]} & {*theirs[shared:]})
-
-    def entries_of(image: str) -> list[Entry]:
-        """One for each of the closest label files. If there are several, they must agree."""
-        found = by_stem.get(stem(image), {})
-        ranks = {
-            f: rank for folder, f in found.items() if (rank := closeness(parent(image), folder))
-        }
-        closest = [file for file, rank in ranks.items() if rank == max(ranks.values())]
-        return [Entry(image, file, None) for file in closest] or [Entry(image, None, None)]
-
-    notes: list[str] = []
-    entries = without_masks(
-        [e for image in images or tree.images for e in entries_of(image)], notes
-    )
+    entries = without_masks(nearest_labels(tree, labels, images or tree.images))
     labelled = {parent(entry.image) for entry in entries if entry.annotation}
     if not labelled:
         return None
-    files = [file for found in by_stem.values() for file in found.values()]
-    problems = orphans(files, entries)
+    problems = orphans([file for file, _ in labels], entries)
     # Benchmarks keep their test labels to themselves.
     withheld = Counter(
         parent(e.image)
         for e in entries
         if parent(e.image) not in labelled and tree.split_of(e.image) == "test"
     )
-    notes += [
+    notes = [
         f"Left out the {n} images in {folder}: none has labels." for folder, n in withheld.items()
     ]
     entries = [entry for entry in entries if parent(entry.image) not in withheld]

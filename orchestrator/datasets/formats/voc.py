@@ -2,8 +2,6 @@
 
 import math
 import re
-from collections import defaultdict
-from functools import cache
 from xml.etree.ElementTree import Element
 
 from nets.errors import InputError
@@ -21,6 +19,7 @@ from orchestrator.datasets.formats.base import (
     without_masks,
 )
 from orchestrator.datasets.formats.geometry import Corners, hull, rotated_hull
+from orchestrator.datasets.formats.per_image import nearest_labels
 from orchestrator.datasets.formats.xmlfile import line_of, read_xml, root_tag
 from orchestrator.datasets.problems import place
 
@@ -32,13 +31,12 @@ _COORDINATE = re.compile(r"[xy](\d+|_\w+)?")
 def find(tree: Tree) -> Listing | None:
     if not (files := tree.ending(".xml")):
         return None
-    entries = _pair(tree, files)
+    entries = nearest_labels(tree, [(file, stem(file)) for file in files], tree.images)
     paired = [entry.annotation for entry in entries if entry.annotation]
     # A file with no root at all may be a damaged one of ours, which `parse` reports.
     if not any(root_tag(file) in ("annotation", None) for file in sample(paired, 8)):
         return None
-    notes: list[str] = []
-    entries = without_masks(entries, notes)
+    entries = without_masks(entries)
     problems = [p for p in orphans(files, entries) if root_tag(p.file) in ("annotation", None)]
     folders = sorted({parent(file) for file in tree.ending(".txt")})
     lists = [f for f in folders if f.lower().endswith(("/imagesets", "/imagesets/main"))]
@@ -48,41 +46,7 @@ def find(tree: Tree) -> Listing | None:
         parse=parse,
         classes=class_file([str(tree.root), parent(files[0])]),
         problems=problems,
-        notes=notes,
     )
-
-
-def _pair(tree: Tree, files: list[str]) -> list[Entry]:
-    """Each image with the XML of its stem from the folder most like its own, or from equals."""
-    by_stem: dict[str, dict[str, str]] = defaultdict(dict)
-    for file in files:
-        by_stem[stem(file)][parent(file)] = file
-
-    @cache
-    def likest(own: str, folders: tuple[str, ...]) -> list[str]:
-        split, steps, words = tree.split_of(f"{own}/"), set(own.split("/")), _words(own)
-        distances = {
-            folder: (
-                len(steps ^ set(folder.split("/"))),
-                its != split,
-                -len(words & _words(folder)),
-            )
-            for folder in folders
-            if (its := tree.split_of(f"{folder}/")) in (split, None) or not split
-        }
-        least = min(distances.values(), default=None)
-        return [folder for folder, distance in distances.items() if distance == least]
-
-    entries = []
-    for image in tree.images:
-        found = by_stem.get(stem(image), {})
-        folders = likest(parent(image), tuple(found))
-        entries += [Entry(image, found[f], None) for f in folders] or [Entry(image, None, None)]
-    return entries
-
-
-def _words(folder: str) -> set[str]:
-    return set(re.findall(r"[^\W_]+", folder.lower()))
 
 
 def parse(entry: Entry) -> Annotation:

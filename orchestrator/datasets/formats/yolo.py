@@ -23,7 +23,7 @@ from orchestrator.datasets.formats.base import (
     without_masks,
 )
 from orchestrator.datasets.formats.yolo_names import class_lists
-from orchestrator.datasets.formats.yolo_rows import Rows, of_another_format
+from orchestrator.datasets.formats.yolo_rows import Rows, of_another_format, starts_with_a_box
 from orchestrator.datasets.formats.yolo_yaml import Description
 from orchestrator.datasets.problems import Problem
 
@@ -37,13 +37,13 @@ _NOT_LABELS = {*CLASS_FILES, *(f"{name}.txt" for names in SPLIT_LISTS.values() f
 def find(tree: Tree) -> Listing | None:
     notes: list[str] = []
     descriptions = yolo_yaml.find(tree, notes)
-    if tree.root.is_file():
+    listed = [description for description in descriptions if description.entries]
+    if tree.root.is_file() and not listed:
         if not descriptions:
             return None
         tree = Tree(descriptions[0].root)
-    listed = [description for description in descriptions if description.entries]
     root = tree.root
-    if listed and listed[0].on_top:
+    if exhaustive := bool(listed) and listed[0].on_top:
         root = listed[0].root
         # Further descriptions are held against the top one, and add no images to it.
         images = {entry.image for entry in listed[0].entries}
@@ -56,32 +56,50 @@ def find(tree: Tree) -> Listing | None:
         if 2 * len(labelled & {entry.image for entry in described}) >= len(labelled) and listed:
             entries, problems = _pair(described, root)
         elif labelled:
-            listed = []
-            entries = given_splits(tree, without_masks(entries, notes), [str(root)], problems)
+            entries = given_splits(tree, without_masks(entries), [str(root)], problems)
         else:
             return None
+    problems += _without_images(tree, entries, problems)
     images = {entry.image for entry in entries}
     descriptions = [
         description
         for description in descriptions
         if not description.entries or any(entry.image in images for entry in description.entries)
     ]
-    return ignored.restored(_listing(root, entries, descriptions, bool(listed), problems, notes))
+    tree = tree if root == tree.root else Tree(root)
+    return ignored.restored(_listing(tree, entries, descriptions, exhaustive, problems, notes))
+
+
+def _without_images(tree: Tree, entries: list[Entry], known: list[Problem]) -> list[Problem]:
+    """For label folders whose images are all missing, such as `labels/val` with no `images/val`."""
+    seen = {parent(entry.annotation or "") for entry in entries} | {parent(p.file) for p in known}
+    files = [
+        file
+        for file in tree.ending(".txt")
+        if parent(file) not in seen and "labels" in file.lower().split("/")[-3:-1]
+    ]
+    stems = set(map(stem, tree.images)) if files else set()
+    return orphans([file for file in files if stem(file) not in stems and _is_label(file)], [])
+
+
+def _is_label(file: str) -> bool:
+    """`train.txt` is a list of images, unless it holds the boxes of `train.jpg`."""
+    return base(file).lower() not in _NOT_LABELS or starts_with_a_box(file)
 
 
 def _listing(
-    root: Path,
+    tree: Tree,
     entries: list[Entry],
     descriptions: Sequence[Description],
     exhaustive: bool,
     problems: list[Problem],
     notes: list[str],
 ) -> Listing:
-    names = class_lists(root, entries, descriptions)
+    names = class_lists(tree, entries, descriptions)
     task = next((description.task for description in descriptions if description.task), "")
     files = list(dict.fromkeys(entry.annotation for entry in entries if entry.annotation))
     return Listing(
-        root=root,
+        root=tree.root,
         entries=entries,
         parse=Rows(files, task, names.renumbered).parse,
         variant=repr((task, names.renumbered)),
@@ -104,7 +122,7 @@ def _pair(entries: list[Entry], root: Path) -> tuple[list[Entry], list[Problem]]
     @cache
     def labels_in(folder: str) -> dict[str, str]:
         texts = (file for file in listed(folder)[0] if suffix(file) == ".txt")
-        return {stem(file): file for file in texts if base(file).lower() not in _NOT_LABELS}
+        return {stem(file): file for file in texts if _is_label(file)}
 
     def likely_folders(folder: str) -> list[str]:
         steps = folder.split("/")

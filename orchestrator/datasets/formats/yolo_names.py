@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from nets.errors import InputError
 from orchestrator.datasets.folders import Tree, base, list_folder, parent, read_lines, suffix
 from orchestrator.datasets.formats import coco
 from orchestrator.datasets.formats.base import CLASS_FILES, Entry, class_names
@@ -30,8 +31,26 @@ def plain(name: str) -> str:
     return re.sub(r"[\s_-]+", " ", name).casefold()
 
 
-def class_lists(root: Path, entries: list[Entry], descriptions: Sequence[Description]) -> Names:
+def class_lists(tree: Tree, entries: list[Entry], descriptions: Sequence[Description]) -> Names:
     """Lists that cover the same labels must agree. A folder with its own list is read by that."""
+    try:
+        covering = _covering(tree.root, entries, descriptions)
+        if any(covering.values()):
+            return _agreed(covering, {str(description.file) for description in descriptions})
+        if names := coco.names_in(tree.root):
+            return Names(names, {}, "", [])
+        if not (elsewhere := _read(tree.files, (*CLASS_FILES, *_OTHER_LISTS), ".names")):
+            return Names((), {}, "", [])
+        note = f"The class names come from {' and '.join(elsewhere)}."
+        return _agreed({"": elsewhere}, set())._replace(notes=[note])
+    except InputError as error:
+        return Names((), {}, str(error), [])
+
+
+def _covering(
+    root: Path, entries: list[Entry], descriptions: Sequence[Description]
+) -> dict[str, Lists]:
+    """For each label folder, the lists of its descriptions and those in it or above it."""
     folders = {e.image: parent(e.annotation or e.image) for e in entries}
     labelled = {parent(entry.annotation) for entry in entries if entry.annotation}
     covering: dict[str, Lists] = {f: {} for f in sorted(labelled or set(folders.values()))}
@@ -42,22 +61,21 @@ def class_lists(root: Path, entries: list[Entry], descriptions: Sequence[Descrip
         )
         for folder in own & covering.keys():
             covering[str(folder)][str(description.file)] = description.classes
-    declared = {file for lists in covering.values() for file in lists}
     in_folder = cache(lambda folder: _read(list_folder(folder)[0], CLASS_FILES))
     for folder, lists in covering.items():
         above = [str(path) for path in Path(folder).parents if path.is_relative_to(root)]
-        for place in [*reversed(above), folder, parent(folder), str(root)]:
+        for place in [*reversed(above), folder, str(root)]:
             lists |= in_folder(place)
-    if not any(covering.values()):
-        elsewhere = _read(Tree(root).files, (*CLASS_FILES, *_OTHER_LISTS), ".names")
-        if not elsewhere:
-            return Names(coco.names_in(root), {}, "", [])
-        covering = dict.fromkeys(covering, elsewhere)
+        if not lists:  # Above the dataset's folder, a list may be another dataset's.
+            lists |= in_folder(parent(folder))
+    return covering
 
+
+def _agreed(covering: dict[str, Lists], declared: set[str]) -> Names:
     chosen: Lists = {}
     for folder, lists in covering.items():
         if conflict := _conflict(lists):
-            return Names((), {}, conflict, [])
+            raise InputError(conflict)
         if lists:
             # labelImg adds to its list as it goes, so the longest is the latest.
             file = next(
@@ -68,7 +86,7 @@ def class_lists(root: Path, entries: list[Entry], descriptions: Sequence[Descrip
     if not (conflict := _conflict(everywhere)):
         return Names(max(chosen.values(), key=len), {}, "", [])
     if len(chosen) < len(covering):
-        return Names((), {}, conflict, [])
+        raise InputError(conflict)
     return _renumber(chosen)
 
 
@@ -82,8 +100,12 @@ def _conflict(lists: Lists) -> str:
     longest = max(lists, key=lambda file: len(lists[file]), default="")
     for file, names in lists.items():
         for index, (one, other) in enumerate(zip(lists[longest], names, strict=False)):
-            if plain(one) != plain(other):
-                return f"Class {index} is {one!r} in {longest} and {other!r} in {file}."
+            # Some lists number their lines, as in `0: car`.
+            if len({plain(re.sub(rf"^{index}[\s:,]+", "", name)) for name in (one, other)}) > 1:
+                return (
+                    f"Class {index} is {one!r} in {longest} and {other!r} in {file}. Correct or "
+                    "remove one of them."
+                )
     return ""
 
 

@@ -32,6 +32,12 @@ def _fields(text: str) -> list[str]:
     return fields if len(fields) > 1 else text.split(",")
 
 
+def starts_with_a_box(file: str) -> bool:
+    with suppress(InputError, IndexError):
+        return len(numbers(_fields(read_lines(file)[0][1]), file)) >= 5
+    return False
+
+
 def of_another_format(files: Sequence[str]) -> bool:
     """Whether these files have long rows of pixels or words, as DOTA, KITTI and VisDrone do."""
     verdicts = []

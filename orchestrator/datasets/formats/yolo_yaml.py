@@ -57,6 +57,10 @@ def find(tree: Tree, notes: list[str]) -> list[Description]:
                 found.append(_describe(Path(file), tree.root, parent(file) == str(tree.root)))
             except InputError as error:
                 notes.append(f"Passed over {str(error).splitlines()[0]}")
+    peers = [d for d in found[: len(required) or None] if d.on_top and d.entries]
+    if len({frozenset(entry.image for entry in peer.entries) for peer in peers}) > 1:
+        names = " and ".join(str(peer.file) for peer in peers)
+        raise InputError(f"{names} describe different images. Give the path of one of them.")
     return found
 
 
