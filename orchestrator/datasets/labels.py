@@ -1,10 +1,11 @@
 """From any format's annotations to clean boxes in the pixels of the upright image."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -114,7 +115,13 @@ def _parse_all(listing: Listing, probes: Probes, drawn_on: DrawnOn) -> pa.Table:
     found = {label for own in kept.values() for label, *_ in own if label is not None}
     numbered = range(1 + max((label for label in found if isinstance(label, int)), default=-1))
     classes = listing.classes or [f"class{i}" for i in numbered] or sorted(map(str, found))
-    indices = {name: index for index, name in enumerate(classes)}
+    # macOS spells an accented letter as two characters, and other systems as one.
+    spellings: dict[str, str] = {}
+    same = {name: spellings.setdefault(normalize("NFC", name), name) for name in classes}
+    classes = classes if numbered else list(spellings.values())
+    positions = {name: index for index, name in enumerate(classes)}
+    indices = {name: positions[name if numbered else same[name]] for name in same}
+    notes += _lookalike_notes(classes)
     rows = [
         (each, corners, crowd or label is None, difficult, image)
         for image, own in kept.items()
@@ -157,6 +164,18 @@ def _check(annotation: Annotation, entry: Entry, classes: dict[str, int]) -> Non
             )
         elif label >= MAX_CLASSES:
             raise InputError(f"{place(file, line)}: class {label} is over the limit of 9,999.")
+
+
+def _lookalike_notes(classes: Sequence[str]) -> list[str]:
+    """They stay apart, since `A` and `a` can be two classes."""
+    groups = defaultdict(list)
+    for name in classes:
+        groups[normalize("NFKC", name).casefold().rstrip(".")].append(repr(name))
+    return [
+        f"The classes {' and '.join(names)} are kept apart. If they are one, spell them alike."
+        for names in groups.values()
+        if len(names) > 1
+    ]
 
 
 def _orientation_notes(frames: Mapping[int, Frame | None], entries: list[Entry]) -> list[str]:

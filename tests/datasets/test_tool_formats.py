@@ -2,6 +2,7 @@
 
 import json
 
+import PIL.Image
 import pytest
 
 from nets.errors import InputError
@@ -191,6 +192,7 @@ def test_csv_as_tools_and_spreadsheets_save_it(write, read, text):
         ("image,class,x,y,w,h\na.png,buoy,.5,.5,.2,.2", "centre or its corner"),
         ("image,class,x,y,w,h,angle\na.png,buoy,8,6,20,16,30", "angle of 30"),
         ("image,class,x1,y1,x2,y2\na.png,,8,6,28,22", "no class"),
+        ("image,vessel,x1,y1,x2,y2\na.png,buoy,8,6,28,22", "If 'vessel' holds the classes"),
     ],
 )
 def test_ambiguous_csv_is_refused(write, read, text, cause):
@@ -205,6 +207,43 @@ def test_csv_files_give_splits_and_must_agree(write, read):
     assert read(root).audit["splits_given"] == {"train": 1, "val": 1}
     with pytest.raises(InputError, match=r"all\.csv and .*val_labels\.csv"):
         read(write([], {"data/val_labels.csv": b.replace("5", "6")}))
+
+
+def test_spellings_of_a_class(write, read):
+    names = ["bou\u00e9e", "boue\u0301e", "Raft", "raft"]
+    rows = [f"a.png,{n},1,9,9,{name}" for n, name in enumerate(names)]
+    found = read(write(["val/a.png"], {"labels.csv": "\n".join(rows)}))
+    assert found.whole.truth.labels.tolist() == [1, 1, 0, 2]
+    assert "'Raft' and 'raft' are kept apart" in " ".join(found.audit["notes"])
+
+
+def test_converted_yolo_labels_do_not_hide_ignored_regions(write, read):
+    labels = {
+        "val/annotations/a.txt": "8,6,20,16,1,4,0,0\n1,1,4,4,0,0,0,0",
+        "val/labels/a.txt": "3 0.28125 0.291667 0.3125 0.333333",
+    }
+    (own,) = boxes(read(write(["val/images/a.png"], labels))).values()
+    assert own[0] == ("car", BOX) and ("car", (1, 1, 5, 5), "region") in own
+
+
+def test_a_split_of_only_blank_label_files(write, read):
+    labels = {"train/annotations/a.txt": "8,6,20,16,1,4,0,0", "val/annotations/b.txt": ""}
+    found = read(write(["train/images/a.png", "val/images/b.png"], labels))
+    assert list(boxes(found).values()) == [[("car", BOX)], []]
+
+
+def test_label_studios_coco_export_has_upright_boxes(root, files, write, read):
+    exif = PIL.Image.Exif()
+    exif[0x0112] = 6
+    document = {
+        "info": {"contributor": "Label Studio"},
+        "images": [{"id": 0, "file_name": "a.png", "width": 64, "height": 48}],
+        "categories": [{"id": 0, "name": "buoy"}],
+        "annotations": [{"image_id": 0, "category_id": 0, "bbox": [8, 6, 20, 16]}],
+    }
+    write([], {"val/result.json": document})
+    PIL.Image.fromarray(files.picture(0)).save(root / "val/a.png", exif=exif)
+    assert boxes(read(root)) == {"val/a.png": [("buoy", BOX)]}
 
 
 def test_dota(write, read):

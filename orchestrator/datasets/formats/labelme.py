@@ -43,7 +43,8 @@ def _annotation(document: dict[str, Any], file: str) -> Annotation:
     objects: dict[tuple[str, bool, object], list[float]] = defaultdict(list)
     boxless = []
     for position, shape in enumerate(document["shapes"]):
-        kind, label = shape.get("shape_type") or "polygon", str(shape["label"]).strip()
+        kind = shape.get("shape_type") or "polygon"
+        label = "" if shape["label"] is None else str(shape["label"]).strip()
         if kind in BOXLESS or label == BACKGROUND:
             boxless.append(kind if kind in BOXLESS else label)
             continue

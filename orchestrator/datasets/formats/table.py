@@ -24,7 +24,7 @@ HEADERS = {
     "image": "filename imagename imagepath filepath imgname imgpath imagefile "
     "file image path img imageid frame",
     "class": "classname labelname categoryname class label category name type "
-    "classid categoryid labelid",
+    "celltype objecttype objectclass classlabel species cls classid categoryid labelid",
     "x1": "xmin x1 left xtl bboxleft",
     "y1": "ymin y1 top ytl bboxtop",
     "x2": "xmax x2 right xbr",
@@ -65,6 +65,8 @@ class Layout(NamedTuple):
     columns: dict[str, int]
     geometry: tuple[str, ...]
     length: int
+    maybe_class: tuple[str, ...] = ()
+    """Columns of words, in a table that has no column named for the class."""
 
 
 def find(tree: Tree) -> Listing | None:
@@ -88,7 +90,8 @@ def _layout(file: str) -> Layout | None:
                 columns = _columns(row)
                 geometry = next((g for g in GEOMETRIES if set(g) <= columns.keys()), None)
                 if geometry and "image" in columns:
-                    return Layout(delimiter, position + 1, columns, geometry, len(row))
+                    unknown = () if "class" in columns else _words(row, next(rows, []), columns)
+                    return Layout(delimiter, position + 1, columns, geometry, len(row), unknown)
                 row = [cell.strip() for cell in row]
                 is_image = len(row) >= 6 and suffix(row[0]) in IMAGE_SUFFIXES
                 if (
@@ -99,6 +102,14 @@ def _layout(file: str) -> Layout | None:
                     columns = {name: index for index, name in enumerate(NO_HEADER[: len(row)])}
                     return Layout(delimiter, 0, columns, GEOMETRIES[0], len(row))
     return None
+
+
+def _words(header: list[str], row: list[str], columns: dict[str, int]) -> tuple[str, ...]:
+    return tuple(
+        name.strip()
+        for index, (name, cell) in enumerate(zip(header, row, strict=False))
+        if index not in columns.values() and name.strip() and not is_number(cell.strip())
+    )
 
 
 def _columns(header: list[str]) -> dict[str, int]:
@@ -164,6 +175,11 @@ def _records(file: str, layout: Layout) -> list[Record]:
         firsts.setdefault(key, (line, cells))
         # A row with only an image marks it as background.
         if any(cells[name].strip("[]") for name in layout.geometry):
+            if layout.maybe_class:
+                raise InputError(
+                    f"{file}: no column is called `class`. If {layout.maybe_class[0]!r} holds the "
+                    "classes, rename it. For one class, add a `class` column with its name."
+                )
             if not (label := cells.get("class", ONLY_CLASS)):
                 raise InputError(f"{where}: the box has no class. Name it, or remove the row.")
             crowd, difficult = (
