@@ -68,7 +68,6 @@ def merge(
 
     chosen = _choose(sources, probes, numbers)
     kept = _without_masks((in_lead - copies.keys()) | chosen.keys(), chosen, files)
-    classes, renamings = _classes(sources, chosen, key)
     notes = [note for source in sources for note in listings[source.format].notes]
     complete = kept <= chosen.keys() and any(any(source.names) for source in sources)
     for name, failure in errors.items():
@@ -81,6 +80,7 @@ def merge(
         notes.append(
             f"Left out the {name} labels, which cannot be read: {str(failure).splitlines()[0]}"
         )
+    classes, renamings = _classes(sources, chosen, key)
     entries = []
     for source in sources:
         for entry in listings[source.format].entries:

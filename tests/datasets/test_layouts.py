@@ -204,6 +204,26 @@ def test_unreadable_further_labels_matter_only_if_they_are_needed(files, root, r
         read(root)
 
 
+def test_a_damaged_file_of_the_only_format_with_names_stops(files, root, read, items):
+    convert(files, files.voc(root, items) / "labels", items)
+    files.put(root / "Annotations/ima.xml", "")
+    with pytest.raises(InputError, match=r"ima.xml: not well-formed"):
+        read(root)
+
+
+@pytest.mark.parametrize(
+    ("name", "digest"),
+    [
+        ("ssdd", "aee25797c8f9fa1c0fd1bcba0da90701"),
+        ("bccd", "4added98ab5879a03a5f6a2b3ed9b684"),
+        ("dashcam", "49fcf13503b99b83137eb0b23872a73b"),
+        ("exdark", "79b3a8961c2f507d307005a07bb2e6c3"),
+    ],
+)
+def test_real_datasets_keep_the_digests_of_stored_trials(real_data, cache, name, digest):
+    assert read_corpus(DataOptions(path=str(real_data / name)), cache).everything.digest == digest
+
+
 def test_a_second_read_does_not_open_the_further_labels(files, root, read, items, monkeypatch):
     convert(files, files.voc(root, items) / "labels", items[:5])
     digest = read(root).whole.digest

@@ -1,6 +1,7 @@
 """The names of YOLO's class numbers, from descriptions and class lists."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
@@ -28,7 +29,7 @@ class Names(NamedTuple):
 
 def plain(name: str) -> str:
     """The same text for `Traffic light` and `traffic_light`."""
-    return re.sub(r"[\s_-]+", " ", name).casefold()
+    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFC", name)).casefold()
 
 
 def class_lists(tree: Tree, entries: list[Entry], descriptions: Sequence[Description]) -> Names:

@@ -23,8 +23,10 @@ from orchestrator.yamlfile import read_yaml
 SUFFIXES = (".yaml", ".yml", ".data")
 _SPLIT_KEYS = {key: split for split, keys in SPLIT_LISTS.items() for key in keys}
 _KEYS = {*_SPLIT_KEYS, "path", "names"}
-_NAMES_KEY = re.compile(rb"""^(\xef\xbb\xbf)?["']?names["']?\s*[:=]""", re.I | re.MULTILINE)
-_TRAIN_KEY = re.compile(rb"^(\xef\xbb\xbf)?\s*train\s*=", re.I | re.MULTILINE)
+_TELLING_KEY = re.compile(
+    rb"""(^(\xef\xbb\xbf)?|[\r\n])(["']?(names|kpt_shape)["']?[ \t]*[:=]|[ \t]*train[ \t]*=)""",
+    re.I,
+)
 _TASKS = {"pose": "pose", "segment": "polygons", "obb": "polygons"}
 
 
@@ -69,7 +71,7 @@ def _describes(file: str) -> bool:
         content = read_bytes(file, MAX_LABEL_BYTES)
     except InputError:
         return False  # `.data` is also the extension of weights and tables.
-    return bool(_NAMES_KEY.search(content) or _TRAIN_KEY.search(content))
+    return bool(_TELLING_KEY.search(content))
 
 
 def _darknet_keys(file: Path) -> dict[str, Any]:
