@@ -13,7 +13,7 @@ import PIL.Image
 from numpy.typing import NDArray
 from PIL.ExifTags import Base as Tag
 
-from nets import jpeg
+from nets import jpeg, tiff
 from nets.errors import InputError
 from nets.samples import Image
 
@@ -35,7 +35,6 @@ TURNS = {
 """What makes each EXIF orientation upright: whether to swap the axes, then mirror x, then y."""
 _DECODERS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF")
 _EXIF = b"Exif\0\0"
-_TIFF_STARTS = (b"II*\0", b"MM\0*")
 _TOO_LARGE = f"larger than the limit of {MAX_PIXELS // 10**6} megapixels. Cut it into tiles."
 _MALFORMED = (OSError, ValueError, SyntaxError, EOFError, TypeError, LookupError, struct.error)
 
@@ -84,9 +83,9 @@ def _decode(data: bytes) -> Decoded:
     except PIL.UnidentifiedImageError:
         if is_jpeg and _EXIF in data:  # Pillow gives up on a JPEG over some odd tags.
             plain = _decode(data.replace(_EXIF, bytes(len(_EXIF))))
-            turn = _orientation(lambda: _tags(data[data.index(_EXIF) :]))
+            turn = _orientation(lambda: tiff.read_tags(data.partition(_EXIF)[2]))
             return plain._replace(pixels=_turn(plain.pixels, turn), orientation=turn)
-        if not data.startswith(_TIFF_STARTS):
+        if not data.startswith(tiff.STARTS):
             raise
         return _unusual_tiff(data)
     with image:
@@ -115,13 +114,7 @@ def _limit(width: int, height: int) -> None:
         raise PIL.Image.DecompressionBombError
 
 
-def _tags(data: bytes) -> PIL.Image.Exif:
-    tags = PIL.Image.Exif()
-    tags.load(data)
-    return tags
-
-
-def _orientation(read_tags: Callable[[], PIL.Image.Exif]) -> int:
+def _orientation(read_tags: Callable[[], tiff.Tags]) -> int:
     try:
         orientation = read_tags().get(Tag.Orientation)
     except _MALFORMED:
@@ -141,7 +134,7 @@ def _turn(pixels: Image, orientation: int) -> Image:
 
 def _unusual_tiff(data: bytes) -> Decoded:
     """Colour in floats or in packed 10, 12 or 14 bits, which OpenCV reads and Pillow does not."""
-    tags = _tags(data)
+    tags = tiff.read_tags(data)
     if Tag.ImageWidth not in tags or Tag.ImageLength not in tags:
         raise PIL.UnidentifiedImageError
     _limit(tags[Tag.ImageWidth], tags[Tag.ImageLength])
@@ -151,11 +144,19 @@ def _unusual_tiff(data: bytes) -> Decoded:
 
 def _deep_colour(data: bytes) -> NDArray:
     """(height, width, 3) RGB values as stored. Pillow gives only their upper 8 bits."""
-    flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
+    if data.startswith(tiff.STARTS) and tiff.is_planar(tags := tiff.read_tags(data)):
+        return np.dstack(
+            [_opencv(plane, cv2.IMREAD_GRAYSCALE) for plane in tiff.planes(data, tags)]
+        )
+    return _opencv(data, cv2.IMREAD_COLOR)[..., ::-1]
+
+
+def _opencv(data: bytes, channels: int) -> NDArray:
+    flags = channels | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
     values = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
     if values is None:
         raise PIL.UnidentifiedImageError
-    return values[..., ::-1]
+    return values
 
 
 def _stretch_narrow(values: NDArray[np.uint16]) -> Image | None:

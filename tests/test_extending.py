@@ -1,6 +1,5 @@
 """The examples of docs/extending.md, as printed there."""
 
-import json
 import re
 import runpy
 from pathlib import Path
@@ -15,8 +14,8 @@ from nets.config import ModelConfig
 from nets.losses import boxes
 from nets.models.base import ModelSpec
 from nets.models.build import build
-from orchestrator.datasets.folders import Tree
-from orchestrator.datasets.formats import FORMATS, recognise
+from orchestrator.datasets.corpus import read_corpus
+from orchestrator.datasets.options import DataOptions
 
 PAGE = (Path(__file__).parents[1] / "docs" / "extending.md").read_text(encoding="utf-8")
 GATE, SPACE, LOSS, FORMAT = re.findall(r"```\w+\n(.*?)```", PAGE, re.DOTALL)
@@ -41,11 +40,11 @@ def test_the_box_loss(tmp_path, monkeypatch):
 
 
 def test_the_dataset_format(tmp_path, monkeypatch):
-    (tmp_path / "labelme.py").write_text(FORMAT)
-    monkeypatch.setitem(FORMATS, "labelme", runpy.run_path(tmp_path / "labelme.py")["find"])
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "harbour.py").write_text(FORMAT)
     PIL.Image.fromarray(np.zeros((40, 60, 3), np.uint8)).save(tmp_path / "bay.png")
-    shape = {"label": "ship", "points": [[30, 5], [10, 25]]}
-    (tmp_path / "bay.json").write_text(json.dumps({"shapes": [shape]}))
-    _, listing = recognise(Tree(tmp_path), "labelme")
-    (box,) = listing.parse(listing.entries[0]).boxes
-    assert (box.label, box.corners) == ("ship", (10, 5, 30, 25))
+    (tmp_path / "boxes.txt").write_text(re.search("`(bay.png .*?)`", PAGE)[1])
+    options = DataOptions(path=str(tmp_path), format="harbour:read")
+    truth = read_corpus(options, tmp_path / "cache").everything.truth
+    assert [truth.classes[label] for label in truth.labels] == ["ship", "pier"]
+    assert truth.boxes.tolist() == [[10, 5, 30, 25], [0, 0, 8, 40]]

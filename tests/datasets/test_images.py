@@ -206,6 +206,18 @@ def test_packed_and_turned_colour_tiffs(files, bits, stored, orientation):
     assert np.array_equal(found, pixels if orientation == 1 else np.rot90(pixels, -1))
 
 
+def test_a_deep_tiff_with_a_plane_for_each_channel(files):
+    pixels = files.picture(0)
+    pixels[0] = 255
+    planes = np.rint(pixels / 255 * 4095).astype("<u2").transpose(2, 0, 1).tobytes()
+    size = len(planes) // 3
+    lists = struct.pack("<3H6I", *[16] * 3, 38, 38 + size, 38 + 2 * size, *[size] * 3)
+    tags = {256: 64, 257: 48, 259: 1, 262: 2, 277: 3, 284: 2}
+    rows = [(258, 3, 3, 8), (273, 4, 3, 14), (279, 4, 3, 26)]
+    rows += [(tag, 3, 1, value) for tag, value in tags.items()]
+    assert np.array_equal(read_image(tiff_tags(rows, lists + planes)), pixels)
+
+
 def test_only_images_that_were_decoded_black_get_a_new_digest(files, root, read):
     pixels = files.picture(0).astype(np.uint16)
     contents = {"val/a.png": deep(pixels * 16, ".png"), "val/b.png": deep(pixels * 257, ".png")}
