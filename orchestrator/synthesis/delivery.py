@@ -74,8 +74,9 @@ def synthesize(request: Request, args: argparse.Namespace, console: Console) -> 
                 drawn.write(path)
             (report / PICTURE).unlink(missing_ok=True)
             if drawn.images:
-                part = read_generated(folder, dataset, workspace.datasets)[0]
-                sheets.save(sheets.accepted(part), report / PICTURE)
+                with shop.study.optional("The sheet of accepted images"):
+                    part = read_generated(folder, dataset, workspace.datasets)[0]
+                    sheets.save(sheets.accepted(part), report / PICTURE)
             shop.tracker.flush()
             shop.tracker.attach(write_report(shop.study, workspace))
 
