@@ -27,7 +27,7 @@ from unittest.mock import patch
 import psutil
 from rich.console import Console
 
-from orchestrator.engine.jobs import Context, Job, Report, Result, Work, scored_parts
+from orchestrator.engine.jobs import Context, Job, Report, Result, Work
 from orchestrator.engine.storage import Storage
 from orchestrator.engine.trial_store import TrialStore
 from orchestrator.records import Study
@@ -106,7 +106,7 @@ def stand_in(
             result.history.append(row)
             if epoch == job.config.train.epochs:
                 scores = {"map50_95": row["map50_95"]}
-                result.scores = {part.digest: scores for part in scored_parts(context.dataset)}
+                result.scores = {key: scores for _, key in job.scored(context.dataset).values()}
             if leader:
                 result.seconds += (now := time.perf_counter()) - began
                 began = now

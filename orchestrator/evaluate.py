@@ -44,17 +44,31 @@ def main(argv: list[str] | None = None) -> None:
 
     from nets.evaluation.caps import caps_notes
     from nets.evaluation.metrics import score
+    from nets.evaluation.names import DEFAULT_CONFIDENCE
     from orchestrator.datasets.store import open_part
-    from orchestrator.inference.subject import choose_split, in_classes, parse_class_map, sliced
+    from orchestrator.inference.records import checked_by_record
+    from orchestrator.inference.subject import (
+        choose_split,
+        in_classes,
+        parse_class_map,
+        sliced,
+        unseen,
+    )
     from orchestrator.inference.table import print_result
     from orchestrator.tracking.registry import resolve_model
 
     cache, mapping = args.workspace.datasets, parse_class_map(args.classes)
     weights = resolve_model(args.workspace, args.model)
-    subject = choose_split(options, args.split, cache)
+    predictor, loaded = open_model(weights, args)
+    subject = choose_split(options, args.split, cache, loaded.seen)
+    if not loaded.seen:
+        subject = checked_by_record(
+            subject, options, weights, args.workspace, asked=bool(args.split)
+        )
     if args.slice:
         subject = sliced(subject, args.slice.expanduser())
-    predictor, _ = open_model(weights, args)
+    if loaded.seen:
+        subject = unseen(subject, loaded.seen)
     subject = in_classes(subject, predictor.spec.classes, mapping)
     notes = [*subject.notes, *caps_notes(subject.part.truth, "this set", predictor.spec)]
     for note in notes:
@@ -63,7 +77,9 @@ def main(argv: list[str] | None = None) -> None:
     samples = open_part(subject.part, predictor.spec.image_size, cache, progress=True)
     truth = samples.truth
     detections = predictor.detect_for_scoring(samples)
-    scores = score(truth, detections)
+    # Only a validation split may choose its own threshold.
+    stored = DEFAULT_CONFIDENCE if loaded.confidence is None else loaded.confidence
+    scores = score(truth, detections, None if subject.split == "val" and not args.slice else stored)
     boxes = np.bincount(truth.labels[~truth.crowd]).tolist()
     result = {
         "model": args.model,

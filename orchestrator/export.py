@@ -43,10 +43,10 @@ def main(argv: list[str] | None = None) -> None:
 
     weights = resolve_model(args.workspace, args.model)
 
-    from nets.models.weights import load_model
     from orchestrator.tracking.onnx_graph import to_onnx
+    from orchestrator.tracking.stored import open_stored
 
-    loaded = load_model(weights)
+    loaded = open_stored(args.model, weights)
     choices = (args.confidence, loaded.confidence, DEFAULT_CONFIDENCE)
     confidence = next(each for each in choices if each is not None)
     try:

@@ -57,7 +57,8 @@ def main(argv: list[str] | None = None) -> None:
 
     from nets.evaluation.streaming import detect_sources
 
-    predictor, stored = open_model(weights, args)
+    predictor, loaded = open_model(weights, args)
+    stored = loaded.confidence
     confidence = next(c for c in (args.confidence, stored, DEFAULT_CONFIDENCE) if c is not None)
     console = Console(stderr=True)
     results = track(

@@ -133,6 +133,8 @@ class TrialFiles:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.weights = folder / "weights.safetensors"
+        self.code = folder / "code.zip"
+        """The snapshot of the user's modules, if the model has any."""
         self.figures = folder / "figures"
 
     @classmethod

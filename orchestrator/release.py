@@ -1,7 +1,8 @@
 """Whether two machines have the same code. Quick: it imports none of the libraries it names."""
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
@@ -18,10 +19,16 @@ def versions() -> dict[str, str]:
     return {"this project": __version__, **libraries}
 
 
-def checksums() -> dict[str, int]:
+def checksums(packages: Sequence[str] = PACKAGES) -> dict[str, int]:
     """Of each source file. The version number alone would miss an edited checkout."""
-    files = (file for package in PACKAGES for file in sorted((ROOT / package).rglob("*.py")))
+    files = (file for package in packages for file in sorted((ROOT / package).rglob("*.py")))
     return {file.relative_to(ROOT).as_posix(): zlib.crc32(file.read_bytes()) for file in files}
+
+
+@cache
+def training_checksum() -> int:
+    """Of the source of `nets` and `gan`, as it was when this process first asked."""
+    return zlib.crc32(repr(checksums(("gan", "nets"))).encode())
 
 
 def difference(their_versions: Mapping[str, str], their_checksums: Mapping[str, int]) -> str:

@@ -88,7 +88,6 @@ def run_here(args: argparse.Namespace, plan: "Plan") -> int:
     from orchestrator.engine.cluster import Cluster
     from orchestrator.engine.conduct import conduct
     from orchestrator.engine.preparation import Preparation
-    from orchestrator.remote.modules import own_modules
     from orchestrator.tracking.server import check_workspace
 
     console = Console(
@@ -98,11 +97,8 @@ def run_here(args: argparse.Namespace, plan: "Plan") -> int:
     check_workspace(workspace)
     if plan.search:
         require_local_disk(workspace.optuna_database)
-    modules = own_modules(plan.space.model_dump(mode="json"), plan.base.model_dump(mode="json"))
     log = workspace.logs / f"{plan.name}-ray.log"
-    with Cluster(
-        args.address, log, min_nodes=args.min_nodes, wait=args.wait, modules=modules
-    ) as cluster:
+    with Cluster(args.address, log, min_nodes=args.min_nodes, wait=args.wait) as cluster:
         what = "No dataset named: simulated SAR scenes, quick settings," if plan.demo else "Running"
         lines = [f"{what} on {cluster.describe()}.", *cluster.notes]
         if cluster.file and cluster.file.workspace != workspace:

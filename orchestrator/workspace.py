@@ -31,6 +31,15 @@ class Workspace:
         return self.root / "latencies"
 
     @property
+    def fingerprints(self) -> Path:
+        """What each version of edited code, timm's networks and the user's modules computes."""
+        return self.root / "fingerprints"
+
+    @property
+    def studies(self) -> Path:
+        return self.root / "studies"
+
+    @property
     def logs(self) -> Path:
         return self.root / "logs"
 
@@ -56,7 +65,7 @@ class Workspace:
 
     def study_file(self, study: str) -> Path:
         """The `orchestrator.records.Study` of the latest run of that name."""
-        return self.root / "studies" / f"{study}.json"
+        return self.studies / f"{study}.json"
 
 
 def require_local_disk(database: Path, setting: str = "--workspace") -> None:

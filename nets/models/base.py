@@ -3,11 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
+from pydantic import Field, InstanceOf
 from torch import Tensor, nn
 
 from nets.config import LossConfig, ModelConfig, Section
 from nets.evaluation.caps import Caps
 from nets.samples import Targets
+from nets.usercode import Code
 
 Criterion = Callable[[Sequence[Tensor], Targets], dict[str, Tensor]]
 """From a forward pass's outputs to named scalar terms, whose sum is the mean loss per image."""
@@ -19,6 +21,8 @@ class ModelSpec(Section):
     config: ModelConfig
     classes: tuple[str, ...]
     image_size: int
+    code: InstanceOf[Code] | None = Field(default=None, exclude=True)
+    """The user's modules that `config` names. Unset, they are captured when the model is built."""
 
 
 class Detector(nn.Module, ABC):

@@ -1,12 +1,13 @@
 """From a model's settings to the model."""
 
+from pathlib import Path
+
 from nets.config import YOLO_ARCHS, ModelConfig
 from nets.errors import InputError
-from nets.models.attention.registry import source_digest
+from nets.models.attention.registry import own_kinds
 from nets.models.base import Detector, ModelSpec
 from nets.models.yolo import Yolo
-
-__all__ = ["assemble", "build", "source_digest"]
+from nets.usercode import capture
 
 
 def build(spec: ModelSpec, seed: int = 0, *, download: bool = False) -> Detector:
@@ -28,11 +29,25 @@ def assemble(spec: ModelSpec, seed: int = 0, *, download: bool = False) -> Detec
         raise InputError("A detector needs at least one class, and the dataset names none.")
     download = download and spec.config.pretrained_backbone
     if spec.config.arch in YOLO_ARCHS:
-        return Yolo(spec, seed, download)
+        return Yolo(with_code(spec), seed, download)
     # torchvision's detectors and timm take seconds to import, and YOLO needs neither.
     from nets.models.comparison.registry import DETECTORS
 
     return DETECTORS[spec.config.arch](spec, seed, download)
+
+
+def with_code(spec: ModelSpec, root: Path | None = None) -> ModelSpec:
+    """`spec` with a snapshot of the user's modules that it names, if it has none yet."""
+    if spec.code or not (kinds := own_kinds(spec.config)):
+        return spec
+    arguments = (value for entry in spec.config.attention for value in entry.args.values())
+    code = capture(
+        kinds,
+        lambda live: assemble(spec.model_copy(update={"code": live})),
+        mentioned=[value for value in arguments if isinstance(value, str)],
+        root=root,
+    )
+    return spec.model_copy(update={"code": code})
 
 
 def _check_keys(config: ModelConfig) -> None:

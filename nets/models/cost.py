@@ -12,8 +12,9 @@ from torch.utils.flop_counter import FlopCounterMode
 from nets.config import Precision
 from nets.hardware import DTYPES, autocast
 from nets.models.base import Detector, ModelSpec
-from nets.models.build import assemble
+from nets.models.build import assemble, with_code
 from nets.models.layers import precast
+from nets.usercode import Code
 
 if TYPE_CHECKING:
     from nets.models.comparison.faster_rcnn import FasterRcnn
@@ -27,12 +28,12 @@ def count(spec: ModelSpec) -> dict[str, float]:
 
     A multiply-add is two operations. Convolutions, matrix products and attention products count.
     """
-    return dict(_count(spec.model_dump_json()))
+    return dict(_count(spec.model_dump_json(), with_code(spec).code))
 
 
 @lru_cache(maxsize=1024)
-def _count(spec_json: str) -> dict[str, float]:
-    spec = ModelSpec.model_validate_json(spec_json)
+def _count(spec_json: str, code: Code | None) -> dict[str, float]:
+    spec = ModelSpec.model_validate_json(spec_json).model_copy(update={"code": code})
     model = assemble(spec)
     parameters = _parameters(model)
     folded = model.to("meta").folded()

@@ -16,17 +16,34 @@ from nets.files import atomic
 from nets.models.base import Detector, ModelSpec
 from nets.models.build import assemble
 from nets.models.official import read_official
+from nets.models.response import Response, responds, response
+from nets.usercode import Code, unchanged
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 METADATA_KEY = "detector"
 """One key holds everything, because safetensors writes several in a different order each time."""
 OFFICIAL_SUFFIXES = (".pt", ".pth")
 
 
+class Seen(Section):
+    """The images that went into a model, each as a short digest of its content."""
+
+    splits: dict[str, tuple[str, ...]]
+    """`train` includes the training images of the weights that it started from."""
+    split_made: bool
+    """Whether the product made the split, so that the dataset's folders do not show it."""
+
+
 class Header(Section):
+    """A file of format 1 has only the first three fields."""
+
     format: int = FORMAT_VERSION
     spec: ModelSpec
     confidence: Fraction | None = None
+    code: dict[str, str] | None = None
+    """A checksum of each of the user's files that the model runs. The files are kept apart."""
+    response: Response = []
+    seen: Seen | None = None
 
 
 @dataclass(frozen=True)
@@ -35,6 +52,7 @@ class LoadedModel:
     """On the CPU, in evaluation mode, unfolded."""
     confidence: float | None
     """The score threshold that was stored with it."""
+    seen: Seen | None = None
 
 
 @dataclass(frozen=True)
@@ -59,32 +77,67 @@ def _by_block(names: Sequence[str]) -> str:
     return ", ".join(f"{block} ({blocks.count(block)})" for block in dict.fromkeys(blocks))
 
 
-def save_model(model: Detector, path: Path, confidence: float | None = None) -> None:
-    """Write `model`, unfolded, with all that is needed to rebuild it."""
+def save_model(
+    model: Detector, path: Path, confidence: float | None = None, seen: Seen | None = None
+) -> None:
+    """Write `model`, unfolded, with all that is needed to rebuild it but the user's code."""
     tensors = {
         name: tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)
         for name, tensor in model.state_dict().items()
     }
-    header = Header(spec=model.spec, confidence=confidence).model_dump(mode="json")
+    spec, rebuilt = model.spec, assemble(model.spec)
+    rebuilt.load_state_dict(tensors)
+    header = Header(
+        spec=spec,
+        confidence=confidence,
+        code=spec.code.manifest if spec.code else None,
+        response=response(rebuilt),
+        seen=seen,
+    ).model_dump(mode="json")
     with atomic(path) as partial:
         partial.write_bytes(save(tensors, {METADATA_KEY: json.dumps(header, sort_keys=True)}))
 
 
-def load_model(path: Path) -> LoadedModel:
-    """The model in one of our files or in an official `.pt` file."""
+def load_model(path: Path, code: Code | None = None) -> LoadedModel:
+    """The model in one of our files or in an official `.pt` file, exactly as it was trained.
+
+    A file holds no code. A model with the user's own modules runs `code`, or else the files that
+    can be imported here, if they are still those that trained it.
+    """
     header, tensors = _read(path)
     try:
-        model = assemble(header.spec)
+        model = assemble(header.spec.model_copy(update={"code": _code(header, code)}))
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
     report = _match(model, tensors)
     if report.fresh or report.unused:
         raise InputError(
             f"{path}: its tensors do not fit the model that it describes. {report.summary()} "
-            "If it uses your own module, restore the version that it was trained with."
+            "Restore the code that it was trained with."
         )
     model.load_state_dict(tensors)
-    return LoadedModel(model.eval(), header.confidence)
+    if not responds(model, header.response):
+        raise InputError(
+            f"{path}: this model computes something else here than when it was trained. A layer "
+            "of it has changed, in `nets` or in a library such as timm. Restore that version."
+        )
+    return LoadedModel(model.eval(), header.confidence, header.seen)
+
+
+def _code(header: Header, given: Code | None) -> Code | None:
+    if header.code is None or (given and given.manifest == header.code):
+        return given
+    try:
+        return unchanged(header.code)
+    except InputError as error:
+        raise InputError(
+            f"{error} A weights file holds no code. Give the model's URI or the folder that holds "
+            "its code.zip, which is then run, or restore the file."
+        ) from None
+
+
+def read_header(path: Path) -> Header:
+    return _read(path)[0]
 
 
 def load_starting_weights(model: Detector, path: Path) -> WeightReport:

@@ -14,6 +14,7 @@ from nets.models.head import ImplicitConv, by_anchor, decode_logits
 from nets.models.layers import Kernel, Precise
 from nets.models.layout import ANCHORS, BACKBONE_OUTPUTS, BLOCKS, IMAGE, OUTPUTS, STRIDES
 from nets.models.seeding import seeded
+from nets.usercode import Code
 
 
 class Yolo(Detector):
@@ -52,10 +53,11 @@ class Yolo(Detector):
             for place, stride in zip(OUTPUTS, STRIDES, strict=True)
         )
         self.attention = nn.ModuleDict()
+        code = spec.code or Code()
         for block in BLOCKS:
             if entries := [entry for entry in config.attention if entry.at == block.name]:
                 inputs = channels.get(block.sources[0], 0)
-                site = Site(entries, inputs, channels[block.name], block.stride, seed)
+                site = Site(entries, inputs, channels[block.name], block.stride, seed, code)
                 self.attention[_key(block.name)] = site
 
     def draw(self, seed: int) -> None:

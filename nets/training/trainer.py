@@ -13,7 +13,7 @@ from torch import Tensor
 from nets.config import DetectorConfig
 from nets.hardware import DTYPES, autocast, chosen_precision, keep_freed_memory
 from nets.models.base import Detector, ModelSpec
-from nets.models.build import build, source_digest
+from nets.models.build import build
 from nets.models.weights import load_starting_weights
 from nets.models.yolo import Yolo
 from nets.samples import Samples, Targets
@@ -25,6 +25,7 @@ from nets.training.passes import EagerPass, GraphedPass, Network
 from nets.training.photometric import distort
 from nets.training.render import BatchRenderer, SceneRenderer
 from nets.training.schedule import Rates, Schedule
+from nets.usercode import Code
 
 
 class Trainer:
@@ -43,6 +44,7 @@ class Trainer:
         *,
         starting_weights: Path | None = None,
         compiled: bool = False,
+        code: Code | None = None,
     ) -> None:
         self.config, self.seed, self.device = config, seed, device
         train = config.train
@@ -58,7 +60,7 @@ class Trainer:
         on_cpu = device.type == "cpu"
         self.renderer = SceneRenderer(samples) if on_cpu else BatchRenderer(samples, device)
         self.schedule = Schedule(train, len(samples.images))
-        self.model = self._initial_model(samples, starting_weights).to(device).train()
+        self.model = self._initial_model(samples, starting_weights, code).to(device).train()
         self.average = copy.deepcopy(self.model).eval()
         matrices = hidden_matrices(self.model) if train.optimizer == "muon" else ()
         self.state = FlatState(self.model, trainable=True, matrices=matrices)
@@ -68,10 +70,13 @@ class Trainer:
         self.scaler = torch.GradScaler(device.type, enabled=self.precision == "fp16")
         self.passes = self._passes(compiled)
 
-    def _initial_model(self, samples: Samples, weights: Path | None) -> Detector:
+    def _initial_model(self, samples: Samples, weights: Path | None, code: Code | None) -> Detector:
         config = self.config
         spec = ModelSpec(
-            config=config.model, classes=samples.truth.classes, image_size=samples.image_size
+            config=config.model,
+            classes=samples.truth.classes,
+            image_size=samples.image_size,
+            code=code,
         )
         model = build(spec, self.seed, download=True)
         if weights:
@@ -136,7 +141,7 @@ class Trainer:
         if eager:
             return EagerPass(network, images)
         # A user's module may branch on its input, which a graph would silently freeze.
-        if self.device.type != "cuda" or source_digest(self.config.model):
+        if self.device.type != "cuda" or self.model.spec.code:
             return EagerPass(network, images)
         # Timing the convolution algorithms repays for this one shape, not for validation's many.
         torch.backends.cudnn.benchmark = not self.config.train.deterministic

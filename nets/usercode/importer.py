@@ -48,7 +48,7 @@ class Importer:
             reason = located(error).replace(f"{self._package}.", "")
             absent = isinstance(error, ImportError | AttributeError | ValueError | TypeError)
             advice = " Write package.module:name, with the package installed or in this folder."
-            advice = advice if absent and not _users_line(error) else ""
+            advice = advice if absent and not users_line(error) else ""
             raise InputError(f"cannot import '{path}' ({reason}).{advice}") from error
         return found
 
@@ -113,20 +113,21 @@ def relative_name(module: str, file: Path) -> str:
     return "/".join(file.parts[-depth:])
 
 
-def _users_line(error: BaseException) -> str:
+def users_line(error: BaseException) -> str:
+    """The last line of the user's code that the error passed through, or ""."""
     places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
     if isinstance(error, SyntaxError):
         places.append((str(error.filename), error.lineno))
     lines = [f"{_shown[file]}, line {line}" for file, line in places if file in _shown]
     if not lines and (cause := error.__cause__ or error.__context__):
-        return _users_line(cause)
+        return users_line(cause)
     return lines[-1] if lines else ""
 
 
 def located(error: BaseException) -> str:
     """The error's kind and text, after the last line of the user's code that it passed through."""
     text = f"{type(error).__name__}: {error.msg if isinstance(error, SyntaxError) else error}"
-    return f"{line}: {text}" if (line := _users_line(error)) else text
+    return f"{line}: {text}" if (line := users_line(error)) else text
 
 
 def place_of(definition: Any) -> str:

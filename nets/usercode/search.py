@@ -6,7 +6,7 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
 from importlib import metadata
@@ -17,7 +17,7 @@ from typing import Any
 
 from nets.errors import InputError
 from nets.usercode.importer import Importer, relative_name
-from nets.usercode.snapshot import MAX_BYTES, Code, checksum, is_inside
+from nets.usercode.snapshot import MAX_BYTES, Code, checksum, is_inside, module_name
 
 PRODUCT = ("gan", "nets", "orchestrator")
 NEVER_OWN = {"__main__", "cv2", "numpy", "scipy", "timm", "torch", "torchvision"}
@@ -42,9 +42,9 @@ def capture(
     paths, search = list(paths), Search(root or Path.cwd())
     live = _Live(Importer(search.folders))
     with _recording() as opened:
+        exercise(live)
         for path in paths:
             live.resolve(path)
-        exercise(live)
     files = search.modules(live.importer.imported)
     named = {
         folder / text
@@ -77,7 +77,8 @@ def unchanged(manifest: Mapping[str, str]) -> Code:
         if name not in files:
             state = f"{found[0]} has been edited since" if found else "it is not in this folder"
             raise InputError(f"it was trained with {name}, and {state}.")
-    return Code(files)
+    search.modules(map(module_name, files))
+    return Code(files, search.libraries)
 
 
 class Search:
@@ -197,9 +198,6 @@ class _Live(Code):
 
     def resolve(self, path: str) -> Any:
         return self.importer.resolve(path)
-
-    def inside(self) -> AbstractContextManager:
-        return nullcontext()
 
 
 _opened: ContextVar[dict[Path, bool] | None] = ContextVar("opened", default=None)

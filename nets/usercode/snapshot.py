@@ -5,7 +5,7 @@ import hashlib
 import json
 import tempfile
 from collections.abc import Mapping
-from contextlib import AbstractContextManager, chdir
+from contextlib import AbstractContextManager, chdir, nullcontext
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path, PurePosixPath
@@ -31,7 +31,7 @@ class Code:
     def digest(self) -> str:
         """Of the files, whatever their line ends. Empty if there are none."""
         named = {
-            _module(name): _plain(name, data)
+            module_name(name): _plain(name, data)
             for name, data in self.files.items()
             if not (name.endswith("/__init__.py") and _does_nothing(data))
         }
@@ -60,7 +60,7 @@ class Code:
 
     def inside(self) -> AbstractContextManager:
         """Makes relative paths lead to the snapshot's files."""
-        return chdir(_unpacked(self)[0].name)
+        return chdir(_unpacked(self)[0].name) if self.files else nullcontext()
 
     def save(self, path: Path) -> None:
         with atomic(path) as partial, ZipFile(partial, "w") as archive:
@@ -99,7 +99,8 @@ def _plain(name: str, data: bytes) -> bytes:
     return b"\n".join(data.splitlines()) if name.endswith(".py") else data
 
 
-def _module(name: str) -> str:
+def module_name(name: str) -> str:
+    """Of the file at this path. Other files get a name that no module can have."""
     if not name.endswith(".py"):
         return f"/{name}"
     return name.removesuffix(".py").removesuffix("/__init__").replace("/", ".")

@@ -69,9 +69,11 @@ class Campaign:
         trial = self.ledger.enter(identity, order.configuration.record, order.seed, order.stage)
         folder = TrialFiles.of(self.ledger.workspace, identity).folder
         result = Result.read(folder)
-        if not result.covers(self._job(identity, order), self.context.dataset):
+        if not result.covers(job := self._job(identity, order), self.context.dataset):
             result = TrialStore(self.context.storage, identity).fetch(folder)
-        self.ledger.absorb(trial, result, order.configuration.settings.train.validate_every)
+        if job.code and result.scores and not (files := TrialFiles(folder)).code.exists():
+            job.code.save(files.code)
+        self.ledger.absorb(trial, result, job)
         return trial, result
 
     def submit(self, order: Order, *, first: bool = False) -> None:
@@ -105,7 +107,7 @@ class Campaign:
         work = configuration.training_pflop(len(context.dataset.train.truth.names))
         if compiled == "auto":
             repays = context.gpu and work > COMPILE_PFLOP * context.workers
-            compiled = repays and not (settings.train.deterministic or configuration.source)
+            compiled = repays and not (settings.train.deterministic or configuration.spec.code)
         stored = f"weights/{configuration.weights_digest}/start"
         return Job(
             identity=identity,
@@ -113,11 +115,13 @@ class Campaign:
             seed=order.seed,
             until=order.until or settings.train.epochs,
             weights=f"{stored}{weights.suffix}" if weights else None,
-            source=configuration.source,
+            code=configuration.spec.code,
             compiled=compiled,
             must_compile=settings.resources.compile is True,
             measure_latency=order.measure_latency,
             addition=configuration.addition,
+            imagenet=configuration.identity().imagenet,
+            scoring_rules=configuration.identity().scoring_rules,
             pflop=work / settings.train.epochs,
         )
 

@@ -9,7 +9,7 @@ import tempfile
 import uuid
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -89,11 +89,9 @@ class Cluster:
         *,
         min_nodes: int | None = None,
         wait: float | None = None,
-        modules: Sequence[Path] = (),
     ) -> None:
-        """`modules` are the user's own Python files and packages, which other nodes lack."""
         self.address, self.log, self._started = _find(address), log, False
-        self._modules, self._own_session = modules, ""
+        self._own_session = ""
         self.file: ClusterFile | None = None
         """The cluster.yaml that started the cluster, when this machine is its head."""
         self.notes: list[str] = []
@@ -181,7 +179,8 @@ class Cluster:
         options: dict[str, Any] = {"configure_logging": False, "log_to_driver": False}
         self._started = True
         handler = signal.getsignal(signal.SIGTERM)
-        with _stderr_to(self.log):
+        # Ray puts the current folder on its workers' import path, ahead of ours.
+        with _stderr_to(self.log), chdir(release.ROOT):
             if self.address:
                 self._join(options)
             else:
@@ -203,8 +202,6 @@ class Cluster:
         environment: dict[str, Any] = {
             "env_vars": {name: os.environ[name] for name in RAY_SETTINGS}
         }
-        if self._modules:
-            environment["py_modules"] = [str(path) for path in self._modules]
         try:
             ray.init(self.address, runtime_env=environment, **options)
         except (RuntimeError, ConnectionError, ray.exceptions.RayError) as error:

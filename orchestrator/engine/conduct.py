@@ -78,7 +78,7 @@ def _conduct(prepared: Preparation, study: Study, storage: Storage, console: Con
         trained = [each for each in campaign.compared if each.record.name in names]
         with study.optional("The description of the generated images"):
             describe_samples(trained, study, context, inputs)
-        add_latencies(trained, prepared.cluster, workspace, quieten=tracker.flush)
+        add_latencies(trained, study, prepared.cluster, workspace, quieten=tracker.flush)
         tracker.flush()
         study.save(workspace)
         report = write_report(study, workspace)

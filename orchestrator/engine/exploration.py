@@ -18,13 +18,11 @@ from orchestrator.engine.halving import rungs, score
 from orchestrator.engine.jobs import Result
 from orchestrator.engine.search import Assessment, Candidate, Search, levels_key
 from orchestrator.engine.trial_store import TrialStore
-from orchestrator.spaces.identity import digest
+from orchestrator.spaces.identity import SEARCH_SEED, digest
 from orchestrator.spaces.plan import Levels
 from orchestrator.spaces.schema import SearchSection
 from orchestrator.spaces.variants import Configuration, Describer
 
-SEARCH_SEED = 1_000_000
-"""Beyond any comparison's seeds, so that a finalist's luck in the search is not counted again."""
 MOST_CRASHES = 10
 """So many in a row are the machine's fault or a shared setting's, and would use up the budget."""
 

@@ -1,7 +1,7 @@
 """What the driver asks of a worker, and what the worker leaves behind."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -10,10 +10,12 @@ from pydantic import BaseModel, ValidationError
 from nets.config import DetectorConfig
 from nets.errors import InputError
 from nets.files import atomic
-from orchestrator.datasets.parts import Dataset, Part
+from orchestrator.datasets.parts import Dataset, Part, digest_of
 from orchestrator.engine.storage import Storage
+from orchestrator.release import training_checksum
 
 if TYPE_CHECKING:
+    from nets.usercode import Code
     from orchestrator.synthesis.recipes import Addition
 
 RESULT = "result.json"
@@ -29,8 +31,8 @@ class Job:
     until: int
     weights: str | None
     """The starting weights, as a name in the storage."""
-    source: str
-    """The digest of the user's own modules, as the driver sees them."""
+    code: "Code | None"
+    """The user's own modules, as they were when the sweep began."""
     compiled: bool
     must_compile: bool
     """The user asked for it, so a missing compiler is an error."""
@@ -43,6 +45,24 @@ class Job:
     """What `Result.training` becomes if the trial has not begun."""
     addition: "Addition | None" = None
     """Images to train on besides the training split."""
+    imagenet: dict[str, list[float]] | None = None
+    """The fingerprint of the pretrained weights that the identity stands for."""
+    scoring_rules: Mapping[str, str] = field(default_factory=dict)
+    """By a set's digest, where its scoring is not the plain one."""
+
+    def scored(self, dataset: Dataset) -> dict[str, tuple[Part, str]]:
+        """Each set by the prefix of its metrics, with the key of its scores. Validation is first.
+
+        The other sets are scored at validation's confidence, so their keys depend on it too.
+        """
+        parts = {f"set/{name}/": part for name, part in dataset.sets.items()}
+        parts |= {"test/": dataset.test} if dataset.test else {}
+        val, rules = dataset.val.digest, self.scoring_rules
+        first = digest_of(val, rules[val]) if rules.get(val) else val
+        return {"": (dataset.val, first)} | {
+            prefix: (part, digest_of(part.digest, rules.get(part.digest, ""), first))
+            for prefix, part in parts.items()
+        }
 
 
 @dataclass(frozen=True)
@@ -57,6 +77,8 @@ class Context:
     threads: int
     scratch: str = "tune"
     """A folder in the storage for Ray's own files, which is removed afterwards."""
+    checksum: int = field(default_factory=training_checksum)
+    """Of the training code that the driver has."""
 
 
 Report = Callable[[dict[str, Any]], None]
@@ -80,12 +102,14 @@ class Result(BaseModel):
     history: list[dict[str, float]] = []
     """The epochs up to the latest checkpoint."""
     scores: dict[str, dict[str, float]] = {}
-    """Metrics of the kept weights, by the digest of the set that they were scored on."""
+    """Metrics of the kept weights, by the keys that `Job.scored` gives."""
     diverged: str = ""
     """Why it stopped. The same arithmetic would diverge again, so this is final."""
     seconds: float = 0
     device: str = ""
     latency: dict[str, float] = {}
+    notes: list[str] = []
+    """What went wrong without changing the result."""
 
     def covers(self, job: Job, dataset: Dataset) -> bool:
         """Whether the job has nothing left to do."""
@@ -95,7 +119,7 @@ class Result(BaseModel):
             return False
         if job.until < job.config.train.epochs:
             return len(self.history) >= job.until
-        return all(part.digest in self.scores for part in scored_parts(dataset))
+        return all(key in self.scores for _, key in job.scored(dataset).values())
 
     def write(self, folder: Path) -> None:
         with atomic(folder / RESULT) as path:

@@ -7,9 +7,12 @@ from nets.config import Precision
 from nets.files import atomic
 from nets.hardware import default_device
 from nets.models.base import ModelSpec
-from nets.models.build import build, source_digest
+from nets.models.build import build
 from nets.models.cost import latency
+from nets.usercode import located
 from orchestrator.engine.cluster import Cluster
+from orchestrator.records import Study
+from orchestrator.release import training_checksum
 from orchestrator.spaces.identity import digest
 from orchestrator.spaces.variants import Configuration
 from orchestrator.workspace import Workspace
@@ -22,6 +25,7 @@ def method(cluster: Cluster) -> str:
 
 def add_latencies(
     configurations: Sequence[Configuration],
+    study: Study,
     cluster: Cluster,
     workspace: Workspace,
     quieten: Callable[[], object],
@@ -29,30 +33,36 @@ def add_latencies(
     """`quieten` is called before anything is timed, to finish the driver's background work."""
 
     def key(spec: ModelSpec) -> str:
-        return digest([spec.model_dump(mode="json"), source_digest(spec.config), method(cluster)])
+        code = spec.code.digest if spec.code else ""
+        return digest([spec.model_dump(mode="json"), code, training_checksum(), method(cluster)])
 
     paths = [workspace.latencies / f"{key(each.spec)}.json" for each in configurations]
     missing = {
         p: each.spec for p, each in zip(paths, configurations, strict=True) if not p.exists()
     }
+    failures = {}
     if missing:
         quieten()
         precision = cluster.precision
-        try:
+        measured: list[dict[str, float] | str] = []
+        with study.optional("The measurement of latency"):  # No device came free, or its node died.
             measured = cluster.alone(lambda: [_measure(s, precision) for s in missing.values()])
-        except Exception:  # No device came free, or its node died. The report does without.
-            measured = []
         for path, figures in zip(missing, measured, strict=False):
-            if figures:
+            if isinstance(figures, str):
+                failures[path] = figures
+            else:
                 with atomic(path) as partial:
                     partial.write_text(json.dumps(figures))
-    for path, configuration in zip(paths, configurations, strict=True):
+    for path, record in zip(paths, (each.record for each in configurations), strict=True):
         if path.exists():
-            configuration.record.cost.update(json.loads(path.read_bytes()))
+            record.cost.update(json.loads(path.read_bytes()))
+        elif path in failures:
+            study.notes.append(f"The latency of {record.name} was not measured: {failures[path]}")
 
 
-def _measure(spec: ModelSpec, precision: Precision) -> dict[str, float]:
+def _measure(spec: ModelSpec, precision: Precision) -> dict[str, float] | str:
+    """The figures, or why there are none."""
     try:
         return latency(build(spec), default_device(), precision)
-    except Exception:  # Such as a device that others have filled. The report does without.
-        return {}
+    except Exception as error:  # Such as a device that others have filled. The verdict stands.
+        return located(error).splitlines()[0]

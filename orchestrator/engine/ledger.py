@@ -3,7 +3,7 @@
 import time
 
 from orchestrator.datasets.parts import Dataset
-from orchestrator.engine.jobs import Result
+from orchestrator.engine.jobs import Job, Result
 from orchestrator.records import Stage, Status, Study, Trial, Variant
 from orchestrator.tracking.tracker import Tracker
 from orchestrator.workspace import Workspace
@@ -34,25 +34,27 @@ class Ledger:
             self.study.trials.append(trial)
         return self.trials[identity]
 
-    def absorb(self, trial: Trial, result: Result, validate_every: int) -> None:
+    def absorb(self, trial: Trial, result: Result, job: Job) -> None:
         trial.history, trial.seconds, trial.device = result.history, result.seconds, result.device
         trial.training, trial.diverged = result.training, bool(result.diverged)
-        dataset, scores = self.dataset, result.scores
-        if dataset.val.digest not in scores:
+        self.study.notes += [note for note in result.notes if note not in self.study.notes]
+        keys = {prefix: key for prefix, (_, key) in job.scored(self.dataset).items()}
+        if (validation := result.scores.get(keys.pop(""))) is None:
             return
-        trial.metrics = dict(scores[dataset.val.digest])
-        for name, part in dataset.sets.items():
-            trial.metrics |= _overall(scores.get(part.digest, {}), f"set/{name}/")
+        trial.metrics = dict(validation)
+        for prefix, key in keys.items():
+            scores = _overall(result.scores.get(key, {}), prefix)
+            if prefix == "test/":
+                self._test_scores[trial.identity] = scores
+            else:
+                trial.metrics |= scores
+        validate_every = job.config.train.validate_every
         metric = self.study.metric
         # A stored trial may have been validated at other epochs. The best of more epochs is higher,
         # so only those that this study asks for count, and only if the trial has them all.
         asked = [*result.history[validate_every - 1 : -1 : validate_every], trial.metrics]
         if all(metric in row for row in asked):
             trial.metrics[f"best_epoch/{metric}"] = max(row[metric] for row in asked)
-        if dataset.test:
-            self._test_scores[trial.identity] = _overall(
-                scores.get(dataset.test.digest, {}), "test/"
-            )
 
     def mark(self, trial: Trial, status: Status, error: str = "") -> None:
         trial.status, trial.error = status, error

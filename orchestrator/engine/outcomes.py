@@ -4,6 +4,7 @@ from typing import Literal
 
 from nets.errors import InputError
 from nets.files import disk_full
+from nets.usercode import located, users_line
 
 Kind = Literal["error", "fatal", "memory", "disk", "lost", "displaced"]
 """
@@ -30,4 +31,10 @@ class Setback(Exception):
             return cls(error.kind, error.message)
         if isinstance(error, InputError):
             return cls("error", str(error))
-        return cls("disk", str(error)) if disk_full(error) else cls("error", traceback)
+        if disk_full(error):
+            return cls("disk", str(error))
+        # The last line is the one that is shown, so it names the user's file if there is one.
+        return cls(
+            "error",
+            f"{traceback}{located(error).splitlines()[0]}" if users_line(error) else traceback,
+        )

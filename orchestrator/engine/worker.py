@@ -4,7 +4,8 @@ import gc
 import time
 import traceback
 import uuid
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -15,23 +16,29 @@ import torch.distributed as dist
 from nets.errors import InputError
 from nets.evaluation.figures import draw_figures
 from nets.evaluation.metrics import Scores, score
+from nets.evaluation.names import DEFAULT_CONFIDENCE
 from nets.evaluation.predictor import Predictor
 from nets.files import disk_full
 from nets.hardware import chosen_precision, device_name
 from nets.models.base import Detector
-from nets.models.build import source_digest
 from nets.models.cost import latency
-from nets.models.weights import load_model, save_model
+from nets.models.weights import load_model, read_header, save_model
 from nets.samples import Samples
 from nets.training.checkpoint import History, load_newest, save_checkpoint
 from nets.training.loop import Diverged, fit
 from nets.training.trainer import Trainer
+from nets.usercode import located
+from orchestrator.behaviour.fingerprints import alike
+from orchestrator.behaviour.models import imagenet
+from orchestrator.behaviour.versions import measure
 from orchestrator.datasets.parts import Part
+from orchestrator.datasets.seen import seen_in
 from orchestrator.datasets.store import open_samples
-from orchestrator.engine.jobs import RESULT, Context, Job, Report, Result, scored_parts
+from orchestrator.engine.jobs import RESULT, Context, Job, Report, Result
 from orchestrator.engine.outcomes import Setback
 from orchestrator.engine.trial_store import CHECKPOINT, PREVIOUS, TrialStore
 from orchestrator.records import TrialFiles
+from orchestrator.release import training_checksum
 
 
 def execute(job: Job, context: Context, report: Report) -> None:
@@ -85,10 +92,9 @@ class _Run:
         job, result = self.job, self.result
         if result.covers(job, self.context.dataset):
             return
-        if source_digest(job.config.model) != job.source:
+        if training_checksum() != self.context.checksum:
             raise InputError(
-                "model.attention: the source of your module differs from what the sweep started "
-                "with. Make it the same on every node, and run the command again."
+                "A file in nets/ or gan/ was edited while the sweep ran. Run the command again."
             )
         if result.scores and not self.files.weights.exists():
             # They describe weights that were deleted, so train again.
@@ -96,7 +102,7 @@ class _Run:
         elif not result.history:
             result.training = job.training
         if result.scores:
-            model = load_model(self.files.weights).model
+            model = load_model(self.files.weights, job.code).model
         else:
             try:
                 model = self.train(report)
@@ -124,13 +130,23 @@ class _Run:
             # Unlike the storage, this disk is one node's, so the others can go on.
             raise InputError(f"The disk of {context.cache} is full. Free some space.") from None
 
+    @contextmanager
+    def starting_weights(self) -> Iterator[Path | None]:
+        if not self.job.weights:
+            yield None
+            return
+        folder, _, file = self.job.weights.rpartition("/")
+        with self.context.storage.folder(folder) as local:
+            yield local / file
+
     def train(self, report: Report) -> Detector:
         job, dataset, result = self.job, self.context.dataset, self.result
-        with ExitStack() as stack:
-            weights = None
-            if job.weights:
-                folder, _, file = job.weights.rpartition("/")
-                weights = stack.enter_context(self.context.storage.folder(folder)) / file
+        if job.imagenet and not alike(job.imagenet, measure(partial(imagenet, job.config.model))):
+            raise InputError(
+                "model.pretrained_backbone: this node has other ImageNet weights than the machine "
+                "that runs the sweep. Give both the same timm, and clear their Hugging Face caches."
+            )
+        with self.starting_weights() as weights:
             samples = self.samples(dataset.train)
             if job.addition:
                 from orchestrator.synthesis.additions import with_addition
@@ -138,15 +154,23 @@ class _Run:
                 alive = partial(report, {"drawing": True})
                 samples = with_addition(samples, job.addition, job.seed, self.context, alive)
             make = partial(
-                Trainer, job.config, job.seed, samples, self.device, starting_weights=weights
+                Trainer,
+                job.config,
+                job.seed,
+                samples,
+                self.device,
+                starting_weights=weights,
+                code=job.code,
             )
             trainer: Trainer | None
             try:
                 trainer = make(compiled=job.compiled)
-            except Exception:
+            except Exception as error:
                 if job.must_compile or not job.compiled:
                     raise
                 trainer = None  # Compiling needs a C compiler and a recent GPU. Training does not.
+                cause = located(error).splitlines()[0]
+                result.notes = [f"torch.compile failed, so training was slower without it: {cause}"]
             trainer = trainer or make()
         path, previous = self.folder / CHECKPOINT, self.folder / PREVIOUS
         result.history = history = load_newest(trainer, [path, previous])
@@ -184,21 +208,29 @@ class _Run:
 
     def keep(self, model: Detector) -> None:
         """Score the weights on each set that lacks a score. The first time, also save them."""
-        predictor = Predictor(model, self.device, self.precision)
-        for part in scored_parts(self.context.dataset):
-            if part.digest in self.result.scores:
-                continue
-            samples = self.samples(part)
-            detections = predictor.detect_for_scoring(samples)
-            scores = score(samples.truth, detections)
-            if not self.result.scores:
-                files = self.files
-                save_model(model, files.weights, scores.metrics.get("confidence"))
-                scores.matches.save(files.matches)
-                draw_figures(samples, detections, scores, files.figures)
-                kept = files.weights, files.matches, *files.figures.iterdir()
-                self.store.publish(self.folder, *kept)
-            self.result.scores[part.digest] = _flat(scores)
+        predictor, stored = Predictor(model, self.device, self.precision), self.result.scores
+        confidence = None
+        for part, key in self.job.scored(self.context.dataset).values():
+            if key not in stored:
+                samples = self.samples(part)
+                detections = predictor.detect_for_scoring(samples)
+                scores = score(samples.truth, detections, confidence)
+                if not stored:
+                    self.save(model, scores.metrics.get("confidence"))
+                if confidence is None:
+                    files = self.files
+                    scores.matches.save(files.matches)
+                    draw_figures(samples, detections, scores, files.figures)
+                    self.store.publish(self.folder, files.matches, *files.figures.iterdir())
+                stored[key] = _flat(scores)
+            # Validation comes first, and its threshold holds for the other sets.
+            confidence = stored[key].get("confidence", DEFAULT_CONFIDENCE)
+
+    def save(self, model: Detector, confidence: float | None) -> None:
+        with self.starting_weights() as start:
+            seen = seen_in(self.context.dataset, read_header(start).seen if start else None)
+        save_model(model, self.files.weights, confidence, seen)
+        self.store.publish(self.folder, self.files.weights)
 
     def record(self) -> None:
         now = time.perf_counter()

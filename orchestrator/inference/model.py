@@ -8,6 +8,7 @@ from nets.errors import InputError
 
 if TYPE_CHECKING:
     from nets.evaluation.predictor import Predictor
+    from nets.models.weights import LoadedModel
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,15 +23,15 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def open_model(weights: Path, args: argparse.Namespace) -> tuple["Predictor", float | None]:
-    """The predictor, and the confidence threshold stored with its weights."""
+def open_model(weights: Path, args: argparse.Namespace) -> tuple["Predictor", "LoadedModel"]:
+    """The predictor, and the model as it was stored."""
     from nets.evaluation.predictor import Predictor
     from nets.hardware import default_device, keep_freed_memory
-    from nets.models.weights import load_model
+    from orchestrator.tracking.stored import open_stored
 
     if args.device == "cuda" and default_device().type != "cuda":
         raise InputError("--device cuda: PyTorch finds no GPU here. Use --device cpu.")
     keep_freed_memory()
-    loaded = load_model(weights)
+    loaded = open_stored(args.model, weights)
     predictor = Predictor(loaded.model, args.device or default_device(), args.precision)
-    return predictor, loaded.confidence
+    return predictor, loaded

@@ -1,5 +1,6 @@
 """The labelled images that `evaluate` scores."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -7,12 +8,14 @@ import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from nets.errors import InputError, suggest
+from nets.models.weights import Seen
 from orchestrator.datasets.corpus import read_corpus
 from orchestrator.datasets.lists import NameIndex
 from orchestrator.datasets.load import survey
 from orchestrator.datasets.options import ClassName, DataOptions
 from orchestrator.datasets.parts import Part, map_classes
 from orchestrator.datasets.problems import Problem
+from orchestrator.datasets.seen import in_split
 from orchestrator.yamlfile import parse_yaml
 
 ClassMap = dict[ClassName, ClassName | None]
@@ -24,6 +27,8 @@ class Subject:
     part: Part
     notes: list[str]
     """Sentences about what was left out or decided."""
+    made: bool = False
+    """Whether the split was made just now, from the options."""
 
 
 def parse_class_map(text: str) -> ClassMap:
@@ -35,8 +40,20 @@ def parse_class_map(text: str) -> ClassMap:
         ) from None
 
 
-def choose_split(options: DataOptions, split: str | None, cache: Path) -> Subject:
-    """The named split or, by default, the one that a sweep would validate on."""
+def choose_split(
+    options: DataOptions, split: str | None, cache: Path, seen: Seen | None = None
+) -> Subject:
+    """The named split, by default `val`: the model's own, if it was made from these images."""
+    if seen and (own := _own_splits(options, seen, cache)):
+        notes = ["Scoring the split that the model was trained with."]
+        if (name := split or "val") in own:
+            return Subject(name, own[name], notes)
+        if name in options.slices:
+            file = Path(options.slices[name])
+            with suppress(InputError):
+                return replace(sliced(Subject("val", own["val"], notes), file), split=name)
+            held_out = own.get("test", own["val"])
+            return replace(sliced(Subject("test", held_out, notes), file), split=name)
     if split == "all" and options.path and not options.subset:
         # Nothing needs splitting, so even a single labelled image can be scored.
         corpus = read_corpus(options, cache, progress=True)
@@ -52,7 +69,40 @@ def choose_split(options: DataOptions, split: str | None, cache: Path) -> Subjec
         raise InputError(
             f"--split {split}: {found.audit['source']} has no such split. {suggest(split, parts)}"
         )
-    return Subject(split, parts[split], notes)
+    return Subject(split, parts[split], notes, made=found.audit["split_made"])
+
+
+def _own_splits(options: DataOptions, seen: Seen, cache: Path) -> dict[str, Part]:
+    """Empty if the user asks for a split, or the dataset's own holds, or this is other data."""
+    shaped = options.model_fields_set & {"resplit", "groups", "split_seed", "subset"}
+    if shaped or not options.path:
+        return {}
+    corpus = read_corpus(options, cache, progress=True)
+    if "val" in corpus.given and not seen.split_made:
+        return {}
+    whole = corpus.everything.take(corpus.once_each(corpus.usable))
+    members = {name: np.flatnonzero(in_split(seen, name, whole.contents)) for name in seen.splits}
+    if 2 * len(members["val"]) < len(seen.splits["val"]):
+        return {}
+    return {name: whole.take(indices) for name, indices in members.items() if len(indices)}
+
+
+def unseen(subject: Subject, seen: Seen) -> Subject:
+    """The subject less the model's training images, unless its split asks for them."""
+    trained = in_split(seen, "train", subject.part.contents)
+    if not trained.any():
+        return subject
+    count = f"{trained.sum()} of the {len(trained)} images in {subject.split}"
+    if subject.split in ("train", "all"):
+        note = f"The model was trained on {count}, so this overstates how it does on new ones."
+        return replace(subject, notes=[*subject.notes, note])
+    if trained.all():
+        raise InputError(
+            f"The model was trained on {count}. Choose other images, or score these all the "
+            "same with --split all."
+        )
+    notes = [*subject.notes, f"Left out {count}, which the model was trained on."]
+    return replace(subject, part=subject.part.view(np.flatnonzero(~trained)), notes=notes)
 
 
 def sliced(subject: Subject, file: Path) -> Subject:

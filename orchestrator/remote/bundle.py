@@ -76,7 +76,7 @@ class Bundle:
                 archive.writestr(self._path.name, content)
             else:
                 archive.write(self._path, self._path.name)
-            add(archive, [*self._sent.items(), *((path, path.name) for path in self._modules)])
+            add(archive, [*self._sent.items(), *self._modules.items()])
 
 
 def _assignment(key: str, value: object) -> str:

@@ -1,41 +1,26 @@
 """The user's own Python files that a study names, so that they can travel with it."""
 
-import ast
 import json
+import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
-from orchestrator.release import PACKAGES
+from nets.usercode.search import Search
 
-_IMPORT_PATH = re.compile(r'"(\w+)[\w.]*:\w[\w.]*"')
-
-
-def own_modules(*settings: object) -> list[Path]:
-    """The current folder's modules and packages that `package.module:Class` values lead to."""
-    pending = _IMPORT_PATH.findall(json.dumps(settings, ensure_ascii=False))
-    seen, found = set(PACKAGES), []
-    while pending:
-        if (name := pending.pop()) in seen:
-            continue
-        seen.add(name)
-        path = Path.cwd() / name
-        if path.with_suffix(".py").is_file():
-            path = path.with_suffix(".py")
-        if sources := [path] if path.suffix else list(path.rglob("*.py")):
-            found.append(path)
-            pending += [name for source in sources for name in imported(source)]
-    return sorted(found)
+_IMPORT_PATH = re.compile(r'"(\w[\w.]*):\w[\w.]*"')
 
 
-def imported(source: Path) -> Iterator[str]:
-    """The top-level name of each absolute import in a file."""
-    try:
-        tree = ast.parse(source.read_bytes())
-    except SyntaxError:
-        return  # Importing the file reports it, with the line.
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            yield from (alias.name.partition(".")[0] for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-            yield node.module.partition(".")[0]
+def own_modules(*settings: object) -> dict[Path, str]:
+    """The modules and whole packages that `package.module:name` values lead to, and the files
+    that their source names, each with its path from the folder that they will be imported from.
+    """
+    search = Search(Path.cwd())
+    files = search.modules(_IMPORT_PATH.findall(json.dumps(settings, ensure_ascii=False)))
+    found = {
+        Path(str(file).removesuffix(name), top): top
+        for name, file in files.items()
+        for top in [name.partition("/")[0]]
+    }
+    named = (path for text in search.texts if os.path.isfile(path := search.root / text))  # noqa: PTH113
+    data = search.data(named).items()
+    return found | {file: name for name, file in data if not found.keys() & file.parents}

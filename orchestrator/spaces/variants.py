@@ -1,23 +1,33 @@
 """From a variant's settings to a model that is known to build, with its cost and identity."""
 
 import json
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from pydantic import JsonValue
 
 from nets.config import Precision
 from nets.errors import InputError
+from nets.evaluation.caps import scoring_rules
 from nets.losses.boxes import box_quality
+from nets.models.attention.registry import own_kinds
 from nets.models.base import ModelSpec
-from nets.models.build import assemble, source_digest
+from nets.models.build import assemble, with_code
 from nets.models.cost import count
-from nets.models.weights import load_starting_weights
+from nets.models.weights import load_starting_weights, read_header
+from nets.usercode import Code
+from orchestrator.behaviour.fingerprints import Fingerprint
+from orchestrator.behaviour.parts import SCORING, detector_parts, imagenet_part, outside_parts
+from orchestrator.behaviour.versions import Versions, recorded
 from orchestrator.datasets.parts import Dataset
+from orchestrator.datasets.seen import refuse_trained_on
+from orchestrator.engine.jobs import scored_parts
 from orchestrator.records import Variant
 from orchestrator.spaces.identity import configuration_digest, file_digest
+from orchestrator.spaces.inherited import Inherited, former_source
 from orchestrator.spaces.plan import Levels, Plan
 from orchestrator.spaces.settings import KEYS, Settings
 from orchestrator.synthesis.additions import Additions
@@ -27,15 +37,32 @@ from orchestrator.workspace import Workspace
 
 
 @dataclass(frozen=True)
+class Identity:
+    digest: str
+    """Of all that decides a trial but its seed."""
+    imagenet: Fingerprint | None
+    """Of the pretrained weights that the digest stands for."""
+    scoring_rules: dict[str, str]
+    """By each scored set's digest: what its scores depend on besides the labels and weights."""
+
+
+@dataclass(frozen=True)
 class Configuration:
     record: Variant
     settings: Settings
     spec: ModelSpec
-    digest: str
+    """With a snapshot of the user's modules."""
+    key: str
+    """Tells a study's configurations apart, which needs no look at what their code computes."""
+    identity: Callable[[], Identity]
+    """The first call runs the code's probes and may download weights, which a dry run avoids."""
     weights: Path | None
     weights_digest: str
-    source: str
     addition: Addition | None
+
+    @property
+    def digest(self) -> str:
+        return self.identity().digest
 
     def training_pflop(self, images: int) -> float:
         """One trial's arithmetic. A backward pass costs two forward ones."""
@@ -49,14 +76,30 @@ class Describer:
     ) -> None:
         self.plan, self.dataset, self.precision = plan, dataset, precision
         self.workspace = workspace
-        self.additions = Additions(dataset, precision, workspace.datasets)
+        self._versions, self._inherited = Versions(workspace), Inherited(workspace)
+        self.additions = Additions(dataset, precision, workspace.datasets, self._versions)
+        self._files: dict[str, bytes] = {}
+        self._captured: dict[str, Code] = {}
         self.starting_weights = cache(self._starting_weights)
 
     def _starting_weights(self, name: str) -> tuple[Path | None, str]:
         if name == "scratch":
             return None, ""
         path = resolve_model(self.workspace, name)
+        seen = read_header(path).seen
+        if seen and self.plan.base.data.duplicates != "keep":
+            refuse_trained_on(seen, self.dataset, name)
         return path, file_digest(path)
+
+    def _with_code(self, spec: ModelSpec) -> ModelSpec:
+        """Each file stays as the study first saw it, though a search describes new models late."""
+        if not own_kinds(spec.config):
+            return spec
+        if (key := spec.config.model_dump_json()) not in self._captured:
+            code = with_code(spec).code or Code()
+            files = {name: self._files.setdefault(name, data) for name, data in code.files.items()}
+            self._captured[key] = Code(files, code.libraries)
+        return spec.model_copy(update={"code": self._captured[key]})
 
     def describe(self, name: str, levels: Levels) -> Configuration:
         settings = self.plan.settings(levels)
@@ -71,6 +114,7 @@ class Describer:
         try:
             settings.resources.check(settings.train)
             box_quality(settings.loss.box)
+            spec = self._with_code(spec)
             cost = count(spec)
             weights, weights_digest = self.starting_weights(settings.model.weights)
             addition = self.additions.of(settings)
@@ -84,20 +128,38 @@ class Describer:
             initialisation=initialisation,
             cost=cost,
         )
-        source = source_digest(settings.model)
         data = self.dataset.digest + (addition.digest if addition else "")
         if addition:
             data += addition.anchors_marker(settings, self.dataset.train, weights)
-        digest = configuration_digest(settings, data, weights_digest, source)
+        digest = partial(configuration_digest, settings, data, weights_digest)
+        key = digest(spec.code.digest if spec.code else "")
+        identity = cache(partial(self._identity, settings, spec, digest))
         return Configuration(
-            record, settings, spec, digest, weights, weights_digest, source, addition
+            record, settings, spec, key, identity, weights, weights_digest, addition
+        )
+
+    def _identity(
+        self, settings: Settings, spec: ModelSpec, digest: Callable[..., str]
+    ) -> Identity:
+        model, versions = settings.model, self._versions
+        names = versions.of(detector_parts(settings) | outside_parts(spec))
+        edited = {part: name for part, name in names.items() if part in recorded()}
+        scoring = "".join(versions.of(SCORING).values())
+        return Identity(
+            self._inherited.digest(
+                digest(spec.code.digest if spec.code else "", names),
+                partial(digest, former_source(spec), edited),
+                settings.train.validate_every,
+            ),
+            versions.fingerprints[imagenet_part(model)] if model.pretrained_backbone else None,
+            {p.digest: scoring_rules(p.truth, spec) + scoring for p in scored_parts(self.dataset)},
         )
 
     def grid(self) -> list[Configuration]:
         found: dict[str, Configuration] = {}
         for name, levels in self.plan.grid().items():
             configuration = self.describe(name, levels)
-            if (twin := found.setdefault(configuration.digest, configuration)) is not configuration:
+            if (twin := found.setdefault(configuration.key, configuration)) is not configuration:
                 raise InputError(
                     f"{self.plan.path}: variants '{twin.record.name}' and '{name}' resolve to the "
                     "same trial. Change or remove one of them."

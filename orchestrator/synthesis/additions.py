@@ -10,6 +10,7 @@ import torch.distributed as dist
 from nets.config import Precision
 from nets.errors import InputError
 from nets.samples import Image, Samples, Truth
+from orchestrator.behaviour.versions import Versions
 from orchestrator.datasets.parts import Dataset, Indices, Part
 from orchestrator.datasets.store import open_part
 from orchestrator.engine.jobs import Context
@@ -23,8 +24,10 @@ from orchestrator.synthesis.workers import PER_GPU, Task, work_through
 class Additions:
     """Resolves the settings of one study."""
 
-    def __init__(self, dataset: Dataset, precision: Precision, cache_folder: Path) -> None:
-        self.dataset, self.cook = dataset, Cook(dataset, precision)
+    def __init__(
+        self, dataset: Dataset, precision: Precision, cache_folder: Path, versions: Versions
+    ) -> None:
+        self.dataset, self.cook = dataset, Cook(dataset, precision, versions)
         self.notes: list[str] = []
         self._cache, self._given = cache_folder, cache(self._read)
 

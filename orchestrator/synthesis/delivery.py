@@ -12,6 +12,7 @@ from rich.console import Console
 from nets.errors import InputError
 from nets.files import atomic, writable
 from orchestrator.analysis.wording import listing, plural
+from orchestrator.behaviour.versions import Versions
 from orchestrator.cli import typed_command
 from orchestrator.datasets.load import load_dataset
 from orchestrator.engine.cluster import Cluster
@@ -35,7 +36,7 @@ def synthesize(request: Request, args: argparse.Namespace, console: Console) -> 
         cluster.check_paths(settings.data.path, workspace.datasets)
         dataset = load_dataset(settings.data, workspace.datasets, progress=True)
         refuse_generated(dataset)
-        cook = Cook(dataset, cluster.precision)
+        cook = Cook(dataset, cluster.precision, Versions(workspace))
         sources = len(cook.gans(settings.gan, options, 0))
         if (wanted := sources * args.samples) > MAX_IMAGES:
             raise InputError(f"--samples: {wanted:,} images is over the limit of {MAX_IMAGES:,}.")

@@ -12,6 +12,8 @@ from nets.config import DetectorConfig, Precision, nested
 from nets.evaluation.caps import raised_caps, scoring_rules
 from nets.numerics import NUMERICS as DETECTOR_NUMERICS
 from nets.recipes import configure
+from orchestrator.behaviour.parts import GAN, detector_parts
+from orchestrator.behaviour.versions import Versions
 from orchestrator.datasets.parts import Dataset, Part, digest_of
 from orchestrator.engine.jobs import Job
 from orchestrator.engine.storage import Storage
@@ -105,14 +107,14 @@ def labeller_data(dataset: Dataset) -> Dataset:
 class Cook:
     """Makes the recipes of one dataset."""
 
-    def __init__(self, dataset: Dataset, precision: Precision) -> None:
-        self.dataset, self.precision = dataset, precision
+    def __init__(self, dataset: Dataset, precision: Precision, versions: Versions) -> None:
+        self.dataset, self.precision, self.versions = dataset, precision, versions
         self._sources = cache(lambda options: choose_sources(dataset, options))
 
     def gans(self, config: GanConfig, options: SyntheticOptions, seed: int) -> tuple[GanTask, ...]:
         # A penalty on gradients overflows fp16.
         precision: Precision = "bf16" if self.precision == "bf16" else "fp32"
-        shared = [config.model_dump(), seed, precision, NUMERICS]
+        shared = [config.model_dump(), seed, precision, NUMERICS, *self.versions.of(GAN).values()]
         tasks = []
         for index in self._sources(options):
             identity = digest([source_digest(self.dataset.train, index), *shared])
@@ -144,13 +146,14 @@ class Cook:
         # These move its threshold and the boxes that it sees.
         rules = [scoring_rules(labeller_data(self.dataset).val.truth), *raised_caps(train.truth)]
         data = sources.digest + "".join(rules) + sources.anchors_marker(config, train)
+        code = [DETECTOR_NUMERICS, *self.versions.of(detector_parts(config)).values()]
         return Job(
-            identity=digest(["labeller", keys, train.digest, data, DETECTOR_NUMERICS]),
+            identity=digest(["labeller", keys, train.digest, data, *code]),
             config=config,
             seed=0,
             until=config.train.epochs,
             weights=None,
-            source="",
+            code=None,
             compiled=False,
             must_compile=False,
             addition=sources,

@@ -10,13 +10,14 @@ from rich.console import Console
 from nets.errors import InputError
 from orchestrator import records
 from orchestrator.analysis.wording import plural
+from orchestrator.behaviour.versions import Versions
 from orchestrator.cli import INTERRUPTED, TRIALS_FAILED
 from orchestrator.datasets.load import load_dataset
 from orchestrator.engine.cluster import Cluster
-from orchestrator.engine.exploration import SEARCH_SEED, open_database
+from orchestrator.engine.exploration import open_database
 from orchestrator.engine.search import Assessment, Search
 from orchestrator.records import Stage, Study, Trial, Variant
-from orchestrator.spaces.identity import digest
+from orchestrator.spaces.identity import SEARCH_SEED, digest
 from orchestrator.spaces.plan import Levels, Plan
 from orchestrator.spaces.schema import SearchSection
 from orchestrator.synthesis import inception
@@ -44,7 +45,7 @@ def tune(
         )
     dataset = load_dataset(base.data, workspace.datasets, progress=True)
     refuse_generated(dataset)
-    cook, grid = Cook(dataset, cluster.precision), plan.grid()
+    cook, grid = Cook(dataset, cluster.precision, Versions(workspace)), plan.grid()
     sources = len(cook.gans(base.gan, base.synthetic, 0))
     trials = (
         (search.trials or 0) + (search.finalists + 1) * plan.seeds

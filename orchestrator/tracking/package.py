@@ -1,9 +1,7 @@
 """Packing weights and the code that runs them as an MLflow pyfunc, without pickle."""
 
 import io
-import sys
 from importlib import metadata
-from importlib.util import find_spec
 from pathlib import Path
 
 import mlflow.pyfunc
@@ -14,10 +12,12 @@ from mlflow.types import ColSpec, DataType, ParamSchema, ParamSpec, Schema
 from mlflow.types.schema import Array, Object, Property
 
 import nets
+from nets.errors import InputError
 from nets.evaluation.names import DEFAULT_CONFIDENCE
-from nets.models.base import ModelSpec
-from nets.models.weights import load_model
-from orchestrator.remote.modules import imported
+from nets.models.weights import load_model, read_header
+from nets.usercode import Code
+from orchestrator.records import TrialFiles
+from orchestrator.tracking.stored import kept_code
 
 REQUIREMENTS = (
     "mlflow",
@@ -34,17 +34,21 @@ REQUIREMENTS = (
 
 
 def save_package(folder: Path, weights: Path, run_id: str, lineage: dict[str, str]) -> None:
-    loaded = load_model(weights)
+    loaded = load_model(weights, kept_code(weights))
     spec = loaded.model.spec
     confidence = DEFAULT_CONFIDENCE if loaded.confidence is None else loaded.confidence
-    code, installed = _user_code(spec)
+    artifacts = {"weights": str(weights)}
+    if spec.code:
+        artifacts["code"] = str(_packed(spec.code, weights, folder.parent))
+    installed = spec.code.libraries if spec.code else {}
+    pinned = {name: metadata.version(name) for name in REQUIREMENTS}
     mlflow.pyfunc.save_model(
         str(folder),
         mlflow_model=Model(artifact_path="model", run_id=run_id),
         python_model=str(Path(__file__).with_name("served.py")),
-        artifacts={"weights": str(weights)},
-        code_paths=[str(Path(nets.__file__).parent), *code],
-        pip_requirements=[_pinned(name) for name in sorted({*REQUIREMENTS, *installed})],
+        artifacts=artifacts,
+        code_paths=[str(Path(nets.__file__).parent)],
+        pip_requirements=[_pinned(*each) for each in sorted({**installed, **pinned}.items())],
         model_config={"device": "auto", "precision": "auto"},
         signature=_signature(confidence),
         input_example=_example(),
@@ -56,6 +60,16 @@ def save_package(folder: Path, weights: Path, run_id: str, lineage: dict[str, st
             **lineage,
         },
     )
+
+
+def _packed(code: Code, weights: Path, scratch: Path) -> Path:
+    if not (TrialFiles(weights.parent).code.exists() or read_header(weights).code is not None):
+        raise InputError(
+            "This trial was stored without your modules, which may have been edited since. Run "
+            "its sweep again: a trial whose code is unchanged is reused, and then keeps it."
+        )
+    code.save(path := TrialFiles(scratch).code)
+    return path
 
 
 def _signature(confidence: float) -> ModelSignature:
@@ -74,26 +88,6 @@ def _example() -> pd.DataFrame:
     return pd.DataFrame({"image": [file.getvalue()]})
 
 
-def _pinned(name: str) -> str:
+def _pinned(name: str, version: str) -> str:
     """Without a build suffix such as +cpu, which PyPI does not have and a GPU would not want."""
-    return f"{name}=={metadata.version(name).partition('+')[0]}"
-
-
-def _user_code(spec: ModelSpec) -> tuple[list[str], list[str]]:
-    """The paths to copy and the distributions to require, for the user's modules and imports."""
-    kinds = [each.kind for each in spec.config.attention if ":" in each.kind]
-    pending = {kind.split(":")[0].split(".")[0] for kind in kinds}
-    seen = {"nets", *REQUIREMENTS, *sys.stdlib_module_names}
-    paths, installed = [], []
-    while pending := pending - seen:
-        seen.add(name := pending.pop())
-        if not (module := find_spec(name)):
-            continue  # The model loaded without it.
-        path = Path(next(iter(module.submodule_search_locations or []), str(module.origin)))
-        if {"site-packages", "dist-packages"} & set(path.parts):
-            installed += metadata.packages_distributions().get(name, [])
-        else:
-            paths.append(str(path))
-            for source in [path] if path.suffix == ".py" else path.rglob("*.py"):
-                pending.update(imported(source))
-    return paths, installed
+    return f"{name}=={version.partition('+')[0]}"

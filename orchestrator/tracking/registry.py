@@ -4,7 +4,7 @@ import re
 import shlex
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -204,10 +204,8 @@ def _promotion(workspace: Workspace, study: Study, number: int) -> str:
 def resolve_model(workspace: Workspace, model: str) -> Path:
     """The weights file that a path, a `models:/` URI or a `runs:/` URI names."""
     if not model.startswith(("models:", "runs:")):
-        path = Path(model).expanduser()
-        for file in (path, path / WEIGHTS, path / "artifacts" / WEIGHTS):
-            if file.is_file():
-                return file
+        if file := _weights_in(Path(model).expanduser()):
+            return file
         raise InputError(
             f"{model}: no such weights file. Give a .safetensors or .pt file, "
             "or a URI such as models:/NAME@champion."
@@ -225,7 +223,7 @@ def resolve_model(workspace: Workspace, model: str) -> Path:
         registry = Registry(client, workspace, name)
         version = registry.aliased(alias) if alias else registry.version(number)
         source = client.get_model_version_download_uri(name, version.version)
-        return _fetch(client, workspace, f"{source}/artifacts", model)
+        return _fetch(client, workspace, source, model)
 
 
 def _get_run(client: "MlflowClient", workspace: Workspace, run_id: str) -> "Run":
@@ -249,19 +247,29 @@ def _run_weights(client: "MlflowClient", workspace: Workspace, run_id: str) -> P
 
 
 def _fetch(client: "MlflowClient", workspace: Workspace, folder: str, model: str) -> Path:
-    """The weights in an artifact folder: in place if it is local, and otherwise downloaded once."""
+    """The weights of a run or package: in place if it is local, and otherwise downloaded once."""
     from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
     from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
 
     store = get_artifact_repository(folder, tracking_uri=client.tracking_uri)
+    local = workspace.root / "models" / digest(folder)
     if isinstance(store, LocalArtifactRepository):
-        path = Path(store.artifact_dir) / WEIGHTS
-    else:
-        path = workspace.root / "models" / f"{digest(folder)}.safetensors"
-        if not path.is_file() and WEIGHTS in {file.path for file in store.list_artifacts()}:
-            path.parent.mkdir(exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=path.parent) as partial:
-                Path(store.download_artifacts(WEIGHTS, partial)).replace(path)
-    if not path.is_file():
+        local = Path(store.artifact_dir)
+    elif not local.is_dir():
+        names = {file.path for file in store.list_artifacts()}
+        local.parent.mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=local.parent) as partial:
+            (copy := Path(partial, "model")).mkdir()
+            for name in names & {WEIGHTS, TrialFiles(Path()).code.name, "artifacts", "code"}:
+                store.download_artifacts(name, str(copy))
+            if _weights_in(copy):
+                with suppress(OSError):  # Another process has just done the same.
+                    copy.rename(local)
+    if not (path := _weights_in(local)):
         raise InputError(f"{model} holds no {WEIGHTS}. Only finished trials keep their weights.")
     return path
+
+
+def _weights_in(path: Path) -> Path | None:
+    """The file itself, or that of a trial's folder or a package."""
+    return next(filter(Path.is_file, (path, path / WEIGHTS, path / "artifacts" / WEIGHTS)), None)

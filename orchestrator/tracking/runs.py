@@ -260,7 +260,8 @@ class Runs:
             return run.data.tags.get(FILES, "figures")
         if not files.weights.is_file():
             return ""
-        self._client.log_artifact(run.info.run_id, str(files.weights))
+        for file in filter(Path.is_file, (files.code, files.weights)):
+            self._client.log_artifact(run.info.run_id, str(file))
         return "weights"
 
     def _end(self, run: _Known, status: str, fingerprint: str = "") -> None:

@@ -22,6 +22,7 @@ class ServedDetector(PythonModel):
         from nets.evaluation.predictor import Predictor
         from nets.hardware import default_device
         from nets.models.weights import load_model
+        from nets.usercode import Code
 
         config = context.model_config
         device = default_device() if config["device"] == "auto" else config["device"]
@@ -30,7 +31,8 @@ class ServedDetector(PythonModel):
                 f"model_config: device is '{device}', and PyTorch finds no GPU here. Use 'cpu'."
             )
         precision = None if config["precision"] == "auto" else config["precision"]
-        model = load_model(Path(context.artifacts["weights"])).model
+        code = Code.load(Path(path)) if (path := context.artifacts.get("code")) else None
+        model = load_model(Path(context.artifacts["weights"]), code).model
         self._predictor = Predictor(model, device, precision)
 
     def predict(

@@ -1,6 +1,7 @@
+from nets.recipes import configure
 from orchestrator.datasets.load import load_dataset
 from orchestrator.datasets.options import DataOptions
-from orchestrator.engine.jobs import Result
+from orchestrator.engine.jobs import Job, Result
 from orchestrator.engine.ledger import Ledger
 from orchestrator.records import Study, Trial
 from orchestrator.tracking.tracker import Tracker
@@ -12,14 +13,16 @@ CURVE = {1: 0.1, 2: 0.5, 3: 0.9, 4: 0.6, 5: 0.4}
 def test_the_best_epoch_is_among_those_that_the_study_validates(tmp_path):
     workspace = Workspace(tmp_path)
     dataset = load_dataset(DataOptions(simulated={"train": 2, "val": 2, "test": 0}), tmp_path)
-    study = Study.model_construct(metric="map50", variants=[])
+    study = Study.model_construct(metric="map50", variants=[], notes=[])
     ledger = Ledger(study, dataset, workspace, Tracker(workspace, study))
 
     def best(validated, validate_every):
         history = [{"epoch": n} | ({"map50": CURVE[n]} if n in validated else {}) for n in CURVE]
         trial = Trial(identity="a", variant="base", seed=0)
         result = Result(history=history, scores={dataset.val.digest: {"map50": CURVE[5]}})
-        ledger.absorb(trial, result, validate_every)
+        config = configure({"train.validate_every": validate_every})
+        job = Job("a", config, 0, 5, None, None, False, False)
+        ledger.absorb(trial, result, job)
         return trial.metrics.get("best_epoch/map50")
 
     assert best(CURVE, 1) == 0.9

@@ -15,7 +15,7 @@ SHARED = Placement(16, 1, 1, 0.25, share=4, spreads=True)
 
 def job(parts=4, pflop=100.0, start=0):
     config = configure({"train.batch": 16 * parts, "train.micro_batch": 16, "train.epochs": 300})
-    return Job("trial", config, 0, 300, None, "", False, False, start=start, pflop=pflop / 300)
+    return Job("trial", config, 0, 300, None, None, False, False, start=start, pflop=pflop / 300)
 
 
 def idle(*sizes):

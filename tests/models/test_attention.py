@@ -9,7 +9,7 @@ from nets.errors import InputError
 from nets.hardware import autocast
 from nets.models.attention.registry import KINDS, resolve
 from nets.models.attention.simam import SimAM
-from nets.models.build import assemble, build, source_digest
+from nets.models.build import assemble, build, with_code
 
 OWN_MODULE = """
 import torch
@@ -122,14 +122,14 @@ def test_a_modules_weights_do_not_depend_on_its_neighbours(spec):
 def test_own_module_takes_args_and_its_source_is_digested(spec, own_code):
     own = spec(attention=[{"kind": "own_attention:Scale", "at": 64, "args": {"start": 3.0}}])
     assert (build(own).state_dict()["attention.neck_mid4.own_attention_Scale_0.weight"] == 3).all()
-    first = source_digest(own.config)
+    first = with_code(own).code.digest
     (own_code / "own_attention.py").write_bytes(OWN_MODULE.replace("\n", "\r\n").encode())
-    assert source_digest(own.config) == first
+    assert with_code(own).code.digest == first
     (own_code / "own_parts.py").write_text("def gain():\n    return 3\n")
-    second = source_digest(own.config)
+    second = with_code(own).code.digest
     (own_code / "own_attention.py").write_text(OWN_MODULE.replace("1.0", "2.0"))
-    assert len({"", first, second, source_digest(own.config)}) == 4
-    assert source_digest(spec(attention=[{"kind": "timm:gc", "at": 64}]).config) == ""
+    assert len({"", first, second, with_code(own).code.digest}) == 4
+    assert with_code(spec(attention=[{"kind": "timm:gc", "at": 64}])).code is None
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from nets.errors import InputError
+from nets.models.attention.simam import SimAM
 from nets.models.build import build
 from nets.models.weights import load_model, load_starting_weights, save_model
 
@@ -64,7 +65,7 @@ def test_bad_files_are_refused(saved, tmp_path):
     for content, metadata, message in [
         (tensors, None, "describes no detector"),
         (tensors, {"detector": "[]"}, "damaged model description"),
-        (tensors, {"detector": json.dumps(header | {"format": 2, "new": 1})}, "Upgrade"),
+        (tensors, {"detector": json.dumps(header | {"format": 3, "new": 1})}, "Upgrade"),
         ({"anchors": tensors["anchors"]}, {"detector": json.dumps(header)}, "do not fit"),
     ]:
         save_file(content, bad, metadata)
@@ -73,3 +74,16 @@ def test_bad_files_are_refused(saved, tmp_path):
     bad.write_bytes(path.read_bytes()[:-10])
     with pytest.raises(InputError, match="not a readable safetensors file"):
         load_model(bad)
+
+
+def test_a_model_whose_layers_have_changed_is_refused(spec, tmp_path, monkeypatch):
+    model = build(spec(attention=[{"kind": "simam", "at": "head.p3"}]))
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.momentum = 1.0
+    model(torch.rand(4, 3, 64, 64))
+    save_model(model, tmp_path / "model.safetensors")
+    load_model(tmp_path / "model.safetensors")
+    monkeypatch.setattr(SimAM, "forward", lambda self, x: x)
+    with pytest.raises(InputError, match="computes something else"):
+        load_model(tmp_path / "model.safetensors")

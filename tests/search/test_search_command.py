@@ -11,8 +11,8 @@ import psutil
 import pytest
 from mlflow import MlflowClient
 
-from orchestrator.engine.exploration import SEARCH_SEED
 from orchestrator.records import Study
+from orchestrator.spaces.identity import SEARCH_SEED
 from orchestrator.workspace import Workspace
 
 SPACE = """

@@ -9,6 +9,7 @@ import torch
 
 from gan.training import SingleImageGan
 from nets.errors import InputError
+from orchestrator.behaviour.versions import Versions
 from orchestrator.datasets.load import load_dataset
 from orchestrator.datasets.store import open_samples
 from orchestrator.engine.jobs import Result
@@ -36,9 +37,9 @@ def context(new_context):
 
 @pytest.fixture(scope="module")
 def addition(context, small):
-    return lambda changes=(): Additions(context.dataset, "fp32", context.cache).of(
-        small(FOUR | dict(changes))
-    )
+    return lambda changes=(): Additions(
+        context.dataset, "fp32", context.cache, Versions(Workspace(context.cache))
+    ).of(small(FOUR | dict(changes)))
 
 
 def joined(addition, context, seed=0):
@@ -151,7 +152,9 @@ def test_the_labeller_s_settings_keep_their_digest(context, small, monkeypatch):
     """Stored labellers, and the images that they labelled, are found by it."""
     monkeypatch.setattr(recipes, "digest", lambda parts: digest(parts[1]))
     settings = small({"synthetic.labels": "agreed"})
-    recipe = recipes.Cook(context.dataset, "fp32").recipe(settings.gan, settings.synthetic)
+    recipe = recipes.Cook(context.dataset, "fp32", Versions(Workspace(context.cache))).recipe(
+        settings.gan, settings.synthetic
+    )
     assert recipe.labeller.identity == "235d64d6fa0a795753a2"
 
 
@@ -224,7 +227,12 @@ def test_a_picture_keeps_its_name_whatever_else_is_drawn(addition, context):
 
 def test_renamed_classes_are_drawn_again(addition, context, small):
     renamed = replace(context.dataset, classes=("quay", "vessel"))
-    assert Additions(renamed, "fp32", context.cache).of(small(FOUR)).digest != addition().digest
+    assert (
+        Additions(renamed, "fp32", context.cache, Versions(Workspace(context.cache)))
+        .of(small(FOUR))
+        .digest
+        != addition().digest
+    )
 
 
 def test_images_of_unknown_origin_are_refused(context, folder):

@@ -12,10 +12,12 @@ from nets.models.weights import save_model
 from nets.recipes import configure
 from nets.samples import Truth
 from nets.training.anchors import fit_anchors, may_refit
+from orchestrator.behaviour.versions import Versions
 from orchestrator.datasets.load import load_dataset
 from orchestrator.datasets.parts import Part, Pool
 from orchestrator.synthesis.additions import Additions
 from orchestrator.synthesis.recipes import Addition
+from orchestrator.workspace import Workspace
 
 KEYS = {"model.arch": "yolov7-tiny", "model.width": 0.125, "train.image_size": 64}
 
@@ -85,6 +87,10 @@ def test_the_labeller_is_renewed_where_its_scoring_changed(small, tmp_path):
     def identity(difficult):
         truth = replace(dataset.train.truth, image=image, crowd=crowd, difficult=difficult)
         flagged = replace(dataset, train=replace(dataset.train, truth=truth))
-        return Additions(flagged, "fp32", tmp_path).of(settings).recipe.labeller.identity
+        return (
+            Additions(flagged, "fp32", tmp_path, Versions(Workspace(tmp_path)))
+            .of(settings)
+            .recipe.labeller.identity
+        )
 
     assert identity(None) == identity(np.zeros_like(crowd)) != identity(crowd)

@@ -13,6 +13,7 @@ from nets.errors import InputError
 from nets.models.attention.registry import resolve
 from nets.models.layers import NORM_EPS, NORM_MOMENTUM
 from nets.models.seeding import seeded
+from nets.usercode import Code, located
 
 PROBE_PIXELS = (96, 160)
 
@@ -22,18 +23,27 @@ class Site(nn.Module):
     mode. Those of one mode run in the order listed."""
 
     def __init__(
-        self, entries: Sequence[Attention], inputs: int, outputs: int, stride: int, seed: int
+        self,
+        entries: Sequence[Attention],
+        inputs: int,
+        outputs: int,
+        stride: int,
+        seed: int,
+        code: Code,
     ) -> None:
         super().__init__()
         self.modes: dict[str, list[str]] = {"replace": [], "inside": [], "after": []}
+        self.shapes: dict[str, tuple[int, ...]] = {}
+        """An input that each module has been tried on."""
         seen: Counter[str] = Counter()
         for entry in entries:
             kind = re.sub(r"\W", "_", entry.kind)
             name = f"{kind}_{seen[kind]}"
             seen[kind] += 1
+            channels = inputs if entry.mode == "replace" else outputs
+            self.shapes[name] = (2, channels, *(side // stride for side in PROBE_PIXELS))
             with seeded(seed, f"attention.{entry.at}.{name}"):
-                channels = inputs if entry.mode == "replace" else outputs
-                self.add_module(name, _create(entry, channels, stride))
+                self.add_module(name, _create(entry, self.shapes[name], code))
             self.modes[entry.mode].append(name)
 
     def forward(self, block: nn.Module, x: Tensor, *others: Tensor) -> Tensor:
@@ -48,19 +58,20 @@ class Site(nn.Module):
         return x
 
 
-def _create(entry: Attention, channels: int, stride: int) -> nn.Module:
+def _create(entry: Attention, shape: tuple[int, ...], code: Code) -> nn.Module:
     """The module, tried once so that a mistake shows before training."""
-    constructor = resolve(entry.kind)
+    constructor = resolve(entry.kind, code)
     where = f"model.attention: '{entry.kind}' at {entry.at}"
-    shape = (2, channels, *(side // stride for side in PROBE_PIXELS))
+    channels = shape[1]
     try:
-        module = constructor(channels, **entry.args)
-        with torch.no_grad():
+        with code.inside():
+            module = constructor(channels, **entry.args)
+        with code.inside(), torch.no_grad():
             output = module.eval()(torch.rand(shape).to(memory_format=torch.channels_last))
     except Exception as error:  # The module may be the user's code, which may raise anything.
         raise InputError(
             f"{where} fails with {channels} channels and args {entry.args} "
-            f"({type(error).__name__}: {error}). It must take the channel count, then its args, "
+            f"({located(error)}). It must take the channel count, then its args, "
             f"and accept channels-last features of any height and width, such as {shape}."
         ) from error
     if not isinstance(output, Tensor) or output.shape != shape:

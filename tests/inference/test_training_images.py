@@ -1,0 +1,103 @@
+"""`evaluate` keeps to the images that a model has not trained on, and to validation's threshold."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from nets.errors import InputError
+from nets.models.weights import save_model
+from orchestrator import evaluate
+from orchestrator.datasets.load import load_dataset
+from orchestrator.datasets.options import DataOptions
+from orchestrator.datasets.seen import refuse_trained_on, seen_in
+
+
+def write(folder, numbers):
+    folder.mkdir(parents=True)
+    for number in numbers:
+        pixels = np.random.default_rng(number).integers(0, 256, (48, 48, 3), np.uint8)
+        Image.fromarray(pixels).save(folder / f"site{number % 10}-{chr(97 + number // 10)}.png")
+        (folder / f"site{number % 10}-{chr(97 + number // 10)}.txt").write_text("0 .5 .5 .6 .6\n")
+    (folder / "classes.txt").write_text("ship\n")
+
+
+def read(path, **options):
+    return load_dataset(DataOptions(path=str(Path(path).resolve()), **options), Path("cache"))
+
+
+@pytest.fixture
+def trained_on(model, project):
+    write(Path("flat"), range(40))
+    write(Path("given/train"), range(30))
+    write(Path("given/val"), range(30, 40))
+
+    def train(path, **options):
+        dataset = read(path, **options)
+        save_model(model, project / "model.safetensors", 0.02, seen_in(dataset, None))
+        return dataset
+
+    return train
+
+
+@pytest.fixture
+def scored(capsys):
+    def run(path, *arguments):
+        capsys.readouterr()
+        evaluate.main(["model.safetensors", "--data", path, "--json", *arguments])
+        return json.loads(capsys.readouterr().out)
+
+    return run
+
+
+def listing(part):
+    Path("list.txt").write_text("\n".join(Path(file).name for file in part.files))
+    return "--slice=list.txt"
+
+
+@pytest.mark.parametrize(
+    ("path", "options"),
+    [("flat", {"split_seed": 5}), ("flat", {"groups": r"site\d"}), ("given", {"resplit": True})],
+)
+def test_a_model_is_scored_on_its_own_splits(trained_on, scored, path, options):
+    dataset = trained_on(path, **options)
+    assert set(dataset.val.contents) != set(read(path).val.contents)
+    shutil.move(path, "moved")
+    for split, part in {"val": dataset.val, "test": dataset.test}.items():
+        asked = [f"--split={split}"] * (split != "val")
+        assert scored("moved", *asked)["images"] == len(part)
+        assert scored("moved", *asked, listing(part))["images"] == len(part)
+
+
+def test_training_images_are_left_out_of_any_other_split_unless_asked(trained_on, scored):
+    dataset = trained_on("flat")
+    other = read("flat", split_seed=5).val
+    unseen = len(set(other.contents) - set(dataset.train.contents))
+    assert 0 < unseen == scored("flat", "--set=data.split_seed=5")["images"] < len(other)
+    assert scored("flat", "--split=train")["images"] == len(dataset.train)
+    everything = scored("flat", "--split=all")
+    assert f"trained on {len(dataset.train)} of the 40" in everything["notes"][-1]
+
+    trained_on("given")
+    write(Path("swapped/train"), range(30, 40))
+    write(Path("swapped/val"), range(10))
+    with pytest.raises(InputError, match="trained on 10 of the 10"):
+        scored("swapped")
+
+
+def test_the_test_split_takes_the_model_s_threshold(trained_on, scored):
+    trained_on("flat")
+    assert scored("flat", "--split=test")["metrics"]["confidence"] == pytest.approx(0.02)
+
+
+def test_starting_weights_pass_on_what_they_trained_on(trained_on):
+    first, other = trained_on("flat"), read("flat", split_seed=5)
+    seen = seen_in(first, None)
+    refuse_trained_on(seen, first, "first")
+    with pytest.raises(InputError, match=r"first was trained on \d of the 8 images in val"):
+        refuse_trained_on(seen, other, "first")
+    both = set(first.train.contents) | set(other.train.contents)
+    assert len(seen_in(other, seen).splits["train"]) == len(both)
