@@ -42,10 +42,11 @@ def find(tree: Tree) -> Listing | None:
             for label in root.iterfind("meta/*/labels/label")
             if label.findtext("type") not in ("tag", *BOXLESS)
         ]
+        subset = root.findtext("meta/*/subset", "")
         for image in root.iterfind("image"):
             size = numbers([image.get("width", 0), image.get("height", 0)], _place(file, image))
             shapes = [(shape, shape.get("label", "")) for shape in image]
-            split = split_named(image.get("subset") or root.findtext("meta/*/subset", ""))
+            split = split_named(image.get("subset") or subset)
             annotation = _annotation(file, shapes, size)
             records.append(Record(file, line_of(image), image.get("name", ""), annotation, split))
         if root.find("track") is not None:
