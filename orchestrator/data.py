@@ -33,7 +33,7 @@ def main() -> None:
     from orchestrator.datasets.load import load_dataset, survey
     from orchestrator.datasets.parts import digest_of
     from orchestrator.datasets.printing import print_audit
-    from orchestrator.datasets.sheet import draw_splits
+    from orchestrator.datasets.sheet import draw_pairs, draw_splits
 
     cache = args.workspace.datasets
     if args.export:
@@ -47,11 +47,19 @@ def main() -> None:
     sheet = cache / "sheets" / f"{Path(found.audit['source']).stem}-{digest[:8]}.jpg"
     if not sheet.exists():
         draw_splits(found.splits, sheet)
+    sheets = {"contact_sheet": str(sheet)}
+    if pairs := found.audit["pairs"]:
+        drawn = sheet.with_stem(f"{sheet.stem}-pairs-{digest_of(pairs)[:8]}")
+        if not drawn.exists():
+            draw_pairs(pairs, drawn)
+        sheets["pairs_sheet"] = str(drawn)
     if args.json:
-        print(json.dumps({**found.audit, "contact_sheet": str(sheet), **written}, indent=2))
+        print(json.dumps(found.audit | sheets | written, indent=2))
     else:
         print_audit(found.audit, Console(), args.all)
         print(f"Contact sheet: {sheet}")
+        if pairs:
+            print(f"Copies, side by side: {drawn}")
         if written:
             print(f"Exported: {written['export']}")
 

@@ -54,6 +54,8 @@ def audit(
     sets: Mapping[str, Part],
     made: bool,
     problems: Sequence[Problem],
+    pairs: Sequence[Mapping[str, str]],
+    leak: str | None,
     notes: Sequence[str],
 ) -> dict[str, Any]:
     """`images`, `boxes` and `given` are counts as read; the splits' are of what is used."""
@@ -67,6 +69,8 @@ def audit(
         "sets": {name: describe(part) for name, part in sets.items()},
         "splits_given": dict(given),
         "split_made": made,
+        "pairs": list(pairs),
+        "leak": leak,
         "notes": list(notes),
         "source": source,
         "format": format,

@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from nets.errors import InputError
 from orchestrator.datasets.cache import unwritable
 from orchestrator.datasets.combine import combine
-from orchestrator.datasets.duplicates import Fingerprints
 from orchestrator.datasets.entries import left_out, settle
 from orchestrator.datasets.folders import WORKSPACE_MARK, Tree
 from orchestrator.datasets.formats import recognise
 from orchestrator.datasets.formats.base import Entry
 from orchestrator.datasets.labels import read_labels
+from orchestrator.datasets.looks import Looks
 from orchestrator.datasets.options import DataOptions
 from orchestrator.datasets.parts import Indices, Part, Pool, digest_of
 from orchestrator.datasets.probes import Probes, probe_images
@@ -31,7 +31,7 @@ class Corpus:
     """(N,) each image's own split, or an empty string."""
     usable: Indices
     """The images, less those skipped for want of a label file."""
-    fingerprints: Fingerprints
+    looks: Looks
     boxes_read: int
     problems: list[Problem]
     notes: list[str]
@@ -89,7 +89,7 @@ def read_corpus(
         usable=np.flatnonzero(
             [options.unlabelled != "skip" or bool(e.annotation) for e in entries]
         ),
-        fingerprints=probes.fingerprints,
+        looks=probes.looks,
         boxes_read=labels.boxes_read,
         problems=[*listing.problems, *labels.problems, *problems],
         notes=notes,

@@ -29,9 +29,15 @@ class Survey:
     """Every usable image once, whatever its split. None for simulated scenes."""
     audit: dict[str, Any]
 
+    def refuse_leak(self) -> None:
+        """Raise if the given split leaks beyond mending, and the user has not accepted that."""
+        if self.audit["leak"]:
+            raise InputError(f"{self.audit['source']}: {self.audit['leak']}")
+
 
 def load_dataset(options: DataOptions, cache: Path, progress: bool = False) -> Dataset:
     found = survey(options, cache, progress)
+    found.refuse_leak()
     source = found.audit["source"]
     if "train" not in found.splits:
         raise InputError(
@@ -75,11 +81,12 @@ def survey(options: DataOptions, cache: Path, progress: bool = False) -> Survey:
         images, boxes = sum(counts.values()), sum(len(p.truth.boxes) for p in splits.values())
         problems: list[Problem] = []
         notes: list[str] = []
+        pairs: list[dict[str, str]] = []
+        leak = None
     else:
         corpus = read_corpus(options, cache, progress)
-        selection = Selection(corpus, options, cache)
+        selection = Selection(corpus, list(extras.values()), options, cache)
         whole = corpus.everything.take(selection.everything)
-        selection.drop_leaks(list(extras.values()))
         splits = {
             s: corpus.everything.take(selection.members[s])
             for s in SPLITS
@@ -90,6 +97,7 @@ def survey(options: DataOptions, cache: Path, progress: bool = False) -> Survey:
         images, boxes = len(corpus.everything), corpus.boxes_read
         counts = {split: int((corpus.given == split).sum()) for split in SPLITS}
         problems, notes = corpus.problems, corpus.notes
+        pairs, leak = selection.pairs, selection.leak
 
     for name, file in options.slices.items():
         sets[name] = _slice(name, file, splits, whole, problems, notes)
@@ -114,6 +122,8 @@ def survey(options: DataOptions, cache: Path, progress: bool = False) -> Survey:
         sets=sets,
         made=made,
         problems=problems,
+        pairs=pairs,
+        leak=leak,
         notes=notes + absent_classes(splits),
     )
     return Survey(splits=splits, sets=sets, whole=whole, audit=report)

@@ -61,7 +61,7 @@ class DataOptions(Section):
     drawn_on: DrawnOn = "auto"
     """Whether boxes were drawn with EXIF orientation applied, or on the pixels as stored."""
     duplicates: Literal["near", "exact", "keep"] = "near"
-    """Which training copies of held-out images to drop: also near ones, exact ones, or none."""
+    """Drop training images that copy or overlap held-out ones, only equal files, or none."""
     subset: Files = ()
     """List files naming the images to use. A given split that they never name stays whole."""
     resplit: bool = False

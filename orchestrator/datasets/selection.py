@@ -3,27 +3,52 @@
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from nets.errors import InputError
+from orchestrator.datasets.cache import cached_table
+from orchestrator.datasets.copies import Copies
 from orchestrator.datasets.corpus import Corpus
-from orchestrator.datasets.duplicates import exact_copies, near_copies
+from orchestrator.datasets.duplicates import exact_copies, lookalikes
+from orchestrator.datasets.gallery import Gallery
+from orchestrator.datasets.leaks import Leak, counted, find_leaks, why_unmendable
 from orchestrator.datasets.lists import NameIndex
+from orchestrator.datasets.naming import has_versions, namesakes
 from orchestrator.datasets.options import SPLITS, DataOptions
-from orchestrator.datasets.parts import Indices, pick
+from orchestrator.datasets.parts import Indices, digest_of, pick
 from orchestrator.datasets.problems import Problem
-from orchestrator.datasets.splits import SHARES, make_split
+from orchestrator.datasets.splits import SHARES, Split, is_balanced, make_split
+from orchestrator.datasets.video import shuffled_frames
 
 
 class Selection:
     """The ascending corpus indices of each split. Its steps add to the corpus's notes."""
 
-    def __init__(self, corpus: Corpus, options: DataOptions, cache: Path) -> None:
+    def __init__(
+        self,
+        corpus: Corpus,
+        extras: list[tuple[Corpus, Indices]],
+        options: DataOptions,
+        cache: Path,
+    ) -> None:
         self.corpus, self.options, self.cache = corpus, options, cache
         self.files = corpus.everything.pool.files
         self.members = self._given()
         self.held_out = self._held_out()
         self._restrict()
         self.everything = corpus.once_each(np.concatenate(list(self.members.values())))
+        self.gallery = Gallery([corpus, *(other for other, _ in extras)])
+        numbered = (
+            i + start for (_, i), start in zip(extras, self.gallery.starts[1:], strict=False)
+        )
+        self.extra = np.concatenate([np.zeros(0, np.int64), *numbered])
+        """The extra sets' images, by their numbers in the gallery."""
+        self.pairs: list[dict[str, str]] = []
+        """The copies and overlaps between splits, for the audit."""
+        self.leak: str | None = None
+        """Why the given split cannot be used, and the settings that get past it."""
+        own = np.unique(np.concatenate([self.held_out, *self.members.values()]))
+        self.copies = Copies(self.gallery, own, options.duplicates == "exact")
         self.made = "train" in self.members and "val" not in self.members
         if self.made:
             self._make()
@@ -32,6 +57,9 @@ class Selection:
                 f"data.groups and data.split_seed shape a made split, and {corpus.source} has its "
                 "own. Remove them, or set data.resplit=true."
             )
+        if extras:  # Only now, so that adding an extra set never changes a made split.
+            self.copies = Copies(self.gallery, np.union1d(own, self.extra), self.copies.exact_only)
+        self._drop_leaks()
 
     def _given(self) -> dict[str, Indices]:
         """A dataset without splits is all `train` until a split is made."""
@@ -69,81 +97,99 @@ class Selection:
                 )
 
     def _make(self) -> None:
-        pool = self.members["train"]
+        pool, options = self.members["train"], self.options
         splits = [split for split in SPLITS if split == "train" or split not in self.members]
-        copies = np.searchsorted(pool, np.vstack(self._copies(pool, pool, [])))
-        try:
-            made, frames = make_split(
-                pick(self.corpus.everything.truth.names, pool),
-                self.corpus.fingerprints[pool],
-                copies,
-                splits,
-                self.options.groups,
-                self.options.split_seed,
-            )
-        except InputError as error:
-            raise InputError(f"{self.corpus.source}: {error}") from None
+        settings = (splits, options.groups, options.split_seed, self.copies.exact_only)
+        key = digest_of(self.gallery.digest, self.copies.used, pool, settings)
+        table = cached_table(self.cache / "splits" / f"{key}.arrow", lambda: self._split(splits))
+        made = {split: table[split][0].values.to_numpy() for split in splits}
         self.members |= {split: pool[indices] for split, indices in made.items() if len(indices)}
         self.held_out = np.union1d(self.held_out, self._held_out())
         ratio = ":".join(str(SHARES[split]) for split in splits)
+        if is_balanced(made) and all(map(len, made.values())):
+            outcome, reason = f"{ratio} into {', '.join(splits)}", ""
+        else:
+            outcome = "into " + ", ".join(f"{len(made[split])} {split}" for split in splits)
+            reason = f" There are too few unrelated images or groups for {ratio}."
+        frames = table["frames"][0].as_py()
         video = f", with {frames} video frames in contiguous blocks" if frames else ""
         self.corpus.notes.append(
-            f"Split {len(pool)} images {ratio} into {', '.join(splits)} "
-            f"(seed {self.options.split_seed}){video}."
+            f"Split {len(pool)} images {outcome} (seed {options.split_seed}){video}.{reason}"
         )
 
-    def _copies(
-        self, queries: Indices, references: Indices, extras: list[tuple[Corpus, Indices]]
-    ) -> tuple[Indices, Indices]:
-        """Exact and near pairs. Images of `extras` are references too, numbered after our own."""
-        contents = list(self.corpus.everything.pool.contents)
-        prints = [self.corpus.fingerprints]
-        for corpus, indices in extras:
-            references = np.concatenate([references, len(contents) + np.arange(len(indices))])
-            contents += pick(corpus.everything.pool.contents, indices)
-            prints.append(corpus.fingerprints[indices])
-        exact = exact_copies(contents, queries, references)
-        if self.options.duplicates == "exact" or not len(references):
-            return exact, exact[:0]
-        stacked = np.vstack(prints) if extras else prints[0]
-        return exact, near_copies(contents, stacked, queries, references, self.cache)
+    def _split(self, splits: list[str]) -> pa.Table:
+        """One row: each split's positions among the training images, and the count of frames."""
+        pool, gallery = self.members["train"], self.gallery
+        names, prints = pick(gallery.names, pool), gallery.fingerprints[pool]
+        identical = pool.searchsorted(exact_copies(gallery.contents, pool, pool))
+        if self.copies.exact_only:
+            versions = [[i for i in group if has_versions(names[i])] for group in namesakes(names)]
+            pairs = [(group[0], index) for group in versions for index in group]
+            alike, linked = identical, np.array(pairs, np.int64).reshape(-1, 2)
+        else:
+            alike, linked = lookalikes(prints), pool.searchsorted(self.copies.among(pool))
 
-    def _report_copies(
-        self, split: str, references: Indices, extras: list[tuple[Corpus, Indices]], fate: str
-    ) -> tuple[list[int], str]:
-        """The split's images that copy a reference, and a phrase that counts them."""
-        files = [*self.files, *(f for c, i in extras for f in pick(c.everything.pool.files, i))]
-        exact, near = (
-            dict(p.tolist()) for p in self._copies(self.members[split], references, extras)
-        )
-        copies = near | exact
-        for copy, original in sorted(copies.items()):
-            kind = "exact copy" if copy in exact else "near copy"
-            message = f"{split} copy of {files[original]}; {fate}"
-            self.corpus.problems.append(Problem(kind, files[copy], None, message))
-        return list(copies), f"{len(exact)} exact, {len(copies) - len(exact)} near"
+        def shuffles_video(made: Split) -> bool:
+            train = pool[made["train"]]
+            return len(shuffled_frames(gallery, train, np.setdiff1d(pool, train))) > 0
 
-    def drop_leaks(self, extras: list[tuple[Corpus, Indices]]) -> None:
-        """Drop training copies of validation and test images, and of the extra sets' images."""
-        notes = self.corpus.notes
-        if {"val", "test"} <= self.members.keys():
-            copies, counts = self._report_copies("test", self.members["val"], [], "kept")
-            if copies:
-                notes.append(f"Test images that copy validation images: {len(copies)} ({counts}).")
-        if "train" not in self.members:
-            return
-        keep = self.options.duplicates == "keep"
-        fate = "kept" if keep else "dropped"
-        copies, counts = self._report_copies("train", self.held_out, extras, fate)
-        if not copies:
-            return
-        found = f"training copies of held-out images: {len(copies)} ({counts})"
-        notes.append(f"Kept {found}. Scores are inflated." if keep else f"Dropped {found}.")
-        if not keep:
-            self.members["train"] = np.setdiff1d(self.members["train"], copies)
-        if not len(self.members["train"]):
-            raise InputError(
-                f"{self.corpus.source}: every training image copies a held-out one ({counts}). "
-                "Separate the splits and extra sets or, for a fixed camera, set "
-                "data.duplicates=exact."
+        try:
+            made, frames = make_split(
+                names,
+                prints,
+                alike=alike,
+                linked=linked,
+                identical=identical,
+                splits=splits,
+                groups=self.options.groups,
+                seed=self.options.split_seed,
+                shuffles_video=shuffles_video,
             )
+        except InputError as error:
+            raise InputError(f"{self.corpus.source}: {error}") from None
+        return pa.table({**{split: [made[split]] for split in splits}, "frames": [frames]})
+
+    def _report(self, split: str, leaks: list[Leak], fate: str) -> None:
+        for leak in leaks:
+            file, other = self.gallery.files[leak.image], self.gallery.files[leak.original]
+            message = f"{split} {leak.relation} {other}; {fate}"
+            self.corpus.problems.append(Problem(leak.kind, file, None, message))
+            self.pairs.append({"kind": leak.kind, "split": split, "file": file, "of": other})
+
+    def _drop_leaks(self) -> None:
+        """Drop training images that repeat validation, test or extra-set images."""
+        notes, members = self.corpus.notes, self.members
+        if {"val", "test"} <= members.keys():
+            leaks = find_leaks(self.copies, members["test"], members["val"], self.cache)
+            self._report("test", leaks, "kept")
+            if leaks:
+                notes.append(f"Test images that copy validation images: {counted(leaks)}.")
+        if "train" not in members:
+            return
+        train, held_out = members["train"], np.union1d(self.held_out, self.extra)
+        leaks = find_leaks(self.copies, train, held_out, self.cache)
+        if not leaks:
+            return
+        found = f"training copies of held-out images: {counted(leaks)}"
+        own = [leak for leak in leaks if leak.original < len(self.files)]
+        if self.options.duplicates == "keep":
+            self._report("train", leaks, "kept")
+            notes.append(f"Kept {found}. Scores are inflated.")
+        elif not self.made and (reason := why_unmendable(own, len(train))):
+            self._report("train", leaks, "kept")
+            self.leak = (
+                f"The given split leaks, and dropping a few images cannot mend it: {reason}. To "
+                "make a new split, set data.resplit=true. To accept inflated scores, set "
+                "data.duplicates=keep."
+            )
+            notes.append(self.leak)
+        elif len(leaks) == len(train):
+            raise InputError(
+                f"{self.corpus.source}: every training image copies or overlaps a held-out one: "
+                f"{counted(leaks)}. Add other images or, to accept inflated scores, set "
+                "data.duplicates=keep."
+            )
+        else:
+            self._report("train", leaks, "dropped")
+            notes.append(f"Dropped {found}.")
+            members["train"] = np.setdiff1d(train, [leak.image for leak in leaks])

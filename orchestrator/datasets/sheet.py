@@ -1,22 +1,24 @@
 """A contact sheet: the quickest check that the boxes sit on the objects."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 import PIL.Image
 
-from nets.evaluation.drawing import draw_boxes, sheet
+from nets.evaluation.drawing import draw_boxes, sheet, titled
 from nets.files import atomic
-from nets.images import fit
+from nets.images import fit, read_image
 from nets.samples import Image
 from orchestrator.datasets.cache import unwritable
+from orchestrator.datasets.leaks import KINDS
 from orchestrator.datasets.parts import Dataset, Part
 from orchestrator.datasets.store import original_image
 
 COLUMNS = 6
 ROWS = 4
 TILE = 320
+PAIRS = 48
 
 
 def contact_sheet(dataset: Dataset, path: Path) -> None:
@@ -31,6 +33,25 @@ def draw_splits(splits: Mapping[str, Part], path: Path) -> None:
         for part in splits.values()
         for index in np.linspace(0, len(part) - 1, min(count, len(part))).astype(int)
     ]
+    _save(tiles, path)
+
+
+def draw_pairs(pairs: Sequence[Mapping[str, str]], path: Path) -> None:
+    """A JPEG of the audit's pairs side by side: all of them, or an even sample of each kind."""
+    kinds = [[pair for pair in pairs if pair["kind"] == kind] for kind in KINDS]
+    tiles = []
+    room, kinds = PAIRS, sorted(filter(None, kinds), key=len)
+    for done, own in enumerate(kinds):
+        count = min(len(own), room // (len(kinds) - done))
+        room -= count
+        for pair in (own[index] for index in np.linspace(0, len(own) - 1, count).astype(int)):
+            for title, file in ((f"{pair['kind']}:", pair["file"]), ("of", pair["of"])):
+                name = "/".join(Path(file).parts[-2:])
+                tiles.append(titled(fit(read_image(Path(file)), TILE), f"{title} {name}"))
+    _save(tiles, path)
+
+
+def _save(tiles: Sequence[Image], path: Path) -> None:
     try:
         with atomic(path) as partial:
             PIL.Image.fromarray(sheet(tiles, COLUMNS)).save(partial, "JPEG", quality=88)

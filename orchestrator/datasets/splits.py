@@ -1,72 +1,137 @@
 """A seeded 7:2:1 split that keeps related images together."""
 
 import math
-import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from nets.errors import InputError
-from orchestrator.datasets.duplicates import Fingerprints, similarity
+from orchestrator.datasets.duplicates import Fingerprints
+from orchestrator.datasets.naming import bare, named_groups
 from orchestrator.datasets.parts import Indices, digest_of
+from orchestrator.datasets.video import videos
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 SHARES = {"train": 7, "val": 2, "test": 1}
 BLOCKS = 20
 """Video is cut into blocks of a twentieth of the dataset: long, yet enough to share out 7:2:1."""
-VIDEO_WORDS = re.compile(r"(?<![a-z])(frames?|videos?|vid|clip|seq|sequence|mp4|avi|mov)(?![a-z])")
-VIDEO_LIKENESS = 0.2
-"""The median similarity of neighbours from which numbered images count as video."""
-_NUMBERED = re.compile(r"(.*\D|)(\d+)([^\d/]*)")
-_ROBOFLOW = re.compile(r"\.rf\.[0-9a-f]{32}$")
+Split = dict[str, Indices]
+Groups = list[list[int]]
 
 
 def make_split(
     names: Sequence[str],
     prints: Fingerprints,
-    copies: Indices,
+    *,
+    alike: Indices,
+    linked: Indices,
+    identical: Indices,
     splits: Sequence[str],
     groups: str | None,
     seed: int,
-) -> tuple[dict[str, Indices], int]:
-    """The ascending indices in each of `splits`, and how many images were taken for video."""
-    bare = [_ROBOFLOW.sub("", name.rpartition(".")[0]) for name in names]
-    named = _named_groups(names, groups) if groups else []
-    grouped = {index for group in named for index in group}
+    shuffles_video: Callable[[Split], bool],
+) -> tuple[Split, int]:
+    """The ascending indices in each of `splits`, and how many images were taken for video.
+
+    `alike`, `linked` and `identical` are (P, 2) pairs: of images that look the same, of copies and
+    overlapping images, and of equal files. The first of these ways that is sound is taken:
+    keeping together all that look the same; those and the linked; only the linked; and cutting
+    the largest linked set.
+    """
+    named = named_groups(names, groups) if groups else []
     # Roboflow's augmented versions of one image differ only in the hash that ends their names.
     versions = defaultdict(list)
-    for index, name in enumerate(bare):
-        versions[name].append(index)
-    blocks = _video_blocks(bare, prints, grouped)
-    block_of = {index: number for number, block in enumerate(blocks) for index in block}
-
-    # Copies move to one block, instead of joining blocks: a few would chain a whole video together.
-    units: dict[tuple[str, int], list[int]] = defaultdict(list)
-    for members in _components(len(names), [*copies.tolist(), *named, *versions.values()]):
-        block = next((block_of[index] for index in members if index in block_of), None)
-        units[("alone", members[0]) if block is None else ("block", block)] += members
-    if len(units) < 2:
+    for index, name in enumerate(names):
+        versions[bare(name)].append(index)
+    inseparable = [*identical.tolist(), *named, *versions.values()]
+    atoms = _components(len(names), inseparable)
+    if len(atoms) < 2:
         raise InputError(
             f"cannot split {len(names)} images that are all copies of each other or in one group. "
-            "Add images, change data.groups, or set data.duplicates=exact."
+            "Add images, or change data.groups."
         )
-    shuffled = sorted(units.values(), key=lambda unit: digest_of(seed, names[unit[0]]))
-    return _share_out(shuffled, splits), len(block_of)
+    clips = videos(names, prints, {index for group in named for index in group})
+    length = max(2, math.ceil(len(names) / BLOCKS))
+    blocks = [b for clip in clips for b in np.array_split(clip, math.ceil(len(clip) / length))]
+    frames = sum(map(len, clips))
+
+    def shuffled(units: Iterable[list[int]]) -> Groups:
+        return sorted(units, key=lambda unit: digest_of(seed, names[unit[0]]))
+
+    for pairs in (alike, np.vstack([alike, linked]), linked):
+        units = _units(_components(len(names), [*pairs.tolist(), *inseparable]), blocks)
+        made = _share_out(shuffled(units), splits)
+        where = np.zeros(len(names), np.int64)
+        for number, members in enumerate(made.values()):
+            where[members] = number
+        together = (where[linked[:, 0]] == where[linked[:, 1]]).all()
+        if together and is_balanced(made) and not shuffles_video(made):
+            return made, frames
+    related = [*linked.tolist(), *inseparable, *(clip.tolist() for clip in clips)]
+    graph, components = _graph(len(names), related), _components(len(names), related)
+    first_of = {index: component[0] for component in components for index in component}
+    atom_of = {index: atom for atom in atoms for index in atom}
+
+    def in_line(unit: list[int]) -> Groups:
+        line = _end_to_end(graph, first_of[unit[0]])
+        return list({atom_of[index][0]: atom_of[index] for index in line}.values())
+
+    return _share_out(shuffled(components), splits, in_line), frames
 
 
-def _share_out(units: list[list[int]], splits: Sequence[str]) -> dict[str, Indices]:
-    """A held-out split takes each unit that brings it nearer its share. The rest is training."""
+def is_balanced(made: Split) -> bool:
+    """Whether each split has from half to twice its share, or as near as whole images allow."""
+    count = sum(map(len, made.values()))
+    per_share = count / sum(SHARES[split] for split in made)
+    return all(
+        max(per_share * SHARES[split] // 2, count >= len(made) or split != "test")
+        <= len(members)
+        <= math.ceil(per_share * SHARES[split] * 2)
+        for split, members in made.items()
+    )
+
+
+def _units(components: Groups, blocks: list[Indices]) -> Iterable[list[int]]:
+    """Copies move to one block, instead of joining blocks: a few would chain a whole video."""
+    block_of = {index: number for number, block in enumerate(blocks) for index in block.tolist()}
+    units: dict[tuple[str, int], list[int]] = defaultdict(list)
+    for members in components:
+        block = next((block_of[index] for index in members if index in block_of), None)
+        units[("alone", members[0]) if block is None else ("block", block)] += members
+    return units.values()
+
+
+def _share_out(
+    units: Groups, splits: Sequence[str], in_line: Callable[[list[int]], Groups] | None = None
+) -> Split:
+    """A held-out split takes each unit that brings it nearer its share. The rest is training.
+
+    If that leaves it short, `in_line` lays the largest unit out in pieces, and it takes one end.
+    """
     per_share = sum(map(len, units)) / sum(SHARES[split] for split in splits)
     members: dict[str, list[int]] = {}
     for split in (split for split in splits if split != "train"):
+        share = per_share * SHARES[split]
         taken = members[split] = []
         left = []
         for unit in units:
-            if len(taken) + len(unit) / 2 <= per_share * SHARES[split]:
+            if len(taken) + len(unit) / 2 <= share:
                 taken += unit
             else:
                 left.append(unit)
+        if in_line and len(taken) < max(share // 2, 1):
+            largest = max(left, key=len)
+            free = set(largest)
+            pieces = [piece for piece in in_line(largest) if piece[0] in free]
+            pieces = pieces[::-1] if split == "val" else pieces
+            while len(pieces) > 1 and len(taken) + len(pieces[-1]) / 2 <= max(share, 0.5):
+                taken += pieces.pop()
+            largest[:] = [index for piece in pieces for index in piece]
         if not taken and len(left) > 1:
             left.sort(key=len, reverse=True)
             taken += left.pop()
@@ -75,43 +140,31 @@ def _share_out(units: list[list[int]], splits: Sequence[str]) -> dict[str, Indic
     return {split: np.array(sorted(members[split]), np.int64) for split in splits}
 
 
-def _named_groups(names: Sequence[str], pattern: str) -> list[list[int]]:
-    groups = defaultdict(list)
-    for index, name in enumerate(names):
-        if match := re.search(pattern, name):
-            groups[match.groups() or match.group()].append(index)
-    if not groups:
-        raise InputError(f"data.groups: '{pattern}' matches no image path, such as {names[0]}.")
-    return list(groups.values())
-
-
-def _video_blocks(names: Sequence[str], prints: Fingerprints, grouped: set[int]) -> list[list[int]]:
-    """Runs of consecutive frames. Numbered stills, often sorted by class, are left to shuffle."""
-    sequences = defaultdict(list)
-    for index, name in enumerate(names):
-        if index not in grouped and (match := _NUMBERED.fullmatch(name)):
-            sequences[match[1], match[3]].append((int(match[2]), index))
-    length = max(2, math.ceil(len(names) / BLOCKS))
-    blocks = []
-    for (prefix, _), numbered in sequences.items():
-        frames = np.array([index for _, index in sorted(numbered)])
-        if len(frames) > 2 and (
-            VIDEO_WORDS.search(prefix.lower())
-            or np.median(similarity(prints, frames[:-1], frames[1:])) >= VIDEO_LIKENESS
-        ):
-            blocks += [b.tolist() for b in np.array_split(frames, math.ceil(len(frames) / length))]
-    return blocks
-
-
-def _components(count: int, groups: list[list[int]]) -> list[list[int]]:
-    """The indices below `count`, joined wherever a group holds two of them."""
-    # Importing SciPy takes longer than reading a cached dataset that has its own splits.
+def _graph(count: int, groups: Groups) -> "csr_array":
+    # Importing SciPy takes longer than reading a cached dataset.
     from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
 
     edges = np.array([pair for group in groups for pair in pairwise(group)], int).reshape(-1, 2)
-    graph = coo_array((np.ones(len(edges)), tuple(edges.T)), shape=(count, count))
+    return coo_array((np.ones(len(edges)), tuple(edges.T)), shape=(count, count)).tocsr()
+
+
+def _components(count: int, groups: Groups) -> Groups:
+    """The indices below `count`, joined wherever a group holds two of them."""
+    from scipy.sparse.csgraph import connected_components
+
     components = defaultdict(list)
-    for index, label in enumerate(connected_components(graph, directed=False)[1].tolist()):
+    labels = connected_components(_graph(count, groups), directed=False)[1]
+    for index, label in enumerate(labels.tolist()):
         components[label].append(index)
     return list(components.values())
+
+
+def _end_to_end(graph: "csr_array", member: int) -> list[int]:
+    """A member's component by distance from one of its far ends, so that a cut severs few links."""
+    from scipy.sparse.csgraph import dijkstra
+
+    def by_distance(start: int) -> list[int]:
+        steps = dijkstra(graph, directed=False, indices=start, unweighted=True)
+        return np.argsort(steps, kind="stable")[: np.isfinite(steps).sum()].tolist()
+
+    return by_distance(by_distance(member)[-1])

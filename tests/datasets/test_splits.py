@@ -3,7 +3,13 @@ import pytest
 
 from nets.errors import InputError
 from nets.images import fit
-from orchestrator.datasets.duplicates import FINGERPRINT_BYTES, fingerprint, near_copies
+from orchestrator.datasets.duplicates import (
+    FINGERPRINT_BYTES,
+    fingerprint,
+    lookalikes,
+    nearest,
+    turned,
+)
 from orchestrator.datasets.load import load_dataset, survey
 from orchestrator.datasets.options import DataOptions
 from orchestrator.datasets.splits import make_split
@@ -21,7 +27,18 @@ def random_prints(count, seed=0):
 
 def assign(names, copies=(), groups=None, seed=0, prints=None):
     prints = random_prints(len(names)) if prints is None else prints
-    made, _ = make_split(names, prints, np.array(copies, int), SPLITS, groups, seed)
+    pairs = np.array(copies, int).reshape(-1, 2)
+    made, _ = make_split(
+        names,
+        prints,
+        alike=pairs,
+        linked=pairs,
+        identical=pairs[:0],
+        splits=SPLITS,
+        groups=groups,
+        seed=seed,
+        shuffles_video=lambda made: False,
+    )
     assert sorted(np.concatenate(list(made.values()))) == list(range(len(names)))
     return np.array([next(s for s in made if index in made[s]) for index in range(len(names))])
 
@@ -47,18 +64,22 @@ def test_training_copies_are_dropped(leaky, read, setting, kept):
 
 
 @pytest.mark.parametrize("sea", [0, 0.5, 2, 10])
-def test_dark_chips_with_a_ship_in_the_same_place_differ(cache, sea):
+def test_dark_chips_with_a_ship_in_the_same_place_differ(sea):
     rng = np.random.default_rng(0)
     chips = rng.gamma(4, sea / 4, (20, 256, 256, 1))
     chips[:, 120:136, 100:156] = rng.uniform(200, 255, (20, 16, 56, 1))
-    prints = np.array([fingerprint(chip.repeat(3, 2).astype(np.uint8)) for chip in chips])
-    assert len(near_copies([], prints, np.arange(20), np.arange(20), cache)) == 0
+    prints = np.array([fingerprint(chip[..., 0].astype(np.uint8)) for chip in chips])
+    assert len(lookalikes(prints)) == 0
 
 
-def test_the_search_finds_planted_copies_and_nothing_else(cache):
+def test_the_search_finds_planted_copies_and_nothing_else():
     prints = random_prints(4000)
     prints[:200] = prints[2000:2200] + random_prints(200, seed=1) // 2  # A cosine of about 0.89.
-    pairs = near_copies([], prints, np.arange(2000), np.arange(2000, 4000), cache)
+    assert {*map(frozenset, lookalikes(prints).tolist())} == {
+        frozenset([i, 2000 + i]) for i in range(200)
+    }
+    prints[:200] = [turned(prints[i], i % 8) for i in range(200)]
+    pairs = np.unique(nearest(prints, np.arange(2000), np.arange(2000, 4000)), axis=0)
     assert pairs.tolist() == [[i, 2000 + i] for i in range(200)]
 
 

@@ -1,0 +1,219 @@
+"""Which images copy or overlap which: cheap searches propose pairs, and the pixels decide."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from orchestrator.datasets.alignment import (
+    SAME_PIXELS,
+    SIDE,
+    Map,
+    Overlay,
+    align,
+    turns_about_centre,
+)
+from orchestrator.datasets.duplicates import (
+    NEAR,
+    exact_copies,
+    nearest,
+    similarities,
+    similarity,
+    turn_map,
+)
+from orchestrator.datasets.gallery import Gallery
+from orchestrator.datasets.landmarks import shared_regions
+from orchestrator.datasets.naming import namesakes
+from orchestrator.datasets.objects import objects_differ
+from orchestrator.datasets.parts import Indices, pick
+from orchestrator.datasets.tiles import overlapping_tiles
+from orchestrator.datasets.video import FIXED_LIKENESS
+
+EXACT, NEAR_COPY, TURNED, CROPPED, AUGMENTED, OVERLAP = (
+    "exact copy",
+    "near copy",
+    "turned copy",
+    "cropped copy",
+    "augmented copy",
+    "overlap",
+)
+MOSTLY = 0.7
+"""An image is a copy of another if this share of it lies in the other. With less, they overlap."""
+TRIED_WHOLE = 2
+TRIED_IN_PART = 8
+TRIED_BY_NAME = 3
+"""How many proposals of each search are checked for one image, which bounds the time."""
+SAME_PIXELS_BY_NAME = 0.45
+
+
+class Proposal(NamedTuple):
+    first: int
+    second: int
+    check: Callable[[], str | None]
+    """Gives the kind of copy that the first is of the second, if any."""
+
+
+class Copies:
+    def __init__(self, gallery: Gallery, used: Indices, exact_only: bool) -> None:
+        self.gallery, self.used, self.exact_only = gallery, used, exact_only
+
+    def between(self, queries: Indices, references: Indices) -> dict[int, tuple[int, str]]:
+        """For each query that copies or overlaps a reference, one such reference and the kind."""
+        found: dict[int, tuple[int, str]] = {}
+        for first, second, check in self._proposals(queries, references):
+            if first not in found and (kind := check()):
+                found[first] = second, kind
+        return found
+
+    def among(self, images: Indices) -> Indices:
+        """(P, 2) pairs that connect the images with their copies and with what they overlap."""
+        from scipy.cluster.hierarchy import DisjointSet  # Slow to import.
+
+        joined, pairs = DisjointSet(images.tolist()), []
+        refused = set()
+        for first, second, check in self._proposals(images, images):
+            if joined.connected(first, second) or ((second, first) not in refused and check()):
+                joined.merge(first, second)
+                pairs.append((first, second))
+            else:
+                refused.add((first, second))
+        return np.array(pairs, np.int64).reshape(-1, 2)
+
+    def _proposals(self, queries: Indices, references: Indices) -> Iterator[Proposal]:
+        """The surest kinds first."""
+        for first, second in exact_copies(self.gallery.contents, queries, references).tolist():
+            yield Proposal(first, second, lambda: EXACT)
+        if self.exact_only or not len(queries) or not len(references):
+            return
+        yield from self._whole(queries, references)
+        yield from self._by_name(queries, references)
+        for first, second in overlapping_tiles(self.gallery, queries, references).tolist():
+            yield Proposal(first, second, lambda: OVERLAP)
+        yield from self._in_part(queries, references)
+
+    def _differ(self, first: int, second: int, overlay: Overlay) -> bool:
+        return objects_differ(self.gallery.objects(first), self.gallery.objects(second), overlay)
+
+    def _whole(self, queries: Indices, references: Indices) -> Iterator[Proposal]:
+        """Images that look the same as they stand, or after a flip or quarter turn."""
+        prints = self.gallery.fingerprints
+        pairs = np.vstack(
+            [nearest(prints, queries, references), self._same_layout(queries, references)]
+        )
+        first, second = np.divmod(np.unique(pairs @ [len(prints), 1]), len(prints))
+        cosines = similarities(prints, first, second)
+        turns, cosines = cosines.argmax(axis=0), cosines.max(axis=0)
+        for at in _best_of_each(first, cosines, cosines >= NEAR, TRIED_WHOLE):
+            a, b = int(first[at]), int(second[at])
+            yield Proposal(a, b, partial(self._check_whole, a, b, int(turns[at])))
+
+    def _check_whole(self, first: int, second: int, turn: int) -> str | None:
+        thumbnail = self.gallery.looks.thumbnail
+        overlay = Overlay.of(thumbnail(first), thumbnail(second), turn_map(turn))
+        if self._differ(first, second, overlay):
+            return None
+        return TURNED if turn else NEAR_COPY
+
+    def _same_layout(self, queries: Indices, references: Indices) -> Indices:
+        """Pairs whose boxes lie alike. On a fixed camera only this singles out a copy."""
+        image, boxes, _ = self.gallery.boxes
+        # Whole numbers that no flip or quarter turn changes.
+        spread = (np.rint(np.abs(boxes - 0.5) * 2**12) ** 2).sum(axis=1)
+        keys = np.bincount(image, spread, len(self.gallery.names))
+        ordered = references[np.argsort(keys[references], kind="stable")]
+        position = np.searchsorted(keys[ordered], keys[queries])
+        pairs = np.vstack(
+            [
+                np.column_stack([queries, ordered.take(position + offset, mode="clip")])
+                for offset in (-1, 0, 1)
+            ]
+        )
+        a, b = keys[pairs.T]
+        return pairs[(pairs[:, 0] != pairs[:, 1]) & (np.abs(a - b) < a / 100)]
+
+    @cached_property
+    def _regions(self) -> tuple[Indices, Indices, NDArray[np.float64]]:
+        pairs, votes, maps = shared_regions(self.gallery.looks.landmarks()[self.used])
+        return self.used[pairs], votes, maps
+
+    def _in_fractions(self, first: int, second: int, in_pixels: NDArray) -> Map:
+        sizes = self.gallery.sizes
+        return np.vstack([in_pixels / sizes[second, :, None], [0, 0, 1]]) * [*sizes[first], 1]
+
+    def _in_part(self, queries: Indices, references: Indices) -> Iterator[Proposal]:
+        """Images that share landmarks."""
+        pairs, votes, maps = self._regions
+        first, second = np.vstack([pairs, pairs[:, ::-1]]).T
+        wanted = np.isin(first, queries) & np.isin(second, references)
+        tried = np.array(_best_of_each(first, np.tile(votes, 2), wanted, TRIED_IN_PART), np.int64)
+        in_place = similarity(self.gallery.fingerprints, first[tried], second[tried])
+        # Those that look the same as they stand are for `_whole` to judge.
+        for at, likeness in zip(tried[in_place < NEAR], in_place[in_place < NEAR], strict=True):
+            a, b = int(first[at]), int(second[at])
+            guess = maps[at % len(maps)]
+            check = partial(self._check_part, a, b, guess, at >= len(maps), likeness)
+            yield Proposal(a, b, check)
+
+    def _check_part(
+        self, first: int, second: int, in_pixels: NDArray, backwards: bool, likeness: float
+    ) -> str | None:
+        ends = (second, first) if backwards else (first, second)
+        guess = self._in_fractions(*ends, in_pixels)
+        if likeness >= FIXED_LIKENESS and np.abs(guess - np.eye(3)).max() > 0.15:
+            return None  # One backdrop, whose pattern repeats.
+        onto = self._confirmed(*ends, guess, SAME_PIXELS)
+        if onto is None:
+            return None
+        onto = np.linalg.inv(onto) if backwards else onto
+        points = (np.mgrid[:SIDE:4, :SIDE:4].reshape(2, -1).T + 2) / SIDE @ onto[:2, :2].T
+        if (np.abs(points + onto[:2, 2] - 0.5) < 0.5).all(axis=1).mean() < MOSTLY:
+            return OVERLAP
+        upright = min(onto[0, 0], onto[1, 1]) > 10 * max(abs(onto[0, 1]), abs(onto[1, 0]))
+        return CROPPED if upright else TURNED
+
+    def _confirmed(
+        self, first: int, second: int, guess: Map, least: float, plain: bool = False
+    ) -> Map | None:
+        """The map near the guess under which the two show the same pixels and objects, if any."""
+        # The image that covers more ground has the coarser thumbnail, and is laid below.
+        swap = abs(np.linalg.det(guess)) < 1
+        below, above = (second, first) if swap else (first, second)
+        thumbnail = self.gallery.looks.thumbnail
+        guess = np.linalg.inv(guess) if swap else guess
+        overlay, score = align(thumbnail(below), thumbnail(above), guess, plain)
+        if score < least or self._differ(below, above, overlay):
+            return None
+        return np.linalg.inv(overlay.map) if swap else overlay.map
+
+    @cached_property
+    def _namesakes(self) -> list[Indices]:
+        return [self.used[group] for group in namesakes(pick(self.gallery.names, self.used))]
+
+    def _by_name(self, queries: Indices, references: Indices) -> Iterator[Proposal]:
+        """Names can coincide, so they only lower the bar for the pixels."""
+        asking, asked = set(queries.tolist()), set(references.tolist())
+        for group in self._namesakes:
+            originals = [index for index in group.tolist() if index in asked][:TRIED_BY_NAME]
+            for first in group.tolist():
+                for second in originals:
+                    if first in asking and first != second:
+                        yield Proposal(first, second, partial(self._check_name, first, second))
+
+    def _check_name(self, first: int, second: int) -> str | None:
+        thumbnails = self.gallery.looks.thumbnail(first), self.gallery.looks.thumbnail(second)
+        for guess in turns_about_centre(*thumbnails, *self.gallery.sizes[[first, second]]):
+            if self._confirmed(first, second, guess, SAME_PIXELS_BY_NAME, plain=True) is not None:
+                return AUGMENTED
+        return None
+
+
+def _best_of_each(
+    owners: Indices, scores: NDArray, allowed: NDArray[np.bool_], count: int
+) -> list[int]:
+    """The positions of each owner's `count` highest allowed scores, best first."""
+    order = np.flatnonzero(allowed)
+    order = order[np.lexsort((-scores[order], owners[order]))]
+    rank = np.arange(len(order)) - np.searchsorted(owners[order], owners[order])
+    return order[rank < count].tolist()
