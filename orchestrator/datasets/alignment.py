@@ -3,8 +3,10 @@
 A *map* is a 3 × 3 affine matrix from one image to the other, in fractions of width and height.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -23,7 +25,7 @@ SAME_PIXELS = 0.65
 ANGLES = 128
 
 Thumbnail = NDArray[np.uint8]
-Map = NDArray[np.float64]
+Map = NDArray[np.floating]
 _TO_CELLS = np.array([[SIDE, 0, -0.5], [0, SIDE, -0.5], [0, 0, 1]])
 _FROM_CELLS = np.linalg.inv(_TO_CELLS)
 _INNER = np.pad(np.ones((SIDE - 6, SIDE - 6), np.uint8), 3)
@@ -69,19 +71,35 @@ class Overlay:
         shared = _warp(_INNER, onto, cv2.INTER_NEAREST, cv2.BORDER_CONSTANT) & _INNER
         return cls(_smooth(first), above, shared, onto)
 
-    def correlation(self, plain: bool) -> float:
-        """Of the detail in the shared cells. 0 if there is too little to judge."""
-        cells = cv2.countNonZero(self.shared)
-        if cells < MIN_CELLS:
-            return 0
-        a, b = (_detail(side).ravel() * self.shared.ravel() for side in (self.below, self.above))
+    @cached_property
+    def _details(self) -> tuple[NDArray, NDArray]:
+        return _detail(self.below), _detail(self.above)
+
+    def correlation(self, cells: NDArray[np.uint8], plain: bool) -> float | None:
+        """Of the detail in these cells, if there is enough. `plain` asks for less."""
+        a, b = (side.ravel() * cells.ravel() for side in self._details)
         aa, bb = float(a @ a), float(b @ b)
-        needed = cells * MIN_DETAILED_SHARE / (6 if plain else 1)
-        return float(a @ b) / (aa * bb) ** 0.5 if min(aa, bb) > needed else 0
+        needed = cv2.countNonZero(cells) * MIN_DETAILED_SHARE / (6 if plain else 1)
+        return float(a @ b) / (aa * bb) ** 0.5 if min(aa, bb) > needed else None
+
+    def score(self, plain: bool) -> float:
+        """The correlation of the shared cells, or 0 if there is too little to judge."""
+        enough = cv2.countNonZero(self.shared) >= MIN_CELLS
+        return (enough and self.correlation(self.shared, plain)) or 0
+
+    def evidence(self, score: float) -> float:
+        """Fisher's z of the score, by the root of how much the detail varies from cell to cell.
+
+        A small or smooth region has few independent cells, and can correlate well by chance.
+        """
+        detail = self._details[0]
+        down = cv2.norm(detail[1:], detail[:-1], cv2.NORM_L2, self.shared[1:])
+        across = cv2.norm(detail[:, 1:], detail[:, :-1], cv2.NORM_L2, self.shared[:, 1:])
+        return math.atanh(min(score, 0.99)) * math.sqrt(down * across)
 
     def refined(self) -> Map:
         """One Lucas-Kanade step towards the affine map that fits best."""
-        below, above = _detail(self.below), _detail(self.above)
+        below, above = self._details
         cells = np.flatnonzero(self.shared.view(bool))
         y, x = (np.array(np.divmod(cells, SIDE), np.float32) + 0.5) / SIDE
         middle = below + above
@@ -96,14 +114,14 @@ class Overlay:
 def align(
     first: Thumbnail, second: Thumbnail, guess: Map, plain: bool = False
 ) -> tuple[Overlay, float]:
-    """The best overlay near a guessed map, and its correlation. `plain` asks for less detail."""
+    """The best overlay near a guessed map, and its score."""
     best = Overlay.of(first, second, guess)
-    score = best.correlation(plain)
+    score = best.score(plain)
     for _ in range(5):
         if not WORTH_REFINING < score < 0.8:
             break
         overlay = Overlay.of(first, second, best.refined())
-        if (better := overlay.correlation(plain)) < score + 0.03:
+        if (better := overlay.score(plain)) < score + 0.03:
             break
         best, score = overlay, better
     return best, score
@@ -133,7 +151,7 @@ def turns_about_centre(
 _RINGS = np.arange(8, SIDE / 2 - 3, 2)[:, None] * np.exp(2j * np.pi * np.arange(ANGLES) / ANGLES)
 
 
-def _rings(image: Thumbnail, reach: NDArray) -> NDArray[np.complex64]:
+def _rings(image: Thumbnail, reach: NDArray) -> NDArray[np.complexfloating]:
     """The spectra of the detail along circles about the centre."""
     x, y = (
         (side * scale + (SIDE - 1) / 2).astype(np.float32)

@@ -5,11 +5,9 @@ from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from orchestrator.datasets.alignment import (
     SAME_PIXELS,
-    SIDE,
     Map,
     Overlay,
     align,
@@ -24,10 +22,17 @@ from orchestrator.datasets.duplicates import (
     turn_map,
 )
 from orchestrator.datasets.gallery import Gallery
-from orchestrator.datasets.landmarks import shared_regions
 from orchestrator.datasets.naming import namesakes
-from orchestrator.datasets.objects import objects_differ
+from orchestrator.datasets.objects import backdrop_agrees, objects_differ
 from orchestrator.datasets.parts import Indices, pick
+from orchestrator.datasets.regions import (
+    Guesses,
+    best_of_each,
+    direct,
+    guess_regions,
+    indirect,
+    share_inside,
+)
 from orchestrator.datasets.tiles import overlapping_tiles
 from orchestrator.datasets.video import FIXED_LIKENESS
 
@@ -42,10 +47,23 @@ EXACT, NEAR_COPY, TURNED, CROPPED, AUGMENTED, OVERLAP = (
 MOSTLY = 0.7
 """An image is a copy of another if this share of it lies in the other. With less, they overlap."""
 TRIED_WHOLE = 2
-TRIED_IN_PART = 8
 TRIED_BY_NAME = 3
 """How many proposals of each search are checked for one image, which bounds the time."""
-SAME_PIXELS_BY_NAME = 0.45
+
+
+class Bar(NamedTuple):
+    """What an overlay must reach."""
+
+    score: float
+    evidence: float
+    ample_evidence: float
+    """With less, the backdrop must match too."""
+    plain: bool
+    """Whether a few shapes on a plain ground will do."""
+
+
+BY_PIXELS = Bar(SAME_PIXELS, 20, 45, plain=False)
+BY_NAME = Bar(0.45, 12, 28, plain=True)
 
 
 class Proposal(NamedTuple):
@@ -53,6 +71,7 @@ class Proposal(NamedTuple):
     second: int
     check: Callable[[], str | None]
     """Gives the kind of copy that the first is of the second, if any."""
+    likely: bool = True
 
 
 class Copies:
@@ -62,9 +81,16 @@ class Copies:
     def between(self, queries: Indices, references: Indices) -> dict[int, tuple[int, str]]:
         """For each query that copies or overlaps a reference, one such reference and the kind."""
         found: dict[int, tuple[int, str]] = {}
-        for first, second, check in self._proposals(queries, references):
-            if first not in found and (kind := check()):
-                found[first] = second, kind
+
+        def check_all(proposals: Iterator[Proposal]) -> None:
+            for first, second, check, _ in proposals:
+                if first not in found and (kind := check()):
+                    found[first] = second, kind
+
+        check_all(self._proposals(queries, references))
+        if not self.exact_only:
+            rest = np.setdiff1d(queries, list(found))
+            check_all(self._in_part(indirect(self._guesses, rest, references)))
         return found
 
     def among(self, images: Indices) -> Indices:
@@ -73,8 +99,11 @@ class Copies:
 
         joined, pairs = DisjointSet(images.tolist()), []
         refused = set()
-        for first, second, check in self._proposals(images, images):
-            if joined.connected(first, second) or ((second, first) not in refused and check()):
+        for first, second, check, likely in self._proposals(images, images):
+            if joined.connected(first, second):
+                # It changes no group, so it is not checked, but it shows where a cut would hurt.
+                pairs += [(first, second)] * likely
+            elif (second, first) not in refused and check():
                 joined.merge(first, second)
                 pairs.append((first, second))
             else:
@@ -91,7 +120,7 @@ class Copies:
         yield from self._by_name(queries, references)
         for first, second in overlapping_tiles(self.gallery, queries, references).tolist():
             yield Proposal(first, second, lambda: OVERLAP)
-        yield from self._in_part(queries, references)
+        yield from self._in_part(direct(self._guesses, queries, references))
 
     def _differ(self, first: int, second: int, overlay: Overlay) -> bool:
         return objects_differ(self.gallery.objects(first), self.gallery.objects(second), overlay)
@@ -105,7 +134,8 @@ class Copies:
         first, second = np.divmod(np.unique(pairs @ [len(prints), 1]), len(prints))
         cosines = similarities(prints, first, second)
         turns, cosines = cosines.argmax(axis=0), cosines.max(axis=0)
-        for at in _best_of_each(first, cosines, cosines >= NEAR, TRIED_WHOLE):
+        best = best_of_each(first, cosines, TRIED_WHOLE)
+        for at in best[cosines[best] >= NEAR]:
             a, b = int(first[at]), int(second[at])
             yield Proposal(a, b, partial(self._check_whole, a, b, int(turns[at])))
 
@@ -134,47 +164,29 @@ class Copies:
         return pairs[(pairs[:, 0] != pairs[:, 1]) & (np.abs(a - b) < a / 100)]
 
     @cached_property
-    def _regions(self) -> tuple[Indices, Indices, NDArray[np.float64]]:
-        pairs, votes, maps = shared_regions(self.gallery.looks.landmarks()[self.used])
-        return self.used[pairs], votes, maps
+    def _guesses(self) -> Guesses:
+        return guess_regions(self.gallery, self.used)
 
-    def _in_fractions(self, first: int, second: int, in_pixels: NDArray) -> Map:
-        sizes = self.gallery.sizes
-        return np.vstack([in_pixels / sizes[second, :, None], [0, 0, 1]]) * [*sizes[first], 1]
+    def _in_part(self, guesses: Guesses) -> Iterator[Proposal]:
+        in_place = similarity(self.gallery.fingerprints, guesses.first, guesses.second)
+        moved = np.abs(guesses.maps - np.eye(3)).max(axis=(1, 2)) > 0.15
+        # Images that look the same as they stand are for `_whole` to judge. If they look much the
+        # same and also fit somewhere else, they show one backdrop whose pattern repeats.
+        guesses = guesses.at(in_place < np.where(moved, FIXED_LIKENESS, NEAR))
+        for a, b, votes, guess in zip(*guesses, strict=True):
+            yield Proposal(int(a), int(b), partial(self._check_part, a, b, guess), bool(votes > 2))
 
-    def _in_part(self, queries: Indices, references: Indices) -> Iterator[Proposal]:
-        """Images that share landmarks."""
-        pairs, votes, maps = self._regions
-        first, second = np.vstack([pairs, pairs[:, ::-1]]).T
-        wanted = np.isin(first, queries) & np.isin(second, references)
-        tried = np.array(_best_of_each(first, np.tile(votes, 2), wanted, TRIED_IN_PART), np.int64)
-        in_place = similarity(self.gallery.fingerprints, first[tried], second[tried])
-        # Those that look the same as they stand are for `_whole` to judge.
-        for at, likeness in zip(tried[in_place < NEAR], in_place[in_place < NEAR], strict=True):
-            a, b = int(first[at]), int(second[at])
-            guess = maps[at % len(maps)]
-            check = partial(self._check_part, a, b, guess, at >= len(maps), likeness)
-            yield Proposal(a, b, check)
-
-    def _check_part(
-        self, first: int, second: int, in_pixels: NDArray, backwards: bool, likeness: float
-    ) -> str | None:
-        ends = (second, first) if backwards else (first, second)
-        guess = self._in_fractions(*ends, in_pixels)
-        if likeness >= FIXED_LIKENESS and np.abs(guess - np.eye(3)).max() > 0.15:
-            return None  # One backdrop, whose pattern repeats.
-        onto = self._confirmed(*ends, guess, SAME_PIXELS)
+    def _check_part(self, first: int, second: int, guess: Map) -> str | None:
+        onto = self._confirmed(first, second, guess, BY_PIXELS)
         if onto is None:
             return None
-        onto = np.linalg.inv(onto) if backwards else onto
-        points = (np.mgrid[:SIDE:4, :SIDE:4].reshape(2, -1).T + 2) / SIDE @ onto[:2, :2].T
-        if (np.abs(points + onto[:2, 2] - 0.5) < 0.5).all(axis=1).mean() < MOSTLY:
+        if share_inside(onto[None])[0] < MOSTLY:
             return OVERLAP
         upright = min(onto[0, 0], onto[1, 1]) > 10 * max(abs(onto[0, 1]), abs(onto[1, 0]))
         return CROPPED if upright else TURNED
 
     def _confirmed(
-        self, first: int, second: int, guess: Map, least: float, plain: bool = False
+        self, first: int, second: int, guess: Map, bar: Bar
     ) -> Map | None:
         """The map near the guess under which the two show the same pixels and objects, if any."""
         # The image that covers more ground has the coarser thumbnail, and is laid below.
@@ -182,8 +194,13 @@ class Copies:
         below, above = (second, first) if swap else (first, second)
         thumbnail = self.gallery.looks.thumbnail
         guess = np.linalg.inv(guess) if swap else guess
-        overlay, score = align(thumbnail(below), thumbnail(above), guess, plain)
-        if score < least or self._differ(below, above, overlay):
+        overlay, score = align(thumbnail(below), thumbnail(above), guess, bar.plain)
+        if score < bar.score or (evidence := overlay.evidence(score)) < bar.evidence:
+            return None
+        doubtful = evidence < bar.ample_evidence
+        if doubtful and not backdrop_agrees(self.gallery.objects(below), overlay, bar.plain):
+            return None
+        if self._differ(below, above, overlay):
             return None
         return np.linalg.inv(overlay.map) if swap else overlay.map
 
@@ -199,21 +216,13 @@ class Copies:
             for first in group.tolist():
                 for second in originals:
                     if first in asking and first != second:
-                        yield Proposal(first, second, partial(self._check_name, first, second))
+                        yield Proposal(
+                            first, second, partial(self._check_name, first, second), False
+                        )
 
     def _check_name(self, first: int, second: int) -> str | None:
         thumbnails = self.gallery.looks.thumbnail(first), self.gallery.looks.thumbnail(second)
         for guess in turns_about_centre(*thumbnails, *self.gallery.sizes[[first, second]]):
-            if self._confirmed(first, second, guess, SAME_PIXELS_BY_NAME, plain=True) is not None:
+            if self._confirmed(first, second, guess, BY_NAME) is not None:
                 return AUGMENTED
         return None
-
-
-def _best_of_each(
-    owners: Indices, scores: NDArray, allowed: NDArray[np.bool_], count: int
-) -> list[int]:
-    """The positions of each owner's `count` highest allowed scores, best first."""
-    order = np.flatnonzero(allowed)
-    order = order[np.lexsort((-scores[order], owners[order]))]
-    rank = np.arange(len(order)) - np.searchsorted(owners[order], owners[order])
-    return order[rank < count].tolist()

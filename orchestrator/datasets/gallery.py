@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from orchestrator.datasets.corpus import Corpus
@@ -23,7 +22,7 @@ class Gallery:
         self.files = [file for part in self._parts for file in part.pool.files]
         self.contents = [content for part in self._parts for content in part.pool.contents]
         self.sizes = np.vstack([part.truth.sizes for part in self._parts])
-        self.looks = Looks(pa.concat_tables(corpus.looks.table for corpus in corpora))
+        self.looks = Looks.joined([corpus.looks for corpus in corpora])
 
     @cached_property
     def digest(self) -> str:

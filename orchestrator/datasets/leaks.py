@@ -24,6 +24,8 @@ FRAME = "video frame"
 KINDS = (EXACT, NEAR_COPY, TURNED, CROPPED, AUGMENTED, OVERLAP, FRAME)
 FEW = 5
 """This many training images, or a third of them, can always be dropped while some remain."""
+PLENTY = 1.5
+"""More can be if this many remain for each held-out image that was repeated."""
 
 
 class Leak(NamedTuple):
@@ -66,11 +68,12 @@ def why_unmendable(leaks: Sequence[Leak], training: int) -> str | None:
     """None if dropping the leaks from this many training images leaves a fair training set.
 
     Dropping a copy loses nothing, so any number may go while plenty of other images remain. An
-    overlapping image or a video frame also shows something of its own.
+    overlapping image or a video frame also shows something of its own, so at most half may be such.
     """
-    few, remaining = max(FEW, training // 3), training - len(leaks)
+    remaining = training - len(leaks)
+    few = len(leaks) <= max(FEW, training // 3)
     in_part = sum(leak.kind in (OVERLAP, FRAME) for leak in leaks)
-    plenty = remaining >= 2 * len({leak.original for leak in leaks})
-    if remaining and (len(leaks) <= few or (in_part <= few and plenty)):
+    plenty = remaining >= PLENTY * len({leak.original for leak in leaks})
+    if remaining and (few or (plenty and 2 * in_part <= training)):
         return None
     return f"of {training} training images, {counted(leaks)} repeat held-out images"

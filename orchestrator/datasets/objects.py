@@ -14,6 +14,7 @@ SAME_BOX = 0.7
 MAX_COMPARED = 256
 VISIBLE_CELLS = 2
 """A narrower object may not show in a thumbnail."""
+SAME_BACKDROP = 0.5
 EDGE_SLACK = 0.5
 MOVED = 0.75 * SIDE * SIDE
 """With fewer cells in common, two images are not from a fixed camera."""
@@ -39,10 +40,34 @@ class Objects(NamedTuple):
         either = (a[..., 2:] - a[..., :2]).prod(axis=2) + (b[:, 2:] - b[:, :2]).prod(axis=1) - both
         return (both / either).max(axis=1, initial=0)
 
+    def windows(self) -> list[tuple[slice, slice]]:
+        """The thumbnail cells that each box touches."""
+        corners = self.boxes * SIDE
+        cells = np.concatenate([np.floor(corners[:, :2]), np.ceil(corners[:, 2:])], axis=1)
+        return [np.s_[y1:y2, x1:x2] for x1, y1, x2, y2 in cells.clip(0, SIDE).astype(int).tolist()]
+
     def sample(self) -> "Objects":
         """Few enough to compare with any number of others."""
         step = len(self.boxes) // MAX_COMPARED + 1
         return Objects(self.boxes[::step], self.labels[::step])
+
+
+def backdrop_agrees(objects: Objects, laid: Overlay, plain: bool) -> bool:
+    """Whether the match goes beyond the first image's objects, which may merely be alike."""
+    margin = np.array([-3, -3, 3, 3]) / SIDE
+    backdrop = _outside(Objects(objects.boxes + margin, objects.labels).windows(), laid)
+    correlation = laid.correlation(backdrop, plain=False)
+    return plain if correlation is None else correlation > SAME_BACKDROP
+
+
+def _outside(windows: list[tuple[slice, slice]], laid: Overlay) -> NDArray[np.uint8]:
+    """The shared cells outside the windows, or all of them if few are."""
+    backdrop = laid.shared.copy()
+    for window in windows:
+        backdrop[window] = 0
+    return (
+        backdrop if 5 * cv2.countNonZero(backdrop) > cv2.countNonZero(laid.shared) else laid.shared
+    )
 
 
 def objects_differ(first: Objects, second: Objects, laid: Overlay) -> bool:
@@ -56,24 +81,18 @@ def objects_differ(first: Objects, second: Objects, laid: Overlay) -> bool:
     second = second.mapped(np.linalg.inv(laid.map))
     some, others = first.sample(), second.sample()
     overlaps = np.concatenate([some.overlaps(second), others.overlaps(first)])
-    corners = np.concatenate([some.boxes, others.boxes]) * SIDE
-    cells = np.concatenate([np.floor(corners[:, :2]), np.ceil(corners[:, 2:])], axis=1)
-    windows = [np.s_[y1:y2, x1:x2] for x1, y1, x2, y2 in cells.clip(0, SIDE).astype(int).tolist()]
+    windows = some.windows() + others.windows()
     shared = np.array([laid.shared[window].any() for window in windows])
     if not shared.any():
         return False
+    corners = np.concatenate([some.boxes, others.boxes]) * SIDE
     widths = (corners[:, 2:] - corners[:, :2]).min(axis=1)
     if not overlaps[shared].any() and (widths[shared] < VISIBLE_CELLS).all():
         return True
     if cv2.countNonZero(laid.shared) < MOVED and (overlaps[shared] > 0.3).mean() >= 0.5:
         return False  # The view has moved, and the same objects with it.
 
-    backdrop = laid.shared.copy()
-    for window in windows:
-        backdrop[window] = 0
-    if cv2.countNonZero(backdrop) < SIDE * SIDE // 16:
-        backdrop = laid.shared
-    change, usual = _change(laid, backdrop)
+    change, usual = _change(laid, _outside(windows, laid))
     changed = []
     for index in np.flatnonzero(shared).tolist():
         if overlaps[index] >= SAME_BOX:

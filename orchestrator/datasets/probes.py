@@ -75,7 +75,7 @@ def probe_images(files: Sequence[str], path: Path, progress: bool) -> Probes:
         np.column_stack([table["width"].to_numpy(), table["height"].to_numpy()]),
         table["orientation"].to_numpy(),
         table["flaw"].to_pylist(),
-        Looks(table.select(list(COLUMNS))),
+        Looks(table.select(list(COLUMNS)), np.arange(len(table))),
     )
 
 

@@ -145,6 +145,7 @@ def _graph(count: int, groups: Groups) -> "csr_array":
     from scipy.sparse import coo_array
 
     edges = np.array([pair for group in groups for pair in pairwise(group)], int).reshape(-1, 2)
+    edges = np.vstack([edges, edges[:, ::-1]])
     return coo_array((np.ones(len(edges)), tuple(edges.T)), shape=(count, count)).tocsr()
 
 
@@ -160,11 +161,17 @@ def _components(count: int, groups: Groups) -> Groups:
 
 
 def _end_to_end(graph: "csr_array", member: int) -> list[int]:
-    """A member's component by distance from one of its far ends, so that a cut severs few links."""
+    """A member's component from one far end to the other, so that a cut severs few links."""
     from scipy.sparse.csgraph import dijkstra
 
-    def by_distance(start: int) -> list[int]:
-        steps = dijkstra(graph, directed=False, indices=start, unweighted=True)
-        return np.argsort(steps, kind="stable")[: np.isfinite(steps).sum()].tolist()
+    def steps_from(start: int) -> Indices:
+        return dijkstra(graph, indices=start, unweighted=True)[own].astype(np.int64)
 
-    return by_distance(by_distance(member)[-1])
+    def farthest(steps: Indices) -> int:
+        return own[np.lexsort((links, -steps))[0]]  # A corner has fewer links than a side.
+
+    own = np.flatnonzero(np.isfinite(dijkstra(graph, indices=member, unweighted=True)))
+    links = np.diff(graph.indptr)[own]
+    from_start = steps_from(farthest(steps_from(member)))
+    from_end = steps_from(farthest(from_start))
+    return own[np.lexsort((links, from_start, from_start - from_end))].tolist()

@@ -121,7 +121,7 @@ def _overlaps(
 
 def _borne_out(gallery: Gallery, tiles: dict[int, Tile], pairs: Indices) -> bool:
     """Whether most of a sample of the pairs have the same pixels where their names say."""
-    verdicts = []
+    verdicts: list[bool] = []
     for first, second in pairs[:: len(pairs) // (8 * SAMPLE) + 1].tolist():
         a, b = tiles[first], tiles[second]
         x, y = (a.x - b.x) / b.width, (a.y - b.y) / b.height

@@ -9,19 +9,9 @@ from nets.errors import InputError
 from nets.images import read_image
 
 CASES = Path(__file__).parent / "cases"
-MISREAD = {
-    #
-    "fixed-camera",
-}
 
 
-@pytest.mark.parametrize(
-    "case",
-    [
-        pytest.param(folder.name, marks=[pytest.mark.xfail] if folder.name in MISREAD else [])
-        for folder in sorted(CASES.iterdir())
-    ],
-)
+@pytest.mark.parametrize("case", sorted(folder.name for folder in CASES.iterdir()))
 def test_a_case_gives_its_expected_values(read, case):
     expected = json.loads((CASES / case / "expected.json").read_bytes())
     path = CASES / case / expected["path"]

@@ -203,14 +203,14 @@ def overlapping(found, places):
         ("{n}.png", {}),
     ],
 )
-@pytest.mark.parametrize(("scenes", "side"), [(1, 8), (10, 2)])
+@pytest.mark.parametrize(("scenes", "side"), [(1, 8), (10, 3)])
 def test_overlapping_tiles(files, root, read, cache, pattern, keys, scenes, side):
     pictures, places = tiled(pattern, scenes, side, **keys)
     assert_stops(files.flat(root, dealt(pictures)), cache)
     found = read(root, resplit=True)
     assert overlapping(found, places) == 0
     if scenes == 10:
-        assert shares(found) == [28, 8, 4]
+        assert shares(found) == [63, 18, 9]
     else:
         assert shares(found)[1:] == [13, 6]
         assert shares(found)[0] >= 25

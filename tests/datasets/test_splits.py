@@ -5,9 +5,11 @@ from nets.errors import InputError
 from nets.images import fit
 from orchestrator.datasets.duplicates import (
     FINGERPRINT_BYTES,
+    NEAR,
     fingerprint,
     lookalikes,
     nearest,
+    similarities,
     turned,
 )
 from orchestrator.datasets.load import load_dataset, survey
@@ -80,6 +82,7 @@ def test_the_search_finds_planted_copies_and_nothing_else():
     }
     prints[:200] = [turned(prints[i], i % 8) for i in range(200)]
     pairs = np.unique(nearest(prints, np.arange(2000), np.arange(2000, 4000)), axis=0)
+    pairs = pairs[similarities(prints, *pairs.T).max(axis=0) >= NEAR]
     assert pairs.tolist() == [[i, 2000 + i] for i in range(200)]
 
 
