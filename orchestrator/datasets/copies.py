@@ -185,9 +185,7 @@ class Copies:
         upright = min(onto[0, 0], onto[1, 1]) > 10 * max(abs(onto[0, 1]), abs(onto[1, 0]))
         return CROPPED if upright else TURNED
 
-    def _confirmed(
-        self, first: int, second: int, guess: Map, bar: Bar
-    ) -> Map | None:
+    def _confirmed(self, first: int, second: int, guess: Map, bar: Bar) -> Map | None:
         """The map near the guess under which the two show the same pixels and objects, if any."""
         # The image that covers more ground has the coarser thumbnail, and is laid below.
         swap = abs(np.linalg.det(guess)) < 1
