@@ -126,7 +126,7 @@ def test_nothing_is_lost_and_an_interrupted_export_can_be_repeated(files, root, 
 
 
 def test_the_command_exports_no_leak(files, root, out, tmp_path):
-    def data(folder):
+    def data(folder, root=root):
         command = [sys.executable, "-m", "orchestrator.data", root, "--json", "--export", folder]
         return subprocess.run(
             [*command, "--workspace", tmp_path / "runs"], capture_output=True, text=True
@@ -138,6 +138,9 @@ def test_the_command_exports_no_leak(files, root, out, tmp_path):
     files.flat(root, pictures | {"val/u.png": files.picture(0), "val/v.png": files.picture(50)})
     refused = data(root / "export")
     assert refused.returncode == 2 and "is inside" in refused.stderr
+    copies = {f"val/copy {n}.png": files.picture(n) for n in range(1, 19)}
+    refused = data(out, files.flat(tmp_path / "leaky", pictures | copies))
+    assert refused.returncode == 2 and "data.resplit" in refused.stderr and not out.exists()
     assert json.loads(data(out).stdout)["export"] == str(out / "data.yaml")
     assert (
         "".join(sorted(path.stem for path in out.glob("images/train/*"))) == "bcdefghijklmnopqrst"
