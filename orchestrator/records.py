@@ -92,15 +92,6 @@ class Study(BaseModel):
     code_version: str
     parent_run_id: str = ""
 
-    @contextmanager
-    def optional(self, what: str) -> Iterator[None]:
-        """For making something that no result rests on: a failure becomes a note, and no more."""
-        try:
-            yield
-        except Exception as error:
-            cause = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-            self.notes.append(f"{what} could not be made: {cause}")
-
     def save(self, workspace: Workspace) -> None:
         with atomic(workspace.study_file(self.name)) as path:
             path.write_text(self.model_dump_json(), encoding="utf-8")
@@ -125,6 +116,16 @@ class Study(BaseModel):
                 f"{path} is damaged or was written by a newer release. "
                 "Upgrade, or run the sweep again to rewrite it."
             ) from None
+
+
+@contextmanager
+def optional(what: str, notes: list[str]) -> Iterator[None]:
+    """For making something that no result rests on: a failure becomes a note, and no more."""
+    try:
+        yield
+    except Exception as error:
+        cause = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+        notes.append(f"{what} could not be made: {cause}")
 
 
 class TrialFiles:

@@ -10,7 +10,7 @@ from orchestrator.analysis.page import page
 from orchestrator.analysis.resampling import image_uncertainty
 from orchestrator.analysis.results import results_table, write_results
 from orchestrator.analysis.summary import summary_json
-from orchestrator.records import Study
+from orchestrator.records import Study, optional
 from orchestrator.workspace import Workspace
 
 
@@ -20,7 +20,7 @@ def write_report(study: Study, workspace: Workspace) -> Path:
     write_results(results_table(study), folder)
     findings = Findings(study)
     image_widths = {}
-    with study.optional("The intervals over validation images"):
+    with optional("The intervals over validation images", study.notes):
         image_widths = image_uncertainty(findings, workspace)
     texts = {
         "report.html": page(findings, workspace, image_widths),

@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from orchestrator.analysis import charts, figures, tables, wording
 from orchestrator.analysis.findings import Findings, Standing
-from orchestrator.records import TrialFiles
+from orchestrator.records import TrialFiles, optional
 from orchestrator.workspace import Workspace
 
 COLOURS = 6
@@ -48,7 +48,7 @@ def page(findings: Findings, workspace: Workspace, image_widths: dict[str, float
         if found.variant in image_widths
     ]
     examples = []
-    with study.optional("The example detections"):
+    with optional("The example detections", study.notes):
         examples = _examples(findings, workspace)
     return template("report.html.j2").render(
         scale=scale,

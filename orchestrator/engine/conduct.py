@@ -24,7 +24,7 @@ from orchestrator.engine.outcomes import Setback
 from orchestrator.engine.preparation import Preparation
 from orchestrator.engine.progress import Progress
 from orchestrator.engine.storage import Storage
-from orchestrator.records import Study
+from orchestrator.records import Study, optional
 from orchestrator.spaces.identity import digest
 from orchestrator.synthesis.supply import describe_samples, train_generators
 from orchestrator.tracking.registry import register_champion
@@ -76,7 +76,7 @@ def _conduct(prepared: Preparation, study: Study, storage: Storage, console: Con
         ledger.reveal_test_scores({study.baseline, best.variant} if best else set())
         names = {trial.variant for trial in study.trials if trial.status == "finished"}
         trained = [each for each in campaign.compared if each.record.name in names]
-        with study.optional("The description of the generated images"):
+        with optional("The description of the generated images", study.notes):
             describe_samples(trained, study, context, inputs)
         add_latencies(trained, study, prepared.cluster, workspace, quieten=tracker.flush)
         tracker.flush()
@@ -115,8 +115,8 @@ def _train(prepared: Preparation, campaign: Campaign, console: Console) -> None:
 
 def _describe_inputs(prepared: Preparation, study: Study, folder: Path) -> None:
     """For the parent run. Made before training, since the dataset's files may be moved later."""
-    with study.optional("The copies of the search-space file and the dataset's audit"):
+    with optional("The copies of the search-space file and the dataset's audit", study.notes):
         (folder / prepared.plan.path.name).write_bytes(prepared.plan.source)
         (folder / "audit.json").write_text(json.dumps(prepared.dataset.audit, indent=1))
-    with study.optional("The contact sheet"):
+    with optional("The contact sheet", study.notes):
         contact_sheet(prepared.dataset, folder / "contact_sheet.jpg")

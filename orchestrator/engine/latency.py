@@ -11,7 +11,7 @@ from nets.models.build import build
 from nets.models.cost import latency
 from nets.usercode import located
 from orchestrator.engine.cluster import Cluster
-from orchestrator.records import Study
+from orchestrator.records import Study, optional
 from orchestrator.release import training_checksum
 from orchestrator.spaces.identity import digest
 from orchestrator.spaces.variants import Configuration
@@ -45,7 +45,9 @@ def add_latencies(
         quieten()
         precision = cluster.precision
         measured: list[dict[str, float] | str] = []
-        with study.optional("The measurement of latency"):  # No device came free, or its node died.
+        with optional(
+            "The measurement of latency", study.notes
+        ):  # No device came free, or its node died.
             measured = cluster.alone(lambda: [_measure(s, precision) for s in missing.values()])
         for path, figures in zip(missing, measured, strict=False):
             if isinstance(figures, str):

@@ -37,7 +37,7 @@ from orchestrator.datasets.store import open_samples
 from orchestrator.engine.jobs import RESULT, Context, Job, Report, Result
 from orchestrator.engine.outcomes import Setback
 from orchestrator.engine.trial_store import CHECKPOINT, PREVIOUS, TrialStore
-from orchestrator.records import TrialFiles
+from orchestrator.records import TrialFiles, optional
 from orchestrator.release import training_checksum
 
 
@@ -220,8 +220,9 @@ class _Run:
                 if confidence is None:
                     files = self.files
                     scores.matches.save(files.matches)
-                    draw_figures(samples, detections, scores, files.figures)
-                    self.store.publish(self.folder, files.matches, *files.figures.iterdir())
+                    with optional("A trial's figures", self.result.notes):
+                        draw_figures(samples, detections, scores, files.figures)
+                    self.store.publish(self.folder, files.matches, *files.figures.glob("*"))
                 stored[key] = _flat(scores)
             # Validation comes first, and its threshold holds for the other sets.
             confidence = stored[key].get("confidence", DEFAULT_CONFIDENCE)

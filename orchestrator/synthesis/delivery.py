@@ -16,6 +16,7 @@ from orchestrator.behaviour.versions import Versions
 from orchestrator.cli import typed_command
 from orchestrator.datasets.load import load_dataset
 from orchestrator.engine.cluster import Cluster
+from orchestrator.records import optional
 from orchestrator.synthesis import inception, sheets
 from orchestrator.synthesis.drawing import unpacked
 from orchestrator.synthesis.folder import Record, read_generated, refuse_generated, start
@@ -75,7 +76,7 @@ def synthesize(request: Request, args: argparse.Namespace, console: Console) -> 
                 drawn.write(path)
             (report / PICTURE).unlink(missing_ok=True)
             if drawn.images:
-                with shop.study.optional("The sheet of accepted images"):
+                with optional("The sheet of accepted images", shop.study.notes):
                     part = read_generated(folder, dataset, workspace.datasets)[0]
                     sheets.save(sheets.accepted(part), report / PICTURE)
             shop.tracker.flush()

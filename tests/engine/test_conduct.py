@@ -32,7 +32,7 @@ def test_the_warm_up_note_offers_only_what_would_help(keys, remedies):
 
 
 @pytest.mark.slow
-def test_renaming_the_dataset_midway_costs_nothing(new_sweep):
+def test_a_renamed_dataset_and_undrawable_figures_cost_no_result(new_sweep):
     sweep = new_sweep()
     data = sweep.folder / "ships"
     for split, count in {"train": 16, "val": 4}.items():
@@ -46,8 +46,10 @@ def test_renaming_the_dataset_midway_costs_nothing(new_sweep):
     while not list(sweep.workspace.glob("trials/*")):
         assert process.poll() is None, process.communicate()
         time.sleep(0.02)
+    (next(sweep.workspace.glob("trials/*")) / "figures").write_text("in the way")
     shutil.move(data, sweep.folder / "boats")
     output, errors = process.communicate(timeout=600)
     assert process.returncode == 0, output + errors
     assert "@champion" in output and "baseline scores" in output
+    assert "A trial's figures could not be made" in output
     assert list(sweep.workspace.glob("artifacts/**/inputs/contact_sheet.jpg"))

@@ -140,3 +140,22 @@ def test_a_killed_and_extended_search_repeats_nothing_and_loses_nothing(tmp_path
     # Checked last, because two of Ray's idle agents take a minute to notice the kill.
     assert orphans
     wait_for(lambda: not any(map(alive, orphans)))
+
+
+@pytest.mark.slow
+def test_trials_validated_only_at_their_end_are_not_pruned_on_a_later_epoch(tmp_path):
+    workspace = Workspace(tmp_path / "runs")
+    command = [sys.executable, "-m", "orchestrator.sweep", str(tmp_path / "tiny.yaml")]
+    command += ["--workspace", str(workspace.root), "--address", "local", "--seeds", "1"]
+
+    def sweep(search, validate_every):
+        (tmp_path / "tiny.yaml").write_text(SPACE.replace("grace_epochs: 1", search))
+        keys = ["--set", f"train.validate_every={validate_every}"]
+        subprocess.run([*command, *keys], check=True, timeout=PATIENCE)
+        return Study.load(workspace, "tiny-demo")
+
+    first, trained = sweep("halving: false", 100), results(workspace)
+    study = sweep("grace_epochs: 1", 1)
+    assert searched(study) == searched(first) and results(workspace) == trained
+    assert {trial.status for trial in study.trials} == {"finished"}
+    assert not any(f"best_epoch/{study.metric}" in trial.metrics for trial in study.trials)
