@@ -45,9 +45,8 @@ def add_latencies(
         quieten()
         precision = cluster.precision
         measured: list[dict[str, float] | str] = []
-        with optional(
-            "The measurement of latency", study.notes
-        ):  # No device came free, or its node died.
+        # It fails if no device comes free, or its node dies.
+        with optional("The measurement of latency", study.notes):
             measured = cluster.alone(lambda: [_measure(s, precision) for s in missing.values()])
         for path, figures in zip(missing, measured, strict=False):
             if isinstance(figures, str):
