@@ -88,7 +88,8 @@ class Progress:
             outcome = f"stopped after epoch {len(trial.history)}"
         elif trial.status == "finished":
             score = trial.metrics.get(metric, float("nan"))
-            outcome = f"{metric} {score:.3f} in {duration(trial.seconds)}"
+            work = "from its stored weights" if trial.reused else f"in {duration(trial.seconds)}"
+            outcome = f"{metric} {score:.3f} {work}"
         else:
             return
         self.tell(outcome, trial)
