@@ -18,7 +18,7 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--data",
         metavar="PATH",
-        help="a dataset's folder, data.yaml or COCO JSON file (default: simulated scenes)",
+        help="a dataset's folder, data.yaml or label file (default: simulated scenes)",
     )
     add("--split", metavar="NAME", help="train, val, test or all (default: val)")
     add("--slice", type=Path, metavar="FILE", help="score only the split's images listed here")

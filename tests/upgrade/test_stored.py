@@ -86,7 +86,7 @@ def test_trials_and_models_are_reused_with_their_own_code(project):
 
 
 def test_a_half_finished_sweep_continues_to_the_same_weights(project, new_project):
-    command = ["sweep", "generated.yaml", "--quick", "--set=train.epochs=30"]
+    command = ["sweep", "generated.yaml", "--quick", "--set=train.epochs=80"]
     command += [f"--set={key}={value}" for key, value in GANS.items()]
     process = project.start(*command, old=True)
     while len(list(project.trials.glob("*/checkpoint.safetensors"))) < 2:
