@@ -24,6 +24,7 @@ from orchestrator.datasets.duplicates import (
 from orchestrator.datasets.gallery import Gallery
 from orchestrator.datasets.naming import namesakes
 from orchestrator.datasets.objects import backdrop_agrees, objects_differ
+from orchestrator.datasets.parallel import small_images
 from orchestrator.datasets.parts import Indices, pick
 from orchestrator.datasets.regions import (
     Guesses,
@@ -78,6 +79,7 @@ class Copies:
     def __init__(self, gallery: Gallery, used: Indices, exact_only: bool) -> None:
         self.gallery, self.used, self.exact_only = gallery, used, exact_only
 
+    @small_images()
     def between(self, queries: Indices, references: Indices) -> dict[int, tuple[int, str]]:
         """For each query that copies or overlaps a reference, one such reference and the kind."""
         found: dict[int, tuple[int, str]] = {}
@@ -93,6 +95,7 @@ class Copies:
             check_all(self._in_part(indirect(self._guesses, rest, references)))
         return found
 
+    @small_images()
     def among(self, images: Indices) -> Indices:
         """(P, 2) pairs that connect the images with their copies and with what they overlap."""
         from scipy.cluster.hierarchy import DisjointSet  # Slow to import.

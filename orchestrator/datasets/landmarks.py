@@ -6,6 +6,7 @@ same arrangement probably share pixels. Landmarks are found with whole numbers o
 """
 
 import math
+from functools import lru_cache
 
 import cv2
 import numpy as np
@@ -22,27 +23,29 @@ STEPS = (1.0, 0.794, 0.63)
 """The scales within an octave. They are of the image's own pixels, so that crops share levels."""
 LEVELS = 4
 BORDER = 6
+FAINTEST = 8
+"""The contrast of a spot, in sixty-fourths of a grey level."""
 NEAREST, FARTHEST = 5, 10
 """The distance between a landmark's spots, in pixels of its level."""
 MAX_DIFFERING_BITS = 26
-ROUNDS = 24
-MAX_TIES = 8
-"""A landmark leaves the search once it has been matched this often."""
+FEWEST_ROUNDS, MOST_ROUNDS = 20, 96
+SEARCH_BUDGET = 1 << 24
+"""Landmarks times rounds. A small dataset can afford a more thorough search."""
 WINDOW = 6
 """How many of the same two images' matches, on either side, a match is compared with."""
 SINGLES = 2000
 """How many of the closest matches propose a pair without any other's vote."""
 
-_FINE = np.array([1, 4, 6, 4, 1], np.float32)
-_COARSE = np.array([1, 2, 3, 4, 3, 2, 1], np.float32)
+_AROUND = np.ones((5, 5), np.uint8)
+_SQUARED_DISTANCE = np.array([[-2, 0, 0, 0], [0, -2, 0, 0], [0, 0, 0, 1], [0, 0, 1, 0]], np.float32)
 # Sixty-four points of a half disc and their mirror images, in sixteenths of the spots' distance.
 _HALF = sorted(
     ((along, across) for along in range(-21, 22, 3) for across in range(2, 22, 3)),
     key=lambda point: point[0] ** 2 + point[1] ** 2,
 )[:64]
-_PATTERN = (
-    np.array([(16, 8 + a, side * b) for side in (1, -1) for a, b in _HALF], np.float32).T / 16
-)
+_A, _B = np.array([(8 + a, side * b) for side in (1, -1) for a, b in _HALF], np.float32).T / 16
+_PATTERN = np.array([[1 - _A, _B, _A, -_B], [-_B, 1 - _A, _B, _A]])
+"""From the spots' x1, y1, x2, y2 to the points' x, and to their y."""
 
 
 def find_landmarks(grey: NDArray[np.uint8]) -> NDArray[np.void]:
@@ -52,43 +55,50 @@ def find_landmarks(grey: NDArray[np.uint8]) -> NDArray[np.void]:
     if not levels:
         return found
     # The levels lie side by side, so that each filter is called once.
-    lefts = np.cumsum([0, *(level.shape[1] for _, level in levels)])
-    strip = np.zeros((len(levels[0][1]), lefts[-1]), np.uint8)
-    inside = np.zeros_like(strip)
-    for left, (_, level) in zip(lefts.tolist(), levels, strict=False):
-        height, width = level.shape
-        strip[:height, left : left + width] = level
-        strip[height:, left : left + width] = level[-1]
-        inside[BORDER : height - BORDER, left + BORDER : left + width - BORDER] = 1
-    # Every sum is a whole number below 2²⁴, which float32 holds exactly.
-    fine = cv2.sepFilter2D(strip, cv2.CV_32F, _FINE, _FINE)
-    detail = fine * 256 - cv2.sepFilter2D(fine, cv2.CV_32F, _COARSE, _COARSE)
-    strength = np.abs(detail)
-    peaks = (strength == cv2.dilate(strength, np.ones((5, 5), np.uint8))) & (strength > 2**13)
-    spots = np.flatnonzero(peaks & inside.view(bool))
+    lefts, inside = _strip_layout(tuple(level.shape for _, level in levels))
+    tallest = len(inside)
+    strip = cv2.hconcat(
+        [cv2.copyMakeBorder(p, 0, tallest - len(p), 0, 0, cv2.BORDER_REPLICATE) for _, p in levels]
+    )
+    # Sixty-fourths of a grey level, as OpenCV blurs whole numbers alike on every machine.
+    fine = cv2.GaussianBlur(np.left_shift(strip, 6, dtype=np.uint16), (5, 5), 0)
+    coarse = cv2.GaussianBlur(fine, (7, 7), 0)
+    strength = cv2.absdiff(fine, coarse)
+    peaks = strength == cv2.dilate(np.maximum(strength, FAINTEST), _AROUND)
+    spots = np.flatnonzero(peaks & inside)
     if len(spots) < 2:
         return found
-    spots = spots[np.argsort(-strength.take(spots), kind="stable")]
+    spots = spots[np.argsort(~strength.take(spots), kind="stable")[: 4 * COUNT]]
     y, x = np.array(np.divmod(spots, strip.shape[1]), np.float32)
 
-    # Each strong spot is paired with the strongest spot at a fitting distance.
-    distance = (x[: COUNT + 16, None] - x) ** 2 + (y[: COUNT + 16, None] - y) ** 2
-    fitting = (distance >= NEAREST**2) & (distance <= FARTHEST**2)
-    first = np.flatnonzero(fitting.any(axis=1))[:COUNT]
+    # Each strong spot is paired with the strongest spot at a fitting distance. The squared
+    # distances are whole numbers below 2²⁴, which float32 holds exactly.
+    terms = np.array([x, y, x * x + y * y, np.ones_like(x)])
+    distance = terms[:, : COUNT + 16].T @ (_SQUARED_DISTANCE @ terms)
+    fitting = cv2.inRange(distance, np.array(NEAREST**2.0), np.array(FARTHEST**2.0))
+    second = fitting.argmax(axis=1)
+    first = np.flatnonzero(fitting[np.arange(len(second)), second])[:COUNT]
     if not len(first):
         return found
-    second = fitting.argmax(axis=1)[first]
-    x1, y1, x2, y2 = x[first], y[first], x[second], y[second]
-    columns = np.array([x1, x2 - x1, y1 - y2]).T @ _PATTERN
-    rows = np.array([y1, y2 - y1, x2 - x1]).T @ _PATTERN
-    bright = cv2.remap(detail, columns, rows, cv2.INTER_NEAREST) > 0
-    found["bits"][: len(first)] = np.packbits(bright, axis=1).view("<u8")
-    level_of = lefts.searchsorted(x1, "right") - 1
-    left, (scale, lag) = lefts[level_of], np.array([place for place, _ in levels])[level_of].T
-    found["spots"][: len(first)] = (
-        (np.array([x1 - left, y1, x2 - left, y2]) + 0.5) / scale - lag
-    ).T
+    ends = np.array([x[first], y[first], x[second[first]], y[second[first]]])
+    columns, rows = ends.T @ _PATTERN
+    bright = cv2.remap(cv2.compare(fine, coarse, cv2.CMP_GT), columns, rows, cv2.INTER_NEAREST)
+    found["bits"][: len(first)] = np.packbits(bright).view("<u8").reshape(-1, 2)
+    level_of = lefts.searchsorted(ends[0], "right") - 1
+    scale, lag = np.array([place for place, _ in levels])[level_of].T
+    ends[::2] -= lefts[level_of]
+    found["spots"][: len(first)] = ((ends + 0.5) / scale - lag).T
     return found
+
+
+@lru_cache(64)
+def _strip_layout(shapes: tuple[tuple[int, ...], ...]) -> tuple[Indices, NDArray[np.bool_]]:
+    """Where each level starts, and the pixels that are clear of the levels' edges."""
+    lefts = np.cumsum([0, *(width for _, width in shapes)])
+    inside = np.zeros((shapes[0][0], lefts[-1]), bool)
+    for left, (height, width) in zip(lefts, shapes, strict=False):
+        inside[BORDER : height - BORDER, left + BORDER : left + width - BORDER] = True
+    return lefts, inside
 
 
 def _pyramid(grey: NDArray) -> list[tuple[tuple[float, float], NDArray]]:
@@ -100,7 +110,9 @@ def _pyramid(grey: NDArray) -> list[tuple[tuple[float, float], NDArray]]:
             if len(levels) == LEVELS or min(grey.shape) * step < 2 * BORDER + FARTHEST:
                 return levels
             if grey.size * step**2 <= LARGEST_LEVEL:
-                level = cv2.resize(grey, None, None, step, step, cv2.INTER_LINEAR_EXACT)
+                # Halving has smoothed the later octaves, so that shrinking them does not alias.
+                soft = grey if shrunk > 1 or step == 1 else cv2.GaussianBlur(grey, (3, 3), 0)
+                level = cv2.resize(soft, None, None, step, step, cv2.INTER_LINEAR_EXACT)
                 levels.append(((step / shrunk, (shrunk - 1) / 2), level))
         grey, shrunk = cv2.pyrDown(grey), shrunk * 2
 
@@ -113,7 +125,11 @@ def shared_regions(landmarks: NDArray[np.void]) -> tuple[Indices, Indices, NDArr
     single[np.argsort(differing, kind="stable")[: min(SINGLES, 4 * len(landmarks) + 8)]] = True
     group = (first // COUNT * len(landmarks) + second // COUNT) * 2 + mirrored
     order = np.argsort(group, kind="stable")
-    order = order[(_run_lengths(group[order]) > 1) | single[order]]
+    # Of two images' matches, those of the first's strongest landmarks are enough.
+    padded = np.pad(group[order], (2 * WINDOW, 1), constant_values=-1)
+    own, early = padded[2 * WINDOW : -1], padded[: len(order)] != group[order]
+    accompanied = (own == padded[2 * WINDOW - 1 : -2]) | (own == padded[2 * WINDOW + 1 :])
+    order = order[accompanied & early | single[order]]
     first, second, mirrored = first[order], second[order], mirrored[order]
     group, differing, single = group[order], differing[order], single[order]
     # As complex numbers, a turn and a change of scale are one multiplication.
@@ -123,7 +139,7 @@ def shared_regions(landmarks: NDArray[np.void]) -> tuple[Indices, Indices, NDArr
     source[mirrored] = source[mirrored].conj()
     span = source[:, 1] - source[:, 0]
     factor = (target[:, 1] - target[:, 0]) / span
-    here, there = source.mean(axis=1), target.mean(axis=1)
+    here, there = (source[:, 0] + source[:, 1]) / 2, (target[:, 0] + target[:, 1]) / 2
 
     # A match votes for the matches of the same two images that predict where it lies.
     votes = np.ones(len(group), np.int64)
@@ -150,9 +166,8 @@ def shared_regions(landmarks: NDArray[np.void]) -> tuple[Indices, Indices, NDArr
     pair = pair[pair >= 0]
 
     def mean(values: NDArray) -> NDArray[np.complex128]:
-        sums = np.zeros(len(best), np.complex128)
-        np.add.at(sums, pair, values.mean(axis=1, dtype=np.complex128))
-        return sums / votes[best]
+        both = values[:, 0] + values[:, 1]
+        return (np.bincount(pair, both.real) + 1j * np.bincount(pair, both.imag)) / votes[best] / 2
 
     start, end = mean(source[voters]), mean(target[voters])
     centred = source[voters] - start[pair, None]
@@ -160,11 +175,6 @@ def shared_regions(landmarks: NDArray[np.void]) -> tuple[Indices, Indices, NDArr
     columns = np.column_stack([turn, turn * np.where(mirrored[best], -1j, 1j), end - turn * start])
     pairs = np.column_stack([first[best], second[best]]) // COUNT
     return pairs, votes[best], np.stack([columns.real, columns.imag], axis=1)
-
-
-def _run_lengths(ascending: Indices) -> Indices:
-    _, counts = np.unique(ascending, return_counts=True)
-    return counts.repeat(counts)
 
 
 def _matches(bits: NDArray[np.uint64]) -> tuple[Indices, Indices, NDArray[np.bool_], Indices]:
@@ -181,7 +191,8 @@ def _matches(bits: NDArray[np.uint64]) -> tuple[Indices, Indices, NDArray[np.boo
     low = np.uint64(2**index_bits - 1)
     ties = np.zeros(len(bits), np.uint8)
     codes = []
-    for _ in range(ROUNDS):
+    rounds = min(max(SEARCH_BUDGET // len(bits), FEWEST_ROUNDS), MOST_ROUNDS)
+    for _ in range(rounds):
         chosen = rng.permutation(64)[: math.ceil(index_bits / 2) + 1].tolist()
         mask, shuffle = np.uint64(sum(1 << bit for bit in chosen)), np.uint64(rng.randint(2**30))
         # Mirroring swaps the two sides, and this hash does not depend on their order.
@@ -200,7 +211,7 @@ def _matches(bits: NDArray[np.uint64]) -> tuple[Indices, Indices, NDArray[np.boo
         codes.append((pair * 2 + mirrored) * 32 + differing[close])
         ties[a] += 1
         ties[b] += 1
-        searching = ties[used] < MAX_TIES
+        searching = ties[used] < rounds // 3  # One that keeps finding matches has enough.
         used, left, right = used[searching], left[searching], right[searching]
     found = np.sort(np.concatenate(codes))
     found = found[np.diff(found, prepend=-1) > 0]

@@ -80,17 +80,18 @@ def objects_differ(first: Objects, second: Objects, laid: Overlay) -> bool:
         return False
     second = second.mapped(np.linalg.inv(laid.map))
     some, others = first.sample(), second.sample()
-    overlaps = np.concatenate([some.overlaps(second), others.overlaps(first)])
-    windows = some.windows() + others.windows()
+    both = Objects(*map(np.concatenate, zip(some, others, strict=True)))
+    windows = both.windows()
     shared = np.array([laid.shared[window].any() for window in windows])
     if not shared.any():
         return False
-    corners = np.concatenate([some.boxes, others.boxes]) * SIDE
-    widths = (corners[:, 2:] - corners[:, :2]).min(axis=1)
-    if not overlaps[shared].any() and (widths[shared] < VISIBLE_CELLS).all():
-        return True
-    if cv2.countNonZero(laid.shared) < MOVED and (overlaps[shared] > 0.3).mean() >= 0.5:
+    overlaps = np.concatenate([some.overlaps(second), others.overlaps(first)])
+    if cv2.countNonZero(laid.shared) < MOVED and 2 * (overlaps[shared] > 0.3).sum() >= shared.sum():
         return False  # The view has moved, and the same objects with it.
+    if not overlaps[shared].any():
+        widths = (both.boxes[shared, 2:] - both.boxes[shared, :2]).min(axis=1)
+        if widths.max() * SIDE < VISIBLE_CELLS:
+            return True
 
     change, usual = _change(laid, _outside(windows, laid))
     changed = []

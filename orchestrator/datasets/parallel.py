@@ -4,8 +4,10 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
 
+import cv2
 from rich.console import Console
 from rich.progress import Progress
 
@@ -13,6 +15,17 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 MAX_THREADS = 16
 CHUNK = 8
+
+
+@contextmanager
+def small_images() -> Iterator[None]:
+    """Without OpenCV's own threads, which take longer to wake than a thumbnail takes to filter."""
+    threads = cv2.getNumThreads()
+    cv2.setNumThreads(1)
+    try:
+        yield
+    finally:
+        cv2.setNumThreads(threads)
 
 
 def in_parallel(

@@ -15,7 +15,7 @@ from nets.images import MAX_IMAGE_BYTES, Decoded, decode
 from orchestrator.datasets.cache import load_table, save_batches
 from orchestrator.datasets.folders import read_bytes, stamp
 from orchestrator.datasets.looks import COLUMNS, Looks, look_at
-from orchestrator.datasets.parallel import in_parallel
+from orchestrator.datasets.parallel import in_parallel, small_images
 from orchestrator.datasets.problems import raise_all
 
 BATCH = 1024
@@ -66,7 +66,8 @@ def probe_images(files: Sequence[str], path: Path, progress: bool) -> Probes:
         rows = _rows(files, stamps, table or SCHEMA.empty_table(), errors, progress)
         batches = iter(lambda: list(islice(rows, BATCH)), [])
         # Saved before any error is raised, so that fixing one image does not repeat the rest.
-        save_batches(path, SCHEMA, (pa.RecordBatch.from_pylist(b, SCHEMA) for b in batches))
+        with small_images():
+            save_batches(path, SCHEMA, (pa.RecordBatch.from_pylist(b, SCHEMA) for b in batches))
         raise_all(errors)
         table = load_table(path)
     assert table is not None
