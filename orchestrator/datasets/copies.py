@@ -29,6 +29,7 @@ from orchestrator.datasets.parts import Indices, pick
 from orchestrator.datasets.regions import (
     Guesses,
     best_of_each,
+    confirmed,
     direct,
     guess_regions,
     indirect,
@@ -47,6 +48,7 @@ EXACT, NEAR_COPY, TURNED, CROPPED, AUGMENTED, OVERLAP = (
 )
 MOSTLY = 0.7
 """An image is a copy of another if this share of it lies in the other. With less, they overlap."""
+HOPS = 8
 TRIED_WHOLE = 2
 TRIED_BY_NAME = 3
 """How many proposals of each search are checked for one image, which bounds the time."""
@@ -63,7 +65,7 @@ class Bar(NamedTuple):
     """Whether a few shapes on a plain ground will do."""
 
 
-BY_PIXELS = Bar(SAME_PIXELS, 20, 45, plain=False)
+BY_PIXELS = Bar(SAME_PIXELS, 20, 55, plain=False)
 BY_NAME = Bar(0.45, 12, 28, plain=True)
 
 
@@ -78,11 +80,14 @@ class Proposal(NamedTuple):
 class Copies:
     def __init__(self, gallery: Gallery, used: Indices, exact_only: bool) -> None:
         self.gallery, self.used, self.exact_only = gallery, used, exact_only
+        self._maps: dict[tuple[int, int], Map] = {}
+        """Of the overlaps confirmed since this was last emptied."""
 
     @small_images()
     def between(self, queries: Indices, references: Indices) -> dict[int, tuple[int, str]]:
         """For each query that copies or overlaps a reference, one such reference and the kind."""
         found: dict[int, tuple[int, str]] = {}
+        self._maps = {}
 
         def check_all(proposals: Iterator[Proposal]) -> None:
             for first, second, check, _ in proposals:
@@ -90,9 +95,16 @@ class Copies:
                     found[first] = second, kind
 
         check_all(self._proposals(queries, references))
-        if not self.exact_only:
+        if self.exact_only:
+            return found
+        # An overlap that is found shows where the reference lies for that image's neighbours too.
+        onward = direct(self._guesses, self.used, references)
+        for _ in range(HOPS):
             rest = np.setdiff1d(queries, list(found))
-            check_all(self._in_part(indirect(self._guesses, rest, references)))
+            check_all(self._in_part(indirect(self._guesses, rest, onward)))
+            if not self._maps:
+                break
+            onward, self._maps = confirmed(self._maps), {}
         return found
 
     @small_images()
@@ -183,6 +195,7 @@ class Copies:
         onto = self._confirmed(first, second, guess, BY_PIXELS)
         if onto is None:
             return None
+        self._maps[first, second] = onto
         if share_inside(onto[None])[0] < MOSTLY:
             return OVERLAP
         upright = min(onto[0, 0], onto[1, 1]) > 10 * max(abs(onto[0, 1]), abs(onto[1, 0]))

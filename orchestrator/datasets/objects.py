@@ -14,8 +14,10 @@ SAME_BOX = 0.7
 MAX_COMPARED = 256
 VISIBLE_CELLS = 2
 """A narrower object may not show in a thumbnail."""
-SAME_BACKDROP = 0.5
+SAME_DETAIL, SAME_LEVELS, SAME_PLAIN_LEVELS = 0.5, 0.89, 0.75
+"""The correlations from which two backdrops are one."""
 EDGE_SLACK = 0.5
+"""The share of an edge's contrast that resampling explains."""
 MOVED = 0.75 * SIDE * SIDE
 """With fewer cells in common, two images are not from a fixed camera."""
 _AROUND = np.ones((3, 3), np.uint8)
@@ -57,7 +59,11 @@ def backdrop_agrees(objects: Objects, laid: Overlay, plain: bool) -> bool:
     margin = np.array([-3, -3, 3, 3]) / SIDE
     backdrop = _outside(Objects(objects.boxes + margin, objects.labels).windows(), laid)
     correlation = laid.correlation(backdrop, plain=False)
-    return plain if correlation is None else correlation > SAME_BACKDROP
+    if correlation is None:
+        return plain
+    # Edges can line up by chance, as in a mosaic, but the grey levels between them seldom do.
+    levels = np.corrcoef(laid.below[backdrop > 0], laid.above[backdrop > 0])[0, 1]
+    return correlation > SAME_DETAIL and levels > (SAME_PLAIN_LEVELS if plain else SAME_LEVELS)
 
 
 def _outside(windows: list[tuple[slice, slice]], laid: Overlay) -> NDArray[np.uint8]:

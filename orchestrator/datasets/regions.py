@@ -1,13 +1,14 @@
 """Guesses at where one image lies in another, from their landmarks."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator.datasets.alignment import MIN_CELLS, SIDE
+from orchestrator.datasets.alignment import MIN_CELLS, SIDE, Map
 from orchestrator.datasets.gallery import Gallery
-from orchestrator.datasets.landmarks import shared_regions
+from orchestrator.datasets.landmarks import COUNT, shared_regions
 from orchestrator.datasets.parts import Indices
 
 KEPT = 16
@@ -48,11 +49,19 @@ def direct(guesses: Guesses, queries: Indices, references: Indices) -> Guesses:
     return own.at(best_of_each(own.first, own.votes, TRIED_DIRECTLY))
 
 
-def indirect(guesses: Guesses, queries: Indices, references: Indices) -> Guesses:
-    """By way of a third image. Tiles that meet at a corner have too few landmarks in common."""
-    sure = guesses.at(guesses.votes > 1)
-    there = sure.at(np.isin(sure.first, queries))
-    onward = sure.at(np.isin(sure.second, references))
+def confirmed(maps: Mapping[tuple[int, int], Map]) -> Guesses:
+    first, second = np.array(list(maps)).T
+    return Guesses(first, second, np.full(len(maps), COUNT), np.array(list(maps.values())))
+
+
+def indirect(guesses: Guesses, queries: Indices, onward: Guesses) -> Guesses:
+    """From a query to an image, and onward from that.
+
+    Tiles that meet at a corner have too few landmarks in common to find each other.
+    """
+    onward = onward.at(onward.votes > 1)
+    there = guesses.at(np.isin(guesses.first, queries) & np.isin(guesses.second, onward.first))
+    there = there.at(there.votes > 1)
     there, onward = (leg.at(best_of_each(leg.first, leg.votes, 4)) for leg in (there, onward))
     starts, ends = (onward.first.searchsorted(there.second, side) for side in ("left", "right"))
     legs, offsets = np.nonzero(np.arange(4) < (ends - starts)[:, None])

@@ -63,10 +63,10 @@ def test_the_contact_sheet_has_coloured_boxes_on_grey_scenes(cache, tmp_path):
 @pytest.mark.parametrize(
     ("name", "counts", "train"),
     [
-        ("ssdd", (1160, 2587, 1), pytest.approx(401, abs=10)),
-        ("dashcam", (606, 2716, 11), pytest.approx(424, abs=15)),
+        ("ssdd", (1160, 2587, 1), pytest.approx(368, abs=10)),
+        ("dashcam", (606, 2716, 11), pytest.approx(424, abs=20)),
         ("exdark", (48, 166, 12), pytest.approx(34, abs=1)),
-        ("bccd", (364, 4888, 3), pytest.approx(187, abs=2)),
+        ("bccd", (364, 4888, 3), pytest.approx(186, abs=2)),
     ],
 )
 def test_real_datasets(real_data, read, name, counts, train):

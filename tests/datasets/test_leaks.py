@@ -323,3 +323,13 @@ def test_sound_datasets_keep_the_digests_of_release_0_3_0(files, root, cache, ki
     pictures, keys = sound(kind)
     options = DataOptions(path=str(files.flat(root, pictures)), **keys)
     assert [load_dataset(options, cache).digest for _ in ("read", "cached")] == [digest] * 2
+
+
+def test_unrelated_mosaics_with_the_same_object_are_no_copies(files, root, read):
+    rng, pictures = np.random.RandomState(0), {}
+    for index in range(200):
+        side = 4 + index % 2 * 4
+        pixels = np.kron(rng.randint(0, 120, (48 // side, 64 // side)), np.ones((side, side)))
+        pixels[18:30, 24:40] = 230
+        pictures[f"{index}x{index}.bmp"] = pixels.astype(np.uint8)
+    assert read(files.flat(root, dealt(pictures))).audit["pairs"] == []
