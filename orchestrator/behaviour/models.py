@@ -52,14 +52,22 @@ def _shapes(module: nn.Module) -> Fingerprint:
 def network(arch: str) -> Fingerprint:
     model = build(_spec(arch=arch, width=0.125))
     found = training_pass(model, (2, 3, SIDE, SIDE))
-    if arch in YOLO_ARCHS:
-        return found | _shapes(assemble(_spec(arch=arch)))
-    # The other detectors bring their own loss, which takes only fp32.
     with torch.no_grad():
         shapes = [output.shape for output in model(torch.zeros(2, 3, SIDE, SIDE))]
     outputs = [fixed(f"output {n}", *shape).float() / 4 for n, shape in enumerate(shapes)]
+    # Decoding, and the loss that the other detectors bring, take only fp32.
     model = with_fixed_weights(model, torch.float32)
-    terms = model.criterion(LossConfig())(outputs, TARGETS)
+    # A weights file refuses another decoding than its own, so an edit there has to retrain.
+    with torch.no_grad():
+        boxes, scores = model.eval().decode(outputs, (SIDE, SIDE))
+    # Sorted, since rounding can reorder Faster R-CNN's candidates.
+    decoded = {"boxes": boxes, "scores": scores}
+    found |= {name: summary([x.flatten().sort()[0]], FLOAT32) for name, x in decoded.items()}
+    if arch in YOLO_ARCHS:
+        # On the small image every pooling window covers the whole of the coarsest features.
+        wide = training_pass(model, (1, 3, 32, 512), backward=False)["outputs"]
+        return found | {"wide outputs": wide} | _shapes(assemble(_spec(arch=arch)))
+    terms = model.train().criterion(LossConfig())(outputs, TARGETS)
     return found | {name: summary([term], FLOAT32) for name, term in terms.items()}
 
 

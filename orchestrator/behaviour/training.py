@@ -1,6 +1,7 @@
 """Probes of the losses, the optimisers, the augmentation and the scoring."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -153,12 +154,29 @@ def augmentation() -> Fingerprint:
     rendered = BatchRenderer(_samples(), torch.device("cpu")).render(layout)
     gains = 1 + fixed("gains", 3, 7, 1, 1, 1).float() / 8
     return {
+        "usable boxes": summary([_usable_boxes()], FLOAT32),
         "order": summary([trainer.micro_batches(1)], FLOAT64),
         "boxes": summary((each.boxes for each in targets), FLOAT32),
         "labels": summary((np.stack([each.image, each.labels]) for each in targets), FLOAT64),
         "pixels": summary(images, PIXELS),
         "pixels on a GPU": summary([scale_hsv(rendered, *gains)], FLOAT32),
     }
+
+
+def _usable_boxes() -> np.ndarray:
+    """What augmentation keeps of many boxes, some of them too small, too thin or mostly cut off."""
+    samples, count = _samples(), 7 * 300
+    corner, size = 50 + 25 * fixed("corners", count, 2), 12 * (1.5 * fixed("sizes", count, 2)).exp()
+    truth = replace(
+        samples.truth,
+        image=np.arange(7).repeat(300),
+        boxes=torch.cat([corner, corner + size], 1).numpy(),
+        labels=np.zeros(count, int),
+        crowd=np.zeros(count, bool),
+    )
+    upright = AUGMENT.model_copy(update={"rotation": 0, "shear": 0})
+    composer = Composer(replace(samples, truth=truth), upright)
+    return composer.compose(np.arange(7), np.random.default_rng(0)).targets.boxes
 
 
 def noise(key: str) -> Fingerprint:

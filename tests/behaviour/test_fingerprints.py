@@ -118,6 +118,16 @@ EDITS = [
     ("training/layout.py", "rng.beta(8, 8,", "rng.beta(6, 6,", ["augmentation"]),
     ("training/photometric.py", "chance < share / 2", "chance < share / 3", ["noise pixel"]),
     ("training/anchors.py", "range(1000)", "range(100)", ["anchors"]),
+    ("training/layout.py", "long < 20 * short", "long < 30 * short", ["augmentation"]),
+    ("training/layout.py", "> 0.1 * whole_area", "> 0.13 * whole_area", ["augmentation"]),
+    ("training/layout.py", "short > 2", "short > 1", ["augmentation"]),
+    ("models/head.py", "(cells - 0.5)", "(cells - 0.4)", ["network yolov7"]),
+    (
+        "models/comparison/faster_rcnn.py",
+        "boxes[:, 4:].split",
+        "boxes[:, :-4].split",
+        ["network f"],
+    ),
     ("../gan/training.py", "betas=(0.5,", "betas=(0.9,", ["consingan"]),
 ]
 REFACTORINGS = [
@@ -158,7 +168,7 @@ def expected(edits):
 
 
 def test_edits_move_only_their_own_parts_and_refactorings_none(tmp_path):
-    edits = [EDITS[index] for index in (0, 3, 4, 8)]
+    edits = [EDITS[index] for index in (0, 3, 4, 5, 8, 15, 19)]
     assert moved(tmp_path, [*REFACTORINGS, *edits]) == expected(edits)
 
 
