@@ -1,13 +1,20 @@
 """From a model's settings to the model."""
 
+from contextlib import suppress
+from itertools import product
 from pathlib import Path
+
+import torch
 
 from nets.config import YOLO_ARCHS, ModelConfig
 from nets.errors import InputError
 from nets.models.attention.registry import own_kinds
+from nets.models.attention.site import Site
 from nets.models.base import Detector, ModelSpec
+from nets.models.response import Response, agree, sampled
+from nets.models.seeding import seeded
 from nets.models.yolo import Yolo
-from nets.usercode import capture
+from nets.usercode import Code, capture
 
 
 def build(spec: ModelSpec, seed: int = 0, *, download: bool = False) -> Detector:
@@ -41,13 +48,37 @@ def with_code(spec: ModelSpec, root: Path | None = None) -> ModelSpec:
     if spec.code or not (kinds := own_kinds(spec.config)):
         return spec
     arguments = (value for entry in spec.config.attention for value in entry.args.values())
+    in_place: list[Response] = []
     code = capture(
         kinds,
-        lambda live: assemble(spec.model_copy(update={"code": live})),
+        lambda live: in_place.extend(_attention_response(spec, live) for _ in range(2)),
         mentioned=[value for value in arguments if isinstance(value, str)],
         root=root,
     )
-    return spec.model_copy(update={"code": code})
+    # A module may look for a file that the snapshot lacks, and quietly do without it.
+    try:
+        if agree(in_place[0], _attention_response(spec, code)) or not agree(*in_place):
+            return spec.model_copy(update={"code": code})
+        problem = f"model.attention: {', '.join(kinds)} computes something else."
+    except InputError as error:
+        problem = str(error)
+    raise InputError(
+        f"{problem}\nThat happens only in the snapshot of your code, which trials run. It holds "
+        f"{', '.join(sorted(code.files))}. Name any other file or folder by its absolute path, and "
+        "make sure that the module can be imported twice."
+    )
+
+
+def _attention_response(spec: ModelSpec, code: Code) -> Response:
+    """Builds the attention modules from `code`, and runs each in evaluation and in training."""
+    model, outputs = assemble(spec.model_copy(update={"code": code})), []
+    for site in (each for each in model.modules() if isinstance(each, Site)):
+        for (name, module), training in product(site.named_children(), (False, True)):
+            # A module that fails in training does so again in its trial, which reports it.
+            with code.inside(), seeded(0, name), torch.no_grad(), suppress(Exception):
+                features = torch.rand(site.shapes[name]).to(memory_format=torch.channels_last)
+                outputs.append(module.train(training)(features))
+    return sampled(outputs)
 
 
 def _check_keys(config: ModelConfig) -> None:

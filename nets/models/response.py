@@ -1,12 +1,14 @@
 """What a model makes of one fixed image. Stored with its weights, it shows a change of code."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import torch
 
+from nets.models.attention.site import PROBE_PIXELS
 from nets.models.base import Detector
 from nets.models.seeding import seeded
 
-SIDE = 64
 SAMPLES = 32
 TOLERANCE = 1e-3
 """As a share of an output's largest value. Processors differ by about a hundredth of this."""
@@ -31,7 +33,8 @@ def agree(one: Response, other: Response) -> bool:
 
 
 def _outputs(model: Detector, seed: int) -> Response:
-    pixels = np.random.RandomState(0).rand(1, 3, SIDE, SIDE).astype(np.float32)
+    # Attention modules are known to take this size. A smaller one could fail a trained model.
+    pixels = np.random.RandomState(0).rand(1, 3, *PROBE_PIXELS).astype(np.float32)
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # Sums round differently with each number of threads.
     try:
@@ -39,9 +42,13 @@ def _outputs(model: Detector, seed: int) -> Response:
             outputs = model.eval()(torch.from_numpy(pixels))
             # Faster R-CNN's decoding ranks proposals, and rounding can reorder them.
             if model.spec.config.arch != "faster-rcnn":
-                outputs = (*outputs, *model.decode(outputs, (SIDE, SIDE)))
+                outputs = (*outputs, *model.decode(outputs, PROBE_PIXELS))
     finally:
         torch.set_num_threads(threads)
+    return sampled(outputs)
+
+
+def sampled(outputs: Iterable[torch.Tensor]) -> Response:
     spread = np.random.RandomState(0).rand(SAMPLES)
     values = (output.flatten()[(spread * output.numel()).astype(int)] for output in outputs)
     return [[float(f"{value:.6g}") for value in each.tolist()] for each in values]

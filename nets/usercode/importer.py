@@ -10,7 +10,8 @@ import inspect
 import itertools
 import sys
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -105,6 +106,32 @@ class _Loader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
         vars(module)["__builtins__"] = self._importer.builtins
         super().exec_module(module)
+
+
+@contextmanager
+def importable(folder: str) -> Iterator[None]:
+    """Lets a library import the folder's modules by their real names, as `pickle`, Hydra and
+    `importlib.resources` do. They are forgotten afterwards, since another snapshot has others."""
+    if folder in sys.path:
+        yield
+        return
+    before = set(sys.modules)
+    sys.path.append(folder)
+    try:
+        yield
+    finally:
+        added = sys.modules.keys() - before
+        own = {name for name in added if "." not in name and _lies_in(folder, name)}
+        for name in added:
+            if name.partition(".")[0] in own:
+                del sys.modules[name]
+        sys.path[:] = [each for each in sys.path if each != folder]
+
+
+def _lies_in(folder: str, name: str) -> bool:
+    spec = getattr(sys.modules[name], "__spec__", None)
+    places = spec.submodule_search_locations or [spec.origin] if spec else []
+    return any(place and Path(place).parent == Path(folder) for place in places)
 
 
 def relative_name(module: str, file: Path) -> str:

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from nets.errors import InputError
-from nets.usercode.importer import Importer, relative_name
+from nets.usercode.importer import Importer, importable, relative_name
 from nets.usercode.snapshot import MAX_BYTES, Code, checksum, is_inside, module_name
 
 PRODUCT = ("gan", "nets", "orchestrator")
@@ -40,7 +40,7 @@ def capture(
     """
     importlib.invalidate_caches()
     paths, search = list(paths), Search(root or Path.cwd())
-    live = _Live(Importer(search.folders))
+    live = _Live(Importer(search.folders), search.root)
     with _recording() as opened:
         exercise(live)
         for path in paths:
@@ -192,12 +192,18 @@ def _built_from_source(distribution: str) -> bool:
 class _Live(Code):
     """The user's files as they are now, for as long as they are being captured."""
 
-    def __init__(self, importer: Importer) -> None:
+    def __init__(self, importer: Importer, root: Path) -> None:
         super().__init__()
-        self.importer = importer
+        self.importer, self.root = importer, root
 
     def resolve(self, path: str) -> Any:
-        return self.importer.resolve(path)
+        with self.inside():
+            return self.importer.resolve(path)
+
+    @contextmanager
+    def inside(self) -> Iterator[None]:
+        with importable(str(self.root)):
+            yield
 
 
 _opened: ContextVar[dict[Path, bool] | None] = ContextVar("opened", default=None)

@@ -4,8 +4,8 @@ import ast
 import hashlib
 import json
 import tempfile
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, chdir, nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import chdir, contextmanager
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path, PurePosixPath
@@ -14,7 +14,7 @@ from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile, ZipInfo
 
 from nets.errors import InputError
 from nets.files import atomic
-from nets.usercode.importer import Importer
+from nets.usercode.importer import Importer, importable
 
 FORMAT = 1
 MAX_BYTES = 100 << 20
@@ -58,9 +58,14 @@ class Code:
         with self.inside():
             return _unpacked(self)[1].resolve(path)
 
-    def inside(self) -> AbstractContextManager:
-        """Makes relative paths lead to the snapshot's files."""
-        return chdir(_unpacked(self)[0].name) if self.files else nullcontext()
+    @contextmanager
+    def inside(self) -> Iterator[None]:
+        """Makes relative paths, and the names that libraries import, lead to the snapshot."""
+        if not self.files:
+            yield
+            return
+        with chdir(folder := _unpacked(self)[0].name), importable(folder):
+            yield
 
     def save(self, path: Path) -> None:
         with atomic(path) as partial, ZipFile(partial, "w") as archive:
