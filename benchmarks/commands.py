@@ -13,7 +13,8 @@ from pathlib import Path
 from benchmarks.measure import measure, module, parser_for, sets, show
 from nets.evaluation.matches import Matches
 from orchestrator.analysis.resampling import MOST_SEEDS
-from orchestrator.records import Study, TrialFiles
+from orchestrator.storage.files import TrialFiles
+from orchestrator.study.record import Study
 from orchestrator.workspace import Workspace
 
 COMMANDS = ("sweep", "report", "data", "register", "predict", "evaluate", "export", "ui")

@@ -26,8 +26,8 @@ from orchestrator.datasets.load import load_dataset
 from orchestrator.datasets.options import DataOptions
 from orchestrator.datasets.parts import Part
 from orchestrator.datasets.simulated import SIZE
-from orchestrator.synthesis.folder import Record, read_generated
-from orchestrator.synthesis.sources import scene_of
+from orchestrator.trainers.consingan.folder import Record, read_generated
+from orchestrator.trainers.consingan.sources import scene_of
 
 Judge = Callable[[Image], NDArray]
 """Gives boxes (M, 4) in the image's pixels."""

@@ -76,7 +76,7 @@ def arithmetic(data: str, keys: list[str], step_cpu_s: float) -> dict:
     from nets.hardware import DTYPES, chosen_precision
     from nets.models.base import ModelSpec
     from nets.models.cost import count
-    from orchestrator.spaces.settings import assignments, resolve
+    from orchestrator.study.settings import assignments, resolve
 
     settings = resolve([assignments(keys, data)])
     spec = ModelSpec(config=settings.model, classes=("any",), image_size=settings.train.image_size)

@@ -15,12 +15,12 @@ from optuna.storages import InMemoryStorage
 
 from nets.errors import InputError
 from orchestrator.cli import run
-from orchestrator.engine.halving import rungs
-from orchestrator.engine.search import Assessment, Candidate, Search
-from orchestrator.records import Study
-from orchestrator.spaces.plan import Levels, Overrides, Plan
-from orchestrator.spaces.schema import SearchSection
-from orchestrator.spaces.settings import assignments
+from orchestrator.search.candidates import Assessment, Candidate, Search
+from orchestrator.search.halving import rungs
+from orchestrator.study.plan import Levels, Overrides, Plan
+from orchestrator.study.record import Study
+from orchestrator.study.schema import SearchSection
+from orchestrator.study.settings import assignments
 
 HERE = Path(__file__).parent
 Curves = dict[str, list[float]]

@@ -28,9 +28,9 @@ import psutil
 from rich.console import Console
 
 from orchestrator.engine.jobs import Context, Job, Report, Result, Work
-from orchestrator.engine.storage import Storage
-from orchestrator.engine.trial_store import TrialStore
-from orchestrator.records import Study
+from orchestrator.storage.backend import Storage
+from orchestrator.storage.trials import TrialStore
+from orchestrator.study.record import Study
 from orchestrator.workspace import Workspace
 
 DATA = {"data.simulated": {"train": 16, "val": 4, "test": 0}}
@@ -123,11 +123,11 @@ class Rehearsal:
         # Imported here, since the workers import this module and need no PyTorch.
         import ray
 
-        from orchestrator.engine.cluster import Cluster
-        from orchestrator.engine.machine import Node
-        from orchestrator.engine.preparation import Preparation
-        from orchestrator.spaces.plan import Overrides, Plan
-        from orchestrator.spaces.settings import assignments
+        from orchestrator.execution.cluster import Cluster
+        from orchestrator.execution.machine import Node
+        from orchestrator.runner.preparation import Preparation
+        from orchestrator.study.plan import Overrides, Plan
+        from orchestrator.study.settings import assignments
 
         (path := folder / "study.yaml").write_text(json.dumps({"name": "rehearsal"} | space))
         has = [node["Resources"] for node in ray.nodes() if node["Alive"]]
@@ -141,11 +141,11 @@ class Rehearsal:
         self.study: Study = self.prepared.study("rehearsal")
 
     def run(self, work: Work, tracked: bool = True) -> None:
-        from orchestrator.engine.campaign import Campaign
-        from orchestrator.engine.exploration import Exploration
-        from orchestrator.engine.ledger import Ledger
-        from orchestrator.engine.progress import Progress
         from orchestrator.engine.tuning import run_jobs
+        from orchestrator.runner.progress import Progress
+        from orchestrator.runner.recorder import Ledger
+        from orchestrator.runner.searching import Exploration
+        from orchestrator.runner.trials import Campaign
         from orchestrator.tracking.tracker import Tracker
 
         prepared, workspace, study = self.prepared, self.workspace, self.study

@@ -22,7 +22,7 @@ from benchmarks.measure import (
     show,
     show_ratio,
 )
-from orchestrator.records import Study
+from orchestrator.study.record import Study
 from orchestrator.workspace import Workspace
 
 SEEDS = 2

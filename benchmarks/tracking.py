@@ -10,7 +10,8 @@ from pathlib import Path
 
 from nets.config import DetectorConfig
 from nets.evaluation.names import METRICS
-from orchestrator.records import Study, Trial, TrialFiles, Variant
+from orchestrator.storage.files import TrialFiles
+from orchestrator.study.record import Study, Trial, Variant
 from orchestrator.tracking.connection import connect
 from orchestrator.tracking.registry import register_champion
 from orchestrator.tracking.tracker import Tracker

@@ -30,7 +30,7 @@ from benchmarks.trial import prepare
 from nets.hardware import default_device, device_name
 from nets.models.cost import count
 from nets.training.loop import fit
-from orchestrator.spaces.settings import Settings, assignments, resolve
+from orchestrator.study.settings import Settings, assignments, resolve
 
 
 def trial(settings: Settings, cache: Path, seed: int) -> dict:

@@ -13,7 +13,7 @@ from nets.training.loop import validate
 from nets.training.trainer import Trainer
 from orchestrator.datasets.load import load_dataset
 from orchestrator.datasets.store import open_samples
-from orchestrator.spaces.settings import Settings, assignments, resolve
+from orchestrator.study.settings import Settings, assignments, resolve
 
 
 def prepare(settings: Settings, cache: Path, seed: int) -> tuple[Trainer, Samples]:

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from orchestrator.cli import command_parser, run
-from orchestrator.datasets.arguments import add_set_argument, data_options
+from orchestrator.study.arguments import add_set_argument, data_options
 
 
 def main() -> None:

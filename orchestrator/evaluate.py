@@ -7,8 +7,8 @@ from pathlib import Path
 
 from nets.errors import InputError
 from orchestrator.cli import command_parser, run
-from orchestrator.datasets.arguments import add_set_argument, data_options
 from orchestrator.inference.model import add_model_arguments, open_model
+from orchestrator.study.arguments import add_set_argument, data_options
 
 
 def _parser() -> argparse.ArgumentParser:

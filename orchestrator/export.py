@@ -43,8 +43,8 @@ def main(argv: list[str] | None = None) -> None:
 
     weights = resolve_model(args.workspace, args.model)
 
-    from orchestrator.tracking.onnx_graph import to_onnx
-    from orchestrator.tracking.stored import open_stored
+    from orchestrator.inference.onnx_graph import to_onnx
+    from orchestrator.trainers.detector.stored import open_stored
 
     loaded = open_stored(args.model, weights)
     choices = (args.confidence, loaded.confidence, DEFAULT_CONFIDENCE)

@@ -9,7 +9,7 @@ import re
 from nets.errors import InputError, suggest
 from nets.evaluation.names import METRICS
 from orchestrator.cli import command_parser, run
-from orchestrator.records import Study, Trial
+from orchestrator.study.record import Study, Trial
 from orchestrator.tracking.registry import CHAMPION, Registry
 
 

@@ -57,9 +57,9 @@ def main(argv: list[str] | None = None) -> None:
 
     from orchestrator.analysis import files, summary
     from orchestrator.analysis.external import read_results
-    from orchestrator.records import Study
+    from orchestrator.study.record import Study
     from orchestrator.synthesis import report as gans
-    from orchestrator.synthesis.options import GAN_METRIC
+    from orchestrator.trainers.consingan.options import GAN_METRIC
 
     if args.results is None:
         study = Study.load(args.workspace, args.name)

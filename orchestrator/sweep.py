@@ -22,8 +22,8 @@ from orchestrator.cli import (
 from orchestrator.workspace import require_local_disk
 
 if TYPE_CHECKING:
-    from orchestrator.engine.preparation import Preparation
-    from orchestrator.spaces.plan import Plan
+    from orchestrator.runner.preparation import Preparation
+    from orchestrator.study.plan import Plan
 
 
 def _count(text: str) -> int:
@@ -58,8 +58,8 @@ def reproducing_command() -> str:
 
 
 def read_plan(args: argparse.Namespace) -> "Plan":
-    from orchestrator.spaces.plan import Overrides, Plan
-    from orchestrator.spaces.settings import assignments
+    from orchestrator.study.plan import Overrides, Plan
+    from orchestrator.study.settings import assignments
 
     keys = assignments(args.set, data=args.data)
     overrides = Overrides(keys, args.quick, args.seeds, args.max_seeds, args.trials, args.name)
@@ -85,9 +85,9 @@ def run_here(args: argparse.Namespace, plan: "Plan") -> int:
     from rich.console import Console
 
     from orchestrator.analysis.summary import summary_json
-    from orchestrator.engine.cluster import Cluster
-    from orchestrator.engine.conduct import conduct
-    from orchestrator.engine.preparation import Preparation
+    from orchestrator.execution.cluster import Cluster
+    from orchestrator.runner.preparation import Preparation
+    from orchestrator.runner.sweep import conduct
     from orchestrator.tracking.server import check_workspace
 
     console = Console(

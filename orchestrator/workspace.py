@@ -64,7 +64,7 @@ class Workspace:
         return self.root / "reports" / study
 
     def study_file(self, study: str) -> Path:
-        """The `orchestrator.records.Study` of the latest run of that name."""
+        """The `orchestrator.study.record.Study` of the latest run of that name."""
         return self.studies / f"{study}.json"
 
 

@@ -7,7 +7,7 @@ from typing import Literal, Self
 
 import numpy as np
 
-from orchestrator.records import Direction
+from orchestrator.study.record import Direction
 
 WIDTH, HEIGHT = 520, 300
 LEFT, RIGHT, TOP, BOTTOM = 56, 505, 12, 256

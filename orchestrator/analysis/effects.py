@@ -10,7 +10,7 @@ import numpy as np
 from orchestrator.analysis import intervals
 from orchestrator.analysis.grid import Grid
 from orchestrator.analysis.verdicts import Verdict, verdict
-from orchestrator.records import Study
+from orchestrator.study.record import Study
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,9 @@ from orchestrator.analysis.measures import direction, is_fraction
 from orchestrator.analysis.results import FORMULA_STARTS
 from orchestrator.analysis.spellings import STATUS_COLUMNS, commonest, read_status, spelt_as, unify
 from orchestrator.analysis.tables import COSTS
-from orchestrator.analysis.wording import LABELS, listing
-from orchestrator.records import Direction, Study, Trial, Variant
+from orchestrator.analysis.wording import LABELS
+from orchestrator.study.record import Direction, Study, Trial, Variant
+from orchestrator.words import listing
 
 MOST_BYTES = 50 * 2**20
 MOST_CELLS = 2_000_000

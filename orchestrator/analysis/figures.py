@@ -9,7 +9,7 @@ from orchestrator.analysis.charts import Chart, Mark, frontier
 from orchestrator.analysis.findings import Findings, Standing
 from orchestrator.analysis.tables import COSTS
 from orchestrator.analysis.wording import label
-from orchestrator.records import Trial
+from orchestrator.study.record import Trial
 
 MOST_POINTS = 150
 

@@ -10,7 +10,7 @@ from orchestrator.analysis.page import page
 from orchestrator.analysis.resampling import image_uncertainty
 from orchestrator.analysis.results import results_table, write_results
 from orchestrator.analysis.summary import summary_json
-from orchestrator.records import Study, optional
+from orchestrator.study.record import Study, optional
 from orchestrator.workspace import Workspace
 
 

@@ -13,7 +13,7 @@ from orchestrator.analysis.effects import Effect, effects
 from orchestrator.analysis.grid import Grid
 from orchestrator.analysis.measures import Scale
 from orchestrator.analysis.verdicts import Comparison, judge
-from orchestrator.records import Study, Trial, Variant
+from orchestrator.study.record import Study, Trial, Variant
 
 
 @dataclass(frozen=True)

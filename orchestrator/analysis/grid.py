@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from nets.errors import InputError
 from orchestrator.analysis.intervals import rounds
-from orchestrator.records import Direction, Study
+from orchestrator.study.record import Direction, Study
 
 WAITING = ("pending", "running")
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nets.errors import InputError
-from orchestrator.records import Direction
+from orchestrator.study.record import Direction
 
 ABSENT = "–"
 FRACTIONS = {

@@ -7,9 +7,11 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
+from orchestrator import words
 from orchestrator.analysis import charts, figures, tables, wording
 from orchestrator.analysis.findings import Findings, Standing
-from orchestrator.records import TrialFiles, optional
+from orchestrator.storage.files import TrialFiles
+from orchestrator.study.record import optional
 from orchestrator.workspace import Workspace
 
 COLOURS = 6
@@ -24,7 +26,9 @@ def template(name: str) -> Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(wording=wording, geometry=charts, zip=zip, isfinite=isfinite)
+    environment.globals.update(
+        wording=wording, words=words, geometry=charts, zip=zip, isfinite=isfinite
+    )
     return environment.get_template(name)
 
 

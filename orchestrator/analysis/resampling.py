@@ -9,7 +9,8 @@ from nets.evaluation.matches import Matches
 from nets.files import atomic
 from orchestrator.analysis.findings import Findings
 from orchestrator.analysis.intervals import ALPHA
-from orchestrator.records import Trial, TrialFiles
+from orchestrator.storage.files import TrialFiles
+from orchestrator.study.record import Trial
 from orchestrator.workspace import Workspace
 
 RESAMPLES = 200

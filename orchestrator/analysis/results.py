@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from nets.files import atomic
-from orchestrator.records import Study
+from orchestrator.study.record import Study
 
 ALWAYS = ("precision", "recall", "f1", "map50", "map50_95")
 TRIAL_COLUMNS = {

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
 from nets.errors import InputError
-from orchestrator.records import Status
+from orchestrator.study.record import Status
 
 STATUSES: dict[Status, tuple[str, ...]] = {
     "finished": (

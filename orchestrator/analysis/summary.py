@@ -13,7 +13,8 @@ from rich.text import Text
 from orchestrator.analysis import wording
 from orchestrator.analysis.findings import Findings, Standing
 from orchestrator.analysis.tables import score_cell
-from orchestrator.records import Study, Trial
+from orchestrator.study.record import Study, Trial
+from orchestrator.words import plural
 
 MOST_ROWS = 16
 COLOURS = {"better": "green", "worse": "red", "unclear": ""}
@@ -35,7 +36,7 @@ def print_summary(study: Study, console: Console) -> None:
     shown = findings.leaders(MOST_ROWS)
     console.print(_variants_table(findings, shown, console.width))
     if hidden := len(findings.standings) - len(shown):
-        say(f"The report has the {wording.plural(hidden, 'variant')} that did worse.", "dim")
+        say(f"The report has the {plural(hidden, 'variant')} that did worse.", "dim")
     say(" ".join(wording.legend(findings)), "dim")
     if any(s.comparison and s.comparison.seeds_needed for s in shown):
         say("Needs: the seeds in all that would resolve a gap of the size in brackets.", "dim")

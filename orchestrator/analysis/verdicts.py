@@ -13,7 +13,7 @@ from orchestrator.analysis import intervals
 from orchestrator.analysis.grid import Grid
 from orchestrator.analysis.measures import Scale, direction
 from orchestrator.analysis.spellings import STATUS_COLUMNS, read_status, spelt_as, unify
-from orchestrator.records import Direction
+from orchestrator.study.record import Direction
 
 Verdict = Literal["better", "worse", "unclear"]
 

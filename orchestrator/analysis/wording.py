@@ -2,14 +2,15 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from math import isfinite
 
-from orchestrator.analysis.adaptive import next_round
 from orchestrator.analysis.findings import Findings, Standing
 from orchestrator.analysis.intervals import MOST_SEEDS
 from orchestrator.analysis.measures import ABSENT
 from orchestrator.analysis.verdicts import Comparison
+from orchestrator.search.seeds import next_round
+from orchestrator.words import listing, plural
 
 LABELS = {
     "precision": "P",
@@ -28,16 +29,6 @@ LABELS = {
 
 def label(metric: str) -> str:
     return LABELS.get(metric, metric)
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def listing(names: Iterable[str], most: int = 4, joint: str = ", ") -> str:
-    items = list(names)
-    rest = f" and {len(items) - most} more" if len(items) > most else ""
-    return joint.join(items[:most]) + rest
 
 
 def tally(counts: Mapping[str, int]) -> str:
@@ -183,9 +174,3 @@ def search_text(findings: Findings) -> str:
         f"{plural(study.search.epochs_spent, 'epoch')}. Its scores chose the finalists, so only "
         "their fresh seeds enter the verdicts."
     )
-
-
-def duration(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"

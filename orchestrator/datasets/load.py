@@ -131,7 +131,7 @@ def survey(options: DataOptions, cache: Path, progress: bool = False) -> Survey:
 
 def _read_extra(name: str, extra: ExtraSet, cache: Path, progress: bool) -> tuple[Corpus, Indices]:
     key = f"data.extra.{name}"
-    options = DataOptions(path=extra.path, unlabelled=extra.unlabelled)
+    options = DataOptions(path=extra.path, format=extra.format, unlabelled=extra.unlabelled)
     corpus = read_corpus(options, cache, progress, key)
     indices = corpus.usable
     if extra.split != "all":

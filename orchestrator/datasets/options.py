@@ -32,6 +32,8 @@ class ExtraSet(Section):
 
     path: str
     """The dataset, in any format that `data.path` takes."""
+    format: str | None = None
+    """As `data.format`, for this set."""
     split: Literal["all", "train", "val", "test"] = "all"
     """Which of its own splits to use."""
     classes: dict[ClassName, ClassName | None] = Field(default={})

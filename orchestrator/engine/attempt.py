@@ -9,9 +9,9 @@ from functools import cache
 
 import ray
 
-from orchestrator.engine.health import Device
 from orchestrator.engine.jobs import Context, Job, Work
 from orchestrator.engine.outcomes import Setback
+from orchestrator.execution.health import Device
 
 NODE_LABEL = "ray.io/node-id"
 HEAD_CHECK_SECONDS = 5
@@ -34,7 +34,7 @@ def run_attempt(config: dict[str, Attempt], context: Context, work: Work) -> Non
     context = replace(context, workers=len(attempt.nodes))
     try:
         if context.workers > 1:
-            from orchestrator.engine.distributed import train_on_workers
+            from orchestrator.execution.distributed import train_on_workers
 
             train_on_workers(work, attempt.job, context, attempt.nodes, attempt.bundle)
         else:

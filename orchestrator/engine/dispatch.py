@@ -7,15 +7,15 @@ from time import monotonic
 from typing import Protocol
 
 from nets.errors import InputError
-from orchestrator.analysis.wording import duration
-from orchestrator.engine.health import Device, Health
 from orchestrator.engine.jobs import Job
 from orchestrator.engine.outcomes import Setback
-from orchestrator.engine.placement import Placement
 from orchestrator.engine.pool import Lease, Pool
 from orchestrator.engine.seats import Room, grant, widths
-from orchestrator.engine.storage import Storage
-from orchestrator.engine.trial_store import TrialStore
+from orchestrator.execution.health import Device, Health
+from orchestrator.execution.placement import Placement
+from orchestrator.storage.backend import Storage
+from orchestrator.storage.trials import TrialStore
+from orchestrator.words import duration
 
 RETRIES = 2
 """For a trial whose worker died, without an epoch gained since the last time."""

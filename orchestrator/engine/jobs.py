@@ -11,12 +11,12 @@ from nets.config import DetectorConfig
 from nets.errors import InputError
 from nets.files import atomic
 from orchestrator.datasets.parts import Dataset, Part, digest_of
-from orchestrator.engine.storage import Storage
 from orchestrator.release import training_checksum
+from orchestrator.storage.backend import Storage
 
 if TYPE_CHECKING:
     from nets.usercode import Code
-    from orchestrator.synthesis.recipes import Addition
+    from orchestrator.trainers.detector.recipes import Addition
 
 RESULT = "result.json"
 
@@ -88,7 +88,7 @@ Work = Callable[[Job, Context, Report], None]
 
 def train(job: Job, context: Context, report: Report) -> None:
     """The `Work` of a sweep. Only the processes that train import what training needs."""
-    from orchestrator.engine.worker import execute
+    from orchestrator.trainers.detector.training import execute
 
     execute(job, context, report)
 

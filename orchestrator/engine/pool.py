@@ -9,10 +9,10 @@ import ray
 from ray._private.state import available_resources_per_node
 
 from orchestrator.engine.attempt import NODE_LABEL, Guard
-from orchestrator.engine.health import Device
 from orchestrator.engine.jobs import Job
-from orchestrator.engine.placement import Placement
 from orchestrator.engine.seats import Grant, Room
+from orchestrator.execution.health import Device
+from orchestrator.execution.placement import Placement
 
 
 @dataclass(eq=False)

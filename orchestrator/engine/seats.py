@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from orchestrator.engine.jobs import Job
-from orchestrator.engine.placement import Placement
+from orchestrator.execution.placement import Placement
 
 PFLOP_PER_WORKER = 10
 """Less work than this for each worker, a few minutes on a GPU, does not repay starting them."""

@@ -17,8 +17,8 @@ from orchestrator.engine.controller import Controller
 from orchestrator.engine.dispatch import Dispatcher, Feed
 from orchestrator.engine.jobs import Context, Job, Work
 from orchestrator.engine.outcomes import Setback
-from orchestrator.engine.placement import Placement
 from orchestrator.engine.pool import Lease
+from orchestrator.execution.placement import Placement
 
 TUNE_SETTINGS = {
     # Trials keep their own checkpoints and results, so Tune's copies would only cost time.

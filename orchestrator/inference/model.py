@@ -27,7 +27,7 @@ def open_model(weights: Path, args: argparse.Namespace) -> tuple["Predictor", "L
     """The predictor, and the model as it was stored."""
     from nets.evaluation.predictor import Predictor
     from nets.hardware import default_device, keep_freed_memory
-    from orchestrator.tracking.stored import open_stored
+    from orchestrator.trainers.detector.stored import open_stored
 
     if args.device == "cuda" and default_device().type != "cuda":
         raise InputError("--device cuda: PyTorch finds no GPU here. Use --device cpu.")

@@ -8,7 +8,8 @@ from nets.errors import InputError
 from orchestrator.datasets.options import DataOptions
 from orchestrator.engine.jobs import Result
 from orchestrator.inference.subject import Subject
-from orchestrator.records import Study, TrialFiles
+from orchestrator.storage.files import TrialFiles
+from orchestrator.study.record import Study
 from orchestrator.workspace import Workspace
 
 

@@ -15,7 +15,7 @@ from orchestrator.datasets.load import survey
 from orchestrator.datasets.options import ClassName, DataOptions
 from orchestrator.datasets.parts import Part, map_classes
 from orchestrator.datasets.problems import Problem
-from orchestrator.datasets.seen import in_split
+from orchestrator.trainers.detector.seen import in_split
 from orchestrator.yamlfile import parse_yaml
 
 ClassMap = dict[ClassName, ClassName | None]

@@ -7,8 +7,8 @@ from typing import IO, Any
 from zipfile import ZipFile
 
 from orchestrator.remote.modules import own_modules
-from orchestrator.spaces.schema import read_space
-from orchestrator.spaces.settings import Layer, assignments
+from orchestrator.study.schema import read_space
+from orchestrator.study.settings import Layer, assignments
 
 CARRIED = (
     "model.weights",

@@ -28,7 +28,7 @@ _FLAGS = ("quick", "dry_run", "json")
 def submit(args: Namespace, command: str) -> int:
     """Start the sweep that `args` describe on the head, and follow it."""
     from orchestrator.remote.bundle import Bundle
-    from orchestrator.spaces.settings import assignments
+    from orchestrator.study.settings import assignments
 
     if args.address:
         raise InputError("--address and --cluster both say where to run. Keep one.")

@@ -95,7 +95,7 @@ def report(cluster: ClusterFile, name: str) -> None:
 
 
 def status(cluster: ClusterFile) -> None:
-    from orchestrator.records import Study
+    from orchestrator.study.record import Study
 
     workspace = cluster.workspace
     sweeps = submissions.every(workspace)

@@ -11,21 +11,21 @@ from rich.console import Console
 
 from nets.errors import InputError
 from nets.files import atomic, writable
-from orchestrator.analysis.wording import listing, plural
-from orchestrator.behaviour.versions import Versions
 from orchestrator.cli import typed_command
 from orchestrator.datasets.load import load_dataset
-from orchestrator.engine.cluster import Cluster
-from orchestrator.records import optional
-from orchestrator.synthesis import inception, sheets
-from orchestrator.synthesis.drawing import unpacked
-from orchestrator.synthesis.folder import Record, read_generated, refuse_generated, start
-from orchestrator.synthesis.options import MAX_IMAGES, RECORD
-from orchestrator.synthesis.recipes import Cook, Draw
+from orchestrator.execution.cluster import Cluster
+from orchestrator.study.record import optional
 from orchestrator.synthesis.report import PICTURE, write_report
 from orchestrator.synthesis.request import Request
 from orchestrator.synthesis.workshop import open_workshop
 from orchestrator.tracking.server import check_workspace
+from orchestrator.trainers.behaviour.versions import Versions
+from orchestrator.trainers.consingan import inception, sheets
+from orchestrator.trainers.consingan.drawing import unpacked
+from orchestrator.trainers.consingan.folder import Record, read_generated, refuse_generated, start
+from orchestrator.trainers.consingan.options import MAX_IMAGES, RECORD
+from orchestrator.trainers.detector.recipes import Cook, Draw
+from orchestrator.words import listing, plural
 
 
 def synthesize(request: Request, args: argparse.Namespace, console: Console) -> dict[str, Any]:

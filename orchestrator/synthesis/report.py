@@ -19,7 +19,7 @@ from orchestrator.analysis.results import ALWAYS, results_table, write_results
 from orchestrator.analysis.tables import markdown_text
 from orchestrator.analysis.verdicts import judge
 from orchestrator.analysis.wording import level_text
-from orchestrator.records import Study
+from orchestrator.study.record import Study
 from orchestrator.workspace import Workspace
 
 METRICS = {"sifid": "SIFID", "diversity": "Diversity", "reconstruction_error": "Reconstruction"}

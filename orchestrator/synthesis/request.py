@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Self
 
 from nets.errors import InputError
-from orchestrator.spaces.plan import QUICK
-from orchestrator.spaces.schema import NAME, NAME_RULE
-from orchestrator.spaces.settings import Layer, Settings, assignments, resolve
-from orchestrator.synthesis.options import MAX_IMAGES, RECORD
+from orchestrator.study.plan import QUICK
+from orchestrator.study.schema import NAME, NAME_RULE
+from orchestrator.study.settings import Layer, Settings, assignments, resolve
+from orchestrator.trainers.consingan.options import MAX_IMAGES, RECORD
 
 TAKEN = ("data.", "gan.", "synthetic.", "resources.threads", "resources.trials_per_gpu")
 SWEEP_ONLY = ("synthetic.images", "synthetic.kind", "synthetic.path")

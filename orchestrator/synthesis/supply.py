@@ -6,15 +6,15 @@ from pathlib import Path
 from rich.console import Console
 
 from orchestrator.engine.jobs import Context
-from orchestrator.engine.preparation import Preparation
-from orchestrator.records import Study
-from orchestrator.spaces.variants import Configuration
-from orchestrator.synthesis import inception, sheets
-from orchestrator.synthesis.drawing import unpacked
-from orchestrator.synthesis.folder import Record, read_generated
-from orchestrator.synthesis.recipes import Recipe
+from orchestrator.runner.preparation import Preparation
+from orchestrator.study.record import Study
 from orchestrator.synthesis.workers import Task
 from orchestrator.synthesis.workshop import open_workshop
+from orchestrator.trainers.consingan import inception, sheets
+from orchestrator.trainers.consingan.drawing import unpacked
+from orchestrator.trainers.consingan.folder import Record, read_generated
+from orchestrator.trainers.detector.recipes import Recipe
+from orchestrator.trainers.detector.variants import Configuration
 
 
 def _recipes(configurations: list[Configuration]) -> list[Recipe]:

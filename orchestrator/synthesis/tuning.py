@@ -8,27 +8,27 @@ from statistics import fmean
 from rich.console import Console
 
 from nets.errors import InputError
-from orchestrator import records
-from orchestrator.analysis.wording import plural
-from orchestrator.behaviour.versions import Versions
 from orchestrator.cli import INTERRUPTED, TRIALS_FAILED
 from orchestrator.datasets.load import load_dataset
-from orchestrator.engine.cluster import Cluster
-from orchestrator.engine.exploration import open_database
-from orchestrator.engine.search import Assessment, Search
-from orchestrator.records import Stage, Study, Trial, Variant
-from orchestrator.spaces.identity import SEARCH_SEED, digest
-from orchestrator.spaces.plan import Levels, Plan
-from orchestrator.spaces.schema import SearchSection
-from orchestrator.synthesis import inception
-from orchestrator.synthesis.folder import refuse_generated
-from orchestrator.synthesis.generators import GanTask
-from orchestrator.synthesis.options import GAN_KEYS, GAN_METRIC
-from orchestrator.synthesis.recipes import Cook
+from orchestrator.execution.cluster import Cluster
+from orchestrator.runner.searching import open_database
+from orchestrator.search.candidates import Assessment, Search
+from orchestrator.study import record as records
+from orchestrator.study.identity import SEARCH_SEED, digest
+from orchestrator.study.plan import Levels, Plan
+from orchestrator.study.record import Stage, Study, Trial, Variant
+from orchestrator.study.schema import SearchSection
 from orchestrator.synthesis.report import print_summary, summary_json, write_report
 from orchestrator.synthesis.workers import PER_GPU
 from orchestrator.synthesis.workshop import Workshop, gan_study, open_workshop, tracked
 from orchestrator.tracking.tracker import Tracker
+from orchestrator.trainers.behaviour.versions import Versions
+from orchestrator.trainers.consingan import inception
+from orchestrator.trainers.consingan.folder import refuse_generated
+from orchestrator.trainers.consingan.generators import GanTask
+from orchestrator.trainers.consingan.options import GAN_KEYS, GAN_METRIC
+from orchestrator.trainers.detector.recipes import Cook
+from orchestrator.words import plural
 
 FEWEST_AT_ONCE = 4
 """Candidates for one start of Ray Train's workers, which takes some seconds."""

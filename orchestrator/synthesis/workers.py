@@ -12,9 +12,9 @@ from gan.training import side_by_side
 from nets.hardware import keep_freed_memory
 from orchestrator.engine.jobs import Context, Job, train
 from orchestrator.engine.outcomes import Setback
-from orchestrator.synthesis.drawing import make
-from orchestrator.synthesis.generators import GanTask, train_gan
-from orchestrator.synthesis.recipes import Draw, labeller_data
+from orchestrator.trainers.consingan.drawing import make
+from orchestrator.trainers.consingan.generators import GanTask, train_gan
+from orchestrator.trainers.detector.recipes import Draw, labeller_data
 
 Task = GanTask | Job | Draw
 """A `Job` trains a labeller."""
@@ -70,7 +70,7 @@ def on_workers(tasks: Sequence[Task], context: Context, per_gpu: int) -> None:
     """Each of `context.workers` takes every nth task. Raises the `Setback` that stopped one."""
     import ray
 
-    from orchestrator.engine.distributed import run_on_workers
+    from orchestrator.execution.distributed import run_on_workers
 
     shared = ray.put((tasks, context))
     bundle = {"CPU": float(context.threads), "GPU": float(context.gpu)}

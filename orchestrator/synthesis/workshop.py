@@ -9,23 +9,24 @@ from dataclasses import replace
 from rich.console import Console
 
 from nets.errors import InputError
-from orchestrator.analysis.wording import duration, plural
 from orchestrator.datasets.parts import Dataset
 from orchestrator.datasets.store import open_samples
-from orchestrator.engine.aftermath import only_run_of
-from orchestrator.engine.cluster import Cluster
 from orchestrator.engine.jobs import Context, Job
 from orchestrator.engine.outcomes import Setback
-from orchestrator.engine.preparation import code_version
-from orchestrator.engine.storage import Storage
-from orchestrator.engine.trial_store import TrialStore
-from orchestrator.records import Study, Trial, TrialFiles, Variant
-from orchestrator.spaces.resources import Resources
-from orchestrator.synthesis.generators import GanTask
-from orchestrator.synthesis.options import GAN_METRIC
-from orchestrator.synthesis.recipes import Draw, labeller_data
+from orchestrator.execution.cluster import Cluster
+from orchestrator.runner.preparation import code_version
+from orchestrator.runner.watchdog import only_run_of
+from orchestrator.storage.backend import Storage
+from orchestrator.storage.files import TrialFiles
+from orchestrator.storage.trials import TrialStore
+from orchestrator.study.record import Study, Trial, Variant
+from orchestrator.study.resources import Resources
 from orchestrator.synthesis.workers import PER_GPU, Task, on_workers, work_through
 from orchestrator.tracking.tracker import Tracker
+from orchestrator.trainers.consingan.generators import GanTask
+from orchestrator.trainers.consingan.options import GAN_METRIC
+from orchestrator.trainers.detector.recipes import Draw, labeller_data
+from orchestrator.words import duration, plural
 from orchestrator.workspace import Workspace
 
 RETRIES = 3

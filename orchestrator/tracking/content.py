@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pydantic import JsonValue
 
 from nets.evaluation.names import METRICS
-from orchestrator.records import Study, Trial, Variant
+from orchestrator.study.record import Study, Trial, Variant
 from orchestrator.tracking.text import digest, key_name, value_text
 
 IDENTITY = "identity"

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from math import isnan, nan
 from statistics import fmean
 
-from orchestrator.records import Study, Trial
+from orchestrator.study.record import Study, Trial
 
 
 def score_tags(study: Study, identity: str, metrics: Mapping[str, float]) -> dict[str, str]:

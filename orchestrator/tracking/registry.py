@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 from filelock import FileLock
 
 from nets.errors import InputError, suggest
-from orchestrator.records import Study, Trial, TrialFiles
+from orchestrator.storage.files import TrialFiles
+from orchestrator.study.record import Study, Trial
 from orchestrator.tracking.connection import describe, existing, pages
 from orchestrator.tracking.content import IDENTITY, REUSED_FROM, STATUS, TRAINING, lineage
 from orchestrator.tracking.promotion import objection, score_tags
@@ -95,7 +96,7 @@ class Registry:
         for version in self.versions() if exists else []:
             if all(version.tags.get(key) == facts.get(key) for key in (IDENTITY, TRAINING)):
                 return int(version.version), False
-        from orchestrator.tracking.package import save_package
+        from orchestrator.trainers.detector.package import save_package
 
         weights = TrialFiles.of(self._workspace, facts[IDENTITY]).weights
         # After a trial is trained anew, the workspace's file is no longer the earlier run's.

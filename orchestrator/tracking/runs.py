@@ -10,7 +10,8 @@ from pathlib import Path
 
 from mlflow.entities import Dataset, DatasetInput, Param, Run, RunTag, ViewType
 
-from orchestrator.records import Study, TrialFiles
+from orchestrator.storage.files import TrialFiles
+from orchestrator.study.record import Study
 from orchestrator.tracking import content, metrics
 from orchestrator.tracking.connection import artifact_location, connect, pages
 from orchestrator.tracking.content import (

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Self
 
-from orchestrator.records import Study, Trial, Variant
+from orchestrator.study.record import Study, Trial, Variant
 from orchestrator.tracking.connection import describe, log, log_to_file, reason
 from orchestrator.tracking.content import Snapshot, sweep_fingerprint
 from orchestrator.workspace import Workspace

@@ -1,6 +1,6 @@
 import pytest
 
-from orchestrator.records import Study, Trial, Variant
+from orchestrator.study.record import Study, Trial, Variant
 
 
 @pytest.fixture(scope="session")

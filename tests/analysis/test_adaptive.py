@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from orchestrator.analysis.adaptive import next_round
 from orchestrator.analysis.intervals import sequential
 from orchestrator.analysis.summary import summary_json
-from orchestrator.records import Search, Trial
+from orchestrator.search.seeds import next_round
+from orchestrator.study.record import Search, Trial
 
 
 def play(make_study, scores, seeds=3, **fields):

@@ -16,7 +16,8 @@ from orchestrator.analysis import compare
 from orchestrator.analysis.external import read_results
 from orchestrator.analysis.files import write_report
 from orchestrator.analysis.summary import summary_json
-from orchestrator.records import Search, TrialFiles
+from orchestrator.storage.files import TrialFiles
+from orchestrator.study.record import Search
 from orchestrator.workspace import Workspace
 
 AWKWARD = [

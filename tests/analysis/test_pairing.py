@@ -9,7 +9,7 @@ from orchestrator.analysis import figures
 from orchestrator.analysis.files import write_report
 from orchestrator.analysis.findings import Findings
 from orchestrator.analysis.summary import champion, summary_json
-from orchestrator.records import TrialFiles
+from orchestrator.storage.files import TrialFiles
 from orchestrator.workspace import Workspace
 
 COPIES = ("class/ship/map50_95", "set/inshore/map50_95", "test/map50_95")

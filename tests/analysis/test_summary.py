@@ -8,7 +8,7 @@ from rich.console import Console
 from scipy import stats
 
 from orchestrator.analysis.summary import champion, print_summary, summary_json
-from orchestrator.records import Search
+from orchestrator.study.record import Search
 
 BASE = [0.301, 0.352, 0.333]
 

@@ -13,9 +13,9 @@ from nets.losses import boxes
 from nets.models.base import ModelSpec
 from nets.models.build import with_code
 from nets.recipes import configure
-from orchestrator.behaviour.fingerprints import alike
-from orchestrator.behaviour.parts import built_in_parts, detector_parts, outside_parts
-from orchestrator.behaviour.versions import Versions, measure, recorded
+from orchestrator.trainers.behaviour.fingerprints import alike
+from orchestrator.trainers.behaviour.parts import built_in_parts, detector_parts, outside_parts
+from orchestrator.trainers.behaviour.versions import Versions, measure, recorded
 from orchestrator.workspace import Workspace
 
 ROOT = Path(__file__).parents[2]
@@ -24,7 +24,7 @@ ROOT = Path(__file__).parents[2]
 @pytest.mark.parametrize("part", built_in_parts())
 def test_every_built_in_part_computes_what_was_recorded(part):
     """If one moves, its stored trials are trained again. A new one needs recording:
-    python -m orchestrator.behaviour.versions"""
+    python -m orchestrator.trainers.behaviour.versions"""
     assert alike(recorded()[part], measure(built_in_parts()[part]))
 
 
@@ -155,7 +155,7 @@ def moved(folder, edits):
         (folder / "nets" / file).write_text(text.replace(old, new))
     script = (
         "import json, pathlib; from orchestrator.workspace import Workspace;"
-        "from orchestrator.behaviour import parts, versions;"
+        "from orchestrator.trainers.behaviour import parts, versions;"
         "found = versions.Versions(Workspace(pathlib.Path('runs'))).of(parts.built_in_parts());"
         "print(json.dumps(list(found)))"
     )

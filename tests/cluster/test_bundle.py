@@ -7,7 +7,7 @@ import pytest
 from orchestrator import sweep
 from orchestrator.remote.bundle import Bundle
 from orchestrator.shipped import spaces
-from orchestrator.spaces.settings import assignments
+from orchestrator.study.settings import assignments
 
 FACTORS = """
 name: moved

@@ -8,8 +8,8 @@ import pytest
 
 from nets.errors import InputError
 from orchestrator import cli, release, sweep, ui
-from orchestrator.engine import readiness
 from orchestrator.engine.outcomes import Setback
+from orchestrator.execution import readiness
 from orchestrator.remote.config import ClusterFile
 from orchestrator.workspace import require_local_disk
 

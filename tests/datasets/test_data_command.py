@@ -7,10 +7,10 @@ import pytest
 
 from nets.errors import InputError
 from nets.images import read_image
-from orchestrator.datasets.arguments import data_options
 from orchestrator.datasets.load import load_dataset
 from orchestrator.datasets.options import DataOptions
 from orchestrator.datasets.sheet import contact_sheet
+from orchestrator.study.arguments import data_options
 
 
 def data(*arguments, workspace):

@@ -9,8 +9,8 @@ from PIL import Image
 from nets.config import nested
 from nets.recipes import with_recipe
 from orchestrator.datasets import simulated
-from orchestrator.engine.preparation import warm_up_notes
-from orchestrator.spaces.settings import Settings
+from orchestrator.runner.preparation import warm_up_notes
+from orchestrator.study.settings import Settings
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-from orchestrator.engine.health import Device, Health
+from orchestrator.execution.health import Device, Health
 
 A, B, C, D = (Device("node", gpu) for gpu in "0123")
 

@@ -3,9 +3,9 @@ import itertools
 import pytest
 
 from nets.errors import InputError
-from orchestrator.engine.machine import Node
-from orchestrator.engine.placement import place
-from orchestrator.spaces.resources import Resources
+from orchestrator.execution.machine import Node
+from orchestrator.execution.placement import place
+from orchestrator.study.resources import Resources
 
 GIB = 1 << 30
 LAPTOP = Node(cpus=8, gpus=0, memory=16 * GIB, device="cpu", precision="fp32")

@@ -6,8 +6,8 @@ import pytest
 
 from nets.recipes import configure
 from orchestrator.engine.jobs import Job
-from orchestrator.engine.placement import Placement
 from orchestrator.engine.seats import Room, grant
+from orchestrator.execution.placement import Placement
 
 AUTO = Placement(32, 1, 1, 1.0, widens=True)
 SHARED = Placement(16, 1, 1, 0.25, share=4, spreads=True)

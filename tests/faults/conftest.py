@@ -110,7 +110,7 @@ class Gated(Sweep):
         run = client.get_run(trial["run_id"])
         assert run.info.status == "FINISHED"
         files = {path.name for path in self.trial_folder().iterdir()} - {".lock", "figures"}
-        assert files == {"result.json", "weights.safetensors", "matches.safetensors"}
+        assert files == {"result.json", "weights.safetensors", "matches.safetensors", "code.zip"}
         assert not [*self.workspace.glob("tune/*"), *self.workspace.glob("studies/*.reserve")]
         points = {
             key: [

@@ -13,7 +13,7 @@ from nets.models.weights import save_model
 from orchestrator import evaluate
 from orchestrator.datasets.load import load_dataset
 from orchestrator.datasets.options import DataOptions
-from orchestrator.datasets.seen import refuse_trained_on, seen_in
+from orchestrator.trainers.detector.seen import refuse_trained_on, seen_in
 
 
 def write(folder, numbers):

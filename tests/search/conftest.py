@@ -3,12 +3,12 @@ import shutil
 
 import pytest
 
-from orchestrator.engine.exploration import open_database
-from orchestrator.engine.halving import rungs
-from orchestrator.engine.search import Assessment, Search
-from orchestrator.spaces.identity import digest
-from orchestrator.spaces.plan import Overrides, Plan
-from orchestrator.spaces.settings import assignments
+from orchestrator.runner.searching import open_database
+from orchestrator.search.candidates import Assessment, Search
+from orchestrator.search.halving import rungs
+from orchestrator.study.identity import digest
+from orchestrator.study.plan import Overrides, Plan
+from orchestrator.study.settings import assignments
 
 
 class Bench:

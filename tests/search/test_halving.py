@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from orchestrator.engine.halving import rungs, score, survives
+from orchestrator.search.halving import rungs, score, survives
 
 
 @pytest.mark.parametrize(

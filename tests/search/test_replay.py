@@ -2,10 +2,10 @@ import pytest
 
 from benchmarks.replay import HERE, Replay, read_csv, read_study, write_csv
 from nets.errors import InputError
-from orchestrator.records import Study, Trial
-from orchestrator.spaces.plan import Overrides, Plan
-from orchestrator.spaces.schema import SearchSection
-from orchestrator.spaces.settings import assignments
+from orchestrator.study.plan import Overrides, Plan
+from orchestrator.study.record import Study, Trial
+from orchestrator.study.schema import SearchSection
+from orchestrator.study.settings import assignments
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ from optuna.trial import TrialState
 from sqlalchemy import event
 
 from nets.errors import InputError
-from orchestrator.engine.exploration import open_database
+from orchestrator.runner.searching import open_database
 
 RATE = {"train.lr": {"low": 1e-4, "high": 1.0, "log": True}}
 
@@ -88,7 +88,7 @@ def test_finalists_of_two_objectives_are_on_the_front(bench):
 
 def test_hours_add_up_over_runs_and_running_trials_finish(bench, monkeypatch):
     now = [0.0]
-    monkeypatch.setattr("orchestrator.engine.search.monotonic", lambda: now[0])
+    monkeypatch.setattr("orchestrator.search.candidates.monotonic", lambda: now[0])
 
     def slow(levels, epoch):
         now[0] += 1500

@@ -11,8 +11,8 @@ import psutil
 import pytest
 from mlflow import MlflowClient
 
-from orchestrator.records import Study
-from orchestrator.spaces.identity import SEARCH_SEED
+from orchestrator.study.identity import SEARCH_SEED
+from orchestrator.study.record import Study
 from orchestrator.workspace import Workspace
 
 SPACE = """

@@ -8,8 +8,8 @@ import pytest
 
 from orchestrator.datasets.load import load_dataset
 from orchestrator.engine.jobs import Context
-from orchestrator.engine.storage import Storage
-from orchestrator.spaces.settings import Layer, resolve
+from orchestrator.storage.backend import Storage
+from orchestrator.study.settings import Layer, resolve
 
 SMALL = {
     "gan.stages": 3,

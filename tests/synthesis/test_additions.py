@@ -9,21 +9,22 @@ import torch
 
 from gan.training import SingleImageGan
 from nets.errors import InputError
-from orchestrator.behaviour.versions import Versions
 from orchestrator.datasets.load import load_dataset
 from orchestrator.datasets.store import open_samples
 from orchestrator.engine.jobs import Result
-from orchestrator.spaces.identity import configuration_digest, digest
-from orchestrator.spaces.settings import KEYS
-from orchestrator.synthesis import inception, recipes
-from orchestrator.synthesis.additions import Additions, with_addition
-from orchestrator.synthesis.drawing import unpacked
-from orchestrator.synthesis.folder import Record, read_generated, refuse_generated
-from orchestrator.synthesis.generators import train_gan
-from orchestrator.synthesis.options import RECORD
-from orchestrator.synthesis.recipes import labeller_data
-from orchestrator.synthesis.sources import choose_sources
+from orchestrator.study.identity import configuration_digest, digest
+from orchestrator.study.settings import KEYS
 from orchestrator.synthesis.workers import work_through
+from orchestrator.trainers.behaviour.versions import Versions
+from orchestrator.trainers.consingan import inception
+from orchestrator.trainers.consingan.drawing import unpacked
+from orchestrator.trainers.consingan.folder import Record, read_generated, refuse_generated
+from orchestrator.trainers.consingan.generators import train_gan
+from orchestrator.trainers.consingan.options import RECORD
+from orchestrator.trainers.consingan.sources import choose_sources
+from orchestrator.trainers.detector import recipes
+from orchestrator.trainers.detector.additions import Additions, with_addition
+from orchestrator.trainers.detector.recipes import labeller_data
 from orchestrator.workspace import Workspace
 
 CPU = torch.device("cpu")

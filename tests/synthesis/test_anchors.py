@@ -12,11 +12,11 @@ from nets.models.weights import save_model
 from nets.recipes import configure
 from nets.samples import Truth
 from nets.training.anchors import fit_anchors, may_refit
-from orchestrator.behaviour.versions import Versions
 from orchestrator.datasets.load import load_dataset
 from orchestrator.datasets.parts import Part, Pool
-from orchestrator.synthesis.additions import Additions
-from orchestrator.synthesis.recipes import Addition
+from orchestrator.trainers.behaviour.versions import Versions
+from orchestrator.trainers.detector.additions import Additions
+from orchestrator.trainers.detector.recipes import Addition
 from orchestrator.workspace import Workspace
 
 KEYS = {"model.arch": "yolov7-tiny", "model.width": 0.125, "train.image_size": 64}

@@ -8,7 +8,7 @@ import psutil
 import pytest
 from mlflow import MlflowClient
 
-from orchestrator.spaces.reference import ROOT
+from orchestrator.reference import ROOT
 
 NO_SIFID = "--set=synthetic.inception=null"
 DETECTOR = "quick: {model.width: 0.125, train.image_size: 32, train.epochs: 2, train.batch: 4, "

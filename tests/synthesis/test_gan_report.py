@@ -1,4 +1,4 @@
-from orchestrator.records import Study, Trial, Variant
+from orchestrator.study.record import Study, Trial, Variant
 from orchestrator.synthesis.report import summary_json, write_report
 from orchestrator.workspace import Workspace
 

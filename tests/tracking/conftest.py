@@ -14,7 +14,8 @@ import pytest
 import requests
 
 from orchestrator.analysis.summary import champion
-from orchestrator.records import Study, Trial, TrialFiles, Variant
+from orchestrator.storage.files import TrialFiles
+from orchestrator.study.record import Study, Trial, Variant
 from orchestrator.tracking.connection import connect
 from orchestrator.tracking.registry import register_champion
 from orchestrator.tracking.tracker import Tracker

@@ -15,7 +15,7 @@ from nets.models.attention.registry import KINDS
 from nets.models.base import ModelSpec
 from nets.models.build import build
 from orchestrator import export
-from orchestrator.tracking.onnx_graph import to_onnx
+from orchestrator.inference.onnx_graph import to_onnx
 
 
 def exported(weights, out, *options):

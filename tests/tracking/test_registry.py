@@ -10,7 +10,7 @@ import pytest
 from nets.errors import InputError
 from orchestrator import register
 from orchestrator.analysis.summary import champion
-from orchestrator.records import TrialFiles
+from orchestrator.storage.files import TrialFiles
 from orchestrator.tracking.connection import connect
 from orchestrator.tracking.promotion import objection, score_tags
 from orchestrator.tracking.registry import Registry, resolve_model

@@ -20,7 +20,8 @@ import pytest
 import requests
 from mlflow import MlflowClient
 
-from orchestrator.records import Study, TrialFiles
+from orchestrator.storage.files import TrialFiles
+from orchestrator.study.record import Study
 from orchestrator.tracking.registry import register_champion, resolve_model
 from orchestrator.tracking.tracker import Tracker
 from orchestrator.workspace import Workspace

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from orchestrator.records import TrialFiles
+from orchestrator.storage.files import TrialFiles
 from orchestrator.tracking.connection import connect
 from orchestrator.tracking.content import VIEW_TAG, read_view
 from orchestrator.tracking.registry import resolve_model
@@ -233,7 +233,7 @@ def test_two_sweeps_open_a_new_workspace_together(tmp_path, make_study):
     workspace = Workspace(tmp_path / "new 100% #1?")
     script = (
         "import sys, pathlib\n"
-        "from orchestrator.records import Study\n"
+        "from orchestrator.study.record import Study\n"
         "from orchestrator.tracking.tracker import Tracker\n"
         "from orchestrator.workspace import Workspace\n"
         "study = Study.model_validate_json(sys.argv[2])\n"

@@ -1,0 +1,1 @@
+"""Running trials on Ray Tune and Ray Train. It knows no trainer by name."""

@@ -1,0 +1,1 @@
+"""A sweep: plan, decide what is next, run it, record it, conclude."""

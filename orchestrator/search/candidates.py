@@ -1,0 +1,285 @@
+"""Optuna's side of a search: which configuration comes next, and which trials stop early.
+
+All of its state is in the Optuna study, and each decision is one write, so a search that is killed
+at any point or given a larger budget goes on from there. It trains nothing itself.
+"""
+
+import json
+import warnings
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+from time import monotonic
+from typing import Literal
+
+import optuna
+from optuna.study import StudyDirection
+from optuna.trial import FrozenTrial, TrialState, create_trial
+
+from nets.errors import InputError
+from orchestrator.search.halving import Standing, as_good, survives
+from orchestrator.search.sampling import Params, Space
+from orchestrator.study.identity import digest
+from orchestrator.study.plan import Levels, Plan
+from orchestrator.study.record import Status
+from orchestrator.study.schema import SearchSection
+
+FORMAT = 2
+"""Since 2, a candidate's standing at a rung may be null."""
+RANDOM_START = 10
+"""Candidates that must have ended before TPE has enough to learn from."""
+DRAWS_PER_KNOWN = 20
+"""The space is exhausted when this many draws for each known point give nothing new."""
+MOST_REFUSALS = 300
+"""Or when this many new points in a row cannot be trained."""
+FEWEST_FOR_IMPORTANCE = 4
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """What is known of a configuration before training it."""
+
+    digest: str
+    cost: dict[str, float]
+    rungs: list[int]
+
+
+@dataclass
+class Candidate:
+    number: int
+    """From 1, in the order of proposal."""
+    params: Params
+    levels: Levels
+    assessment: Assessment
+    trial_id: int
+    standings: list[Standing | None] = field(default_factory=list)
+    """One per rung reached. None where it has no score at the rung's epoch."""
+    state: Status = "running"
+    """`failed` means diverged. One that crashed stays `running`, for the next run to try again."""
+
+    @property
+    def until(self) -> int:
+        """The epoch of its next rung, or of the one that ended it."""
+        return self.assessment.rungs[len(self.standings) - (self.state in ("finished", "pruned"))]
+
+    @property
+    def last(self) -> Standing:
+        """Its standing at the latest rung that judged it."""
+        return [each for each in self.standings if each][-1]
+
+
+class Search:
+    def __init__(
+        self,
+        plan: Plan,
+        section: SearchSection,
+        storage: optuna.storages.BaseStorage,
+        name: str,
+        assess: Callable[[Levels], Assessment],
+        costs: int = 0,
+    ) -> None:
+        """A standing is a score to raise, then that many `costs` to lower.
+
+        `assess` raises `InputError` for a configuration that cannot be built.
+        """
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        self.plan, self.section, self.storage, self.assess = plan, section, storage, assess
+        self.space = Space(plan, section)
+        directions = [StudyDirection.MAXIMIZE] + [StudyDirection.MINIMIZE] * costs
+        self.study = optuna.create_study(
+            storage=storage, study_name=name, directions=directions, load_if_exists=True
+        )
+        self._study_id = storage.get_study_id_from_name(name)
+        if self.study.user_attrs.get("format", FORMAT) > FORMAT:
+            raise InputError(
+                f"The search '{name}' was written by a newer release. Upgrade, or use --name."
+            )
+        self.study.set_user_attr("format", FORMAT)
+
+        self.candidates: list[Candidate] = []
+        self.exhausted = False
+        self._drawn: set[str] = set()
+        self._digests: set[str] = set()
+        self._impossible: list[str] = []
+        self._rungs: dict[int, list[Standing]] = defaultdict(list)
+        """What each epoch's rung has seen. Scores of different epochs are never compared."""
+        for trial in self.study.get_trials(deepcopy=False):
+            self._adopt(trial)
+        self._unfinished = deque(each for each in self.candidates if each.state == "running")
+        self._began = monotonic() - self.study.user_attrs.get("seconds", 0)
+
+    def _adopt(self, trial: FrozenTrial) -> None:
+        trial_id, left_open = self._id(trial.number), trial.state == TrialState.RUNNING
+        if "levels" not in trial.user_attrs:
+            if left_open:  # Killed while it was being sampled.
+                self.storage.set_trial_state_values(trial_id, TrialState.FAIL)
+            return
+        candidate = self._add(trial.params, trial.user_attrs["levels"], trial_id)
+        state, standings = trial.user_attrs.get("progress", ("running", []))
+        candidate.state, candidate.standings = state, list(standings)
+        for epoch, standing in zip(candidate.assessment.rungs[:-1], standings, strict=False):
+            if standing:
+                self._rungs[epoch].append(standing)
+        if left_open and state != "running":
+            self._close(candidate)
+
+    def _id(self, number: int) -> int:
+        return self.storage.get_trial_id_from_study_id_trial_number(self._study_id, number)
+
+    def _add(self, params: Params, levels: Levels, trial_id: int) -> Candidate:
+        number = len(self.candidates) + 1
+        candidate = Candidate(number, params, levels, self.assess(levels), trial_id)
+        self.candidates.append(candidate)
+        self._drawn.add(levels_key(levels))
+        self._digests.add(candidate.assessment.digest)
+        return candidate
+
+    @property
+    def seconds(self) -> float:
+        """Wall-clock time spent, over all runs of this search."""
+        return monotonic() - self._began
+
+    def propose(self) -> Candidate | None:
+        """An unfinished candidate of an earlier run, else a new one while the budget lasts."""
+        if self._unfinished:
+            return self._unfinished.popleft()
+        trials, hours = self.section.trials, self.section.hours
+        if self.exhausted or (trials and len(self.candidates) >= trials):
+            return None
+        self.study.set_user_attr("seconds", seconds := self.seconds)
+        if hours and seconds >= 3600 * hours:
+            return None
+        # A seed per proposal makes a resumed search draw what an unbroken one would have.
+        seed = int(digest([self.section.seed, len(self.candidates)])[:8], 16)
+        ended = sum(candidate.state != "running" for candidate in self.candidates)
+        if self.section.sampler == "tpe" and ended >= RANDOM_START:
+            return self._by_tpe(seed)
+        return self._at_random(seed, near={})
+
+    def _by_tpe(self, seed: int) -> Candidate | None:
+        self.study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=0)
+        trial = self.study.ask()
+        params, levels = self.space.draw(partial(self.space.suggest, trial))
+        verdict = self._judge(levels)
+        if verdict == "new":
+            trial.set_user_attr("levels", levels)
+            return self._add(params, levels, self._id(trial.number))
+        # TPE ignores failed trials, and learns to avoid pruned ones.
+        self.study.tell(trial, state=TrialState.FAIL if verdict == "seen" else TrialState.PRUNED)
+        # Asked again, it would mostly repeat itself. A neighbour keeps most of what it knows.
+        return self._at_random(seed, near=params)
+
+    def _at_random(self, seed: int, near: Params) -> Candidate | None:
+        known = len(self._drawn)
+        draws = self.space.random_draws(seed, near)
+        for params, levels in islice(draws, DRAWS_PER_KNOWN * known + 2 * MOST_REFUSALS):
+            if self._judge(levels) == "new":
+                trial = self._frozen(params, TrialState.RUNNING)
+                trial.user_attrs["levels"] = levels
+                trial_id = self.storage.create_new_trial(self._study_id, trial)
+                return self._add(params, levels, trial_id)
+            if len(self._drawn) - known >= MOST_REFUSALS:
+                break
+        if not self.candidates:
+            limits = f"{self.plan.path}: no configuration is within search.limits. Raise them."
+            unbuildable = len(self._impossible) == len(self._drawn)
+            raise InputError(self._impossible[0] if unbuildable else limits)
+        self.exhausted = True
+        return None
+
+    def _frozen(self, params: Params, state: TrialState, value: float | None = None) -> FrozenTrial:
+        distributions = {name: self.space.distributions[name] for name in params}
+        return create_trial(state=state, value=value, params=params, distributions=distributions)
+
+    def _judge(self, levels: Levels) -> Literal["new", "seen", "refused"]:
+        if (key := levels_key(levels)) in self._drawn:
+            return "seen"
+        self._drawn.add(key)
+        try:
+            assessment = self.assess(levels)
+        except InputError as error:
+            self._impossible.append(str(error))
+            return "refused"
+        if assessment.digest in self._digests:
+            return "seen"
+        return "new" if self.allows(assessment.cost) else "refused"
+
+    def allows(self, cost: dict[str, float]) -> bool:
+        return all(cost[name] <= most for name, most in self.section.limits.items())
+
+    def reached(self, candidate: Candidate, standing: Standing | None) -> None:
+        """Record its result at epoch `candidate.until`, and decide its `state`.
+
+        Without a standing it goes on to the next rung, and counts for no other trial at this one.
+        """
+        epoch = candidate.until
+        if epoch == candidate.assessment.rungs[-1]:
+            candidate.state = "finished"
+        elif standing:
+            if not survives(standing, self._rungs[epoch], self.section.halving):
+                candidate.state = "pruned"
+            self._rungs[epoch].append(standing)
+        candidate.standings.append(standing)
+        self._store(candidate)
+
+    def diverged(self, candidate: Candidate) -> None:
+        candidate.state = "failed"
+        self._store(candidate)
+
+    def _store(self, candidate: Candidate) -> None:
+        progress = [candidate.state, list(candidate.standings)]
+        self.storage.set_trial_user_attr(candidate.trial_id, "progress", progress)
+        self.study.set_user_attr("seconds", self.seconds)
+        if candidate.state != "running":
+            self._close(candidate)
+
+    def _close(self, candidate: Candidate) -> None:
+        """TPE ranks pruned trials by rung and then score, and last of all those with neither."""
+        trial_id, standings = candidate.trial_id, candidate.standings
+        if candidate.state == "finished":
+            self.storage.set_trial_state_values(trial_id, TrialState.COMPLETE, candidate.last)
+            return
+        # With several objectives, TPE raises on an intermediate value.
+        if candidate.state == "pruned" and len(self.study.directions) == 1:
+            self.storage.set_trial_intermediate_value(trial_id, len(standings), candidate.last[0])
+        self.storage.set_trial_state_values(trial_id, TrialState.PRUNED)
+
+    def notes(self) -> Iterator[str]:
+        if self.exhausted:
+            yield f"The search found no new configuration to train after {len(self.candidates)}."
+        if skipped := self._impossible:
+            yield f"{len(skipped)} sampled configuration(s) could not be built. First: {skipped[0]}"
+
+    def finalists(self, but: str = "") -> list[Candidate]:
+        """The finished candidates that fewest others match, leaving out the digest `but`."""
+        done = [c for c in self.candidates if c.state == "finished" and c.assessment.digest != but]
+
+        def rank(candidate: Candidate) -> tuple[int, float]:
+            own = candidate.last
+            return sum(as_good(other.last, own) for other in done), -own[0]
+
+        return sorted(done, key=rank)[: self.section.finalists]
+
+    def importance(self) -> dict[str, float]:
+        """Each parameter's share in reaching the best last scores, by conditional PED-ANOVA."""
+        scores = [
+            (each.params, -1.0 if each.state == "failed" else each.last[0])
+            for each in self.candidates
+            if each.state != "running"
+        ]
+        if len({value for _, value in scores}) < FEWEST_FOR_IMPORTANCE:
+            return {}
+        table = optuna.create_study(direction="maximize")
+        table.add_trials(self._frozen(params, TrialState.COMPLETE, v) for params, v in scores)
+        # The method contrasts the best tenth with the rest, and needs about five among the best.
+        best = min(max(0.1, 5 / len(scores)), 0.5)
+        evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=best)
+        with warnings.catch_warnings(action="ignore"):  # Of parameters that were active only once.
+            shares = optuna.importance.get_param_importances(table, evaluator=evaluator)
+        return {name: float(share) for name, share in shares.items()}
+
+
+def levels_key(levels: Levels) -> str:
+    return json.dumps(levels, sort_keys=True)

@@ -1,1 +1,0 @@
-"""Search-space files: their schema, their variants and the identity of a trial."""

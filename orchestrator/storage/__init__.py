@@ -1,0 +1,1 @@
+"""Where trials keep their checkpoints and results, which every node can reach."""

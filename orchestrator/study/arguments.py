@@ -1,0 +1,32 @@
+"""`--set data.KEY=VALUE` for the commands that read a dataset without a search-space file."""
+
+import argparse
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from nets.errors import InputError
+
+if TYPE_CHECKING:
+    from orchestrator.datasets.options import DataOptions
+
+
+def add_set_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="data.KEY=VALUE",
+        help="a dataset setting, such as data.slices.inshore=inshore.txt (repeatable)",
+    )
+
+
+def data_options(path: str | None, texts: Sequence[str]) -> "DataOptions":
+    """Options from a dataset's path and `--set` arguments, anchored at the current folder."""
+    # Imported here so that --help does not wait for pydantic.
+    from orchestrator.study.settings import assignments, resolve
+
+    layer = assignments(texts, path)
+    for key in layer.keys:
+        if not key.startswith("data."):
+            raise InputError(f"--set {key}: this command takes only data.KEY=VALUE. Remove it.")
+    return resolve([layer]).data

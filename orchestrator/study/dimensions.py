@@ -1,0 +1,81 @@
+"""A search's dimensions, and the `$name` variables through which factor levels use them."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import JsonValue
+
+from nets.errors import InputError, suggest
+from orchestrator.study.schema import Dimension
+from orchestrator.study.settings import KEYS, Layer, suggest_key
+
+
+def check_dimensions(
+    path: Path, space: Mapping[str, Dimension], factors: Mapping[str, Mapping[str, Layer]]
+) -> None:
+    """Every variable is both defined and used, and every `when` can be met."""
+    used: set[str] = set()
+    for levels in factors.values():
+        for position, layer in enumerate(levels.values()):
+            for name in (names := variables_in(layer.keys)):
+                if name not in space:
+                    fix = suggest(name, space) if space else ""
+                    raise InputError(
+                        f"{layer.origin}: define ${name} in search.space. {fix}".strip()
+                    )
+                if position == 0:
+                    raise InputError(
+                        f"{layer.origin}: the first level is the baseline, so it cannot use "
+                        f"${name}. Put a level with fixed values first."
+                    )
+            used |= names
+    choices: dict[str, Any] = {factor: list(levels) for factor, levels in factors.items()}
+    for name, dimension in space.items():
+        where = f"{path}, search.space.{name}"
+        if name in factors:
+            raise InputError(f"{where}: a factor has this name too. Rename one of the two.")
+        if "." not in name and name not in used:
+            raise InputError(
+                f"{where}: neither a key nor a variable that a level uses as ${name}. "
+                + suggest_key(name)
+            )
+        for other, values in dimension.when.items():
+            if not choices.get(other):
+                raise InputError(
+                    f"{where}.when: '{other}' is not a factor or an earlier list of choices. "
+                    + suggest(other, choices)
+                )
+            if wrong := [value for value in values if value not in choices[other]]:
+                fix = suggest(wrong[0], map(str, choices[other]))
+                if other in factors and not isinstance(wrong[0], str):
+                    fix = "A level's name is text: put it in quotes."
+                raise InputError(f"{where}.when: '{other}' is never {wrong[0]!r}. {fix}")
+        if dimension.when and name in used:
+            raise InputError(f"{where}: a variable is sampled when it is used. Remove 'when'.")
+        choices[name] = dimension.choices
+
+
+def typed(name: str, dimension: Dimension) -> Dimension:
+    """`{low: 0, high: 1}` is all of that range, and not its two ends, for a key that is real."""
+    kind = KEYS[name].annotation if name in KEYS else None
+    if float not in (kind, *get_args(kind)) or dimension.low is None or dimension.high is None:
+        return dimension
+    return dimension.model_copy(update={"low": float(dimension.low), "high": float(dimension.high)})
+
+
+def variables_in(value: Any) -> set[str]:
+    if isinstance(value, str):
+        return {value[1:]} if value.startswith("$") else set()
+    items = (
+        value.values() if isinstance(value, Mapping) else value if isinstance(value, list) else []
+    )
+    return set().union(*map(variables_in, items))
+
+
+def substitute(value: Any, variables: Mapping[str, JsonValue]) -> Any:
+    if isinstance(value, Mapping):
+        return {key: substitute(item, variables) for key, item in value.items()}
+    if isinstance(value, list):
+        return [substitute(item, variables) for item in value]
+    return variables[value[1:]] if isinstance(value, str) and value.startswith("$") else value

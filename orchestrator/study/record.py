@@ -1,0 +1,127 @@
+"""What a sweep knows about itself: the input of tracking, analysis and reports."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Literal
+
+from pydantic import BaseModel, JsonValue, ValidationError
+
+from nets.errors import InputError, suggest
+from nets.files import atomic
+from orchestrator.workspace import Workspace
+
+Status = Literal["pending", "running", "finished", "pruned", "failed"]
+Stage = Literal["compare", "search"]
+Direction = Literal["higher", "lower"]
+
+
+class Variant(BaseModel):
+    name: str
+    levels: dict[str, JsonValue]
+    """Each factor's level, and each searched key's value."""
+    settings: dict[str, JsonValue]
+    """Every resolved key, dotted."""
+    initialisation: str
+    """In words: from scratch, or from which weights and what was not loaded."""
+    cost: dict[str, float]
+    """`parameters`, `parameters_folded`, `gflops`; once measured, `latency_ms` and `fps`."""
+
+
+class Trial(BaseModel):
+    identity: str
+    variant: str
+    seed: int
+    stage: Stage = "compare"
+    """`search` trials chose the finalists, so they are kept out of the verdicts."""
+    status: Status = "pending"
+    error: str = ""
+    diverged: bool = False
+    """It failed because its loss stopped being finite, which would happen again."""
+    metrics: dict[str, float] = {}
+    """Of the kept weights. Bare names are on the validation split: `precision`, `recall`, `f1`,
+    `map50`, `map50_95`, ... Others are `class/<name>/<metric>`, `set/<name>/<metric>` for slices
+    and extra sets, `test/<metric>`, and `best_epoch/<metric>`. Undefined ones are absent."""
+    history: list[dict[str, float]] = []
+    """Per epoch: `epoch` (from 1), `lr`, `loss`, `loss/<term>`, `seconds`, and the bare metric
+    names where that epoch was validated."""
+    seconds: float = 0
+    """Training and scoring time, multiplied by the number of workers."""
+    device: str = ""
+    reused: bool = False
+    """It was already trained when this run of the sweep began."""
+    run_id: str = ""
+    training: str = ""
+    """Changes when the trial is trained anew, after its files were deleted."""
+
+
+class Search(BaseModel):
+    objectives: list[str]
+    """The study's metric first, then costs to minimise."""
+    importance: dict[str, float] = {}
+    epochs_spent: int = 0
+
+
+class Study(BaseModel):
+    format: Literal[1] = 1
+    name: str
+    question: str
+    notes: list[str] = []
+    """Sentences that a reader must see, such as that the data are simulated."""
+    command: str
+    metric: str
+    better: Direction = "higher"
+    """Which values of the metric. Only another trainer's results set it."""
+    margin: float | None
+    """Differences smaller than this do not matter. For a score such as mAP it is a fraction."""
+    seeds: int
+    max_seeds: int | None = None
+    """Set when seeds are added in rounds, from `seeds` up to this."""
+    baseline: str
+    factors: dict[str, list[str]]
+    """Each crossed factor's levels, the baseline's first."""
+    variants: list[Variant]
+    trials: list[Trial]
+    search: Search | None = None
+    dataset: str
+    """Its path, or `simulated`."""
+    dataset_digest: str
+    validation_digest: str
+    hardware: str = ""
+    latency_method: str = ""
+    code_version: str
+    parent_run_id: str = ""
+
+    def save(self, workspace: Workspace) -> None:
+        with atomic(workspace.study_file(self.name)) as path:
+            path.write_text(self.model_dump_json(), encoding="utf-8")
+
+    def stop(self, workspace: Workspace) -> None:
+        """Save it with no trial running."""
+        for trial in self.trials:
+            trial.status = "pending" if trial.status == "running" else trial.status
+        self.save(workspace)
+
+    @classmethod
+    def load(cls, workspace: Workspace, name: str) -> "Study":
+        path = workspace.study_file(name)
+        if not path.is_file():
+            names = [file.stem for file in path.parent.glob("[!.]*.json")]
+            fix = suggest(name, names) if names else "Run a sweep first, or pass --workspace."
+            raise InputError(f"{workspace.root} holds no study named '{name}'. {fix}")
+        try:
+            return cls.model_validate_json(path.read_bytes())
+        except ValidationError:
+            raise InputError(
+                f"{path} is damaged or was written by a newer release. "
+                "Upgrade, or run the sweep again to rewrite it."
+            ) from None
+
+
+@contextmanager
+def optional(what: str, notes: list[str]) -> Iterator[None]:
+    """For making something that no result rests on: a failure becomes a note, and no more."""
+    try:
+        yield
+    except Exception as error:
+        cause = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+        notes.append(f"{what} could not be made: {cause}")

@@ -1,0 +1,175 @@
+"""The structure of a search-space file."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    JsonValue,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from nets.config import Section
+from nets.errors import InputError, suggest
+from nets.evaluation.names import METRICS
+from orchestrator.study.settings import KEYS
+from orchestrator.study.validation import explain, strictly
+from orchestrator.trainers.consingan.options import GAN_METRIC
+from orchestrator.yamlfile import read_yaml
+
+MAX_SEEDS = 1000
+MAX_TRIALS = 20_000
+NAME = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,79}$"
+"""What a folder, an MLflow experiment and a registered model can all be called."""
+NAME_RULE = "use up to 80 ASCII letters, digits, - and _, starting with a letter or digit"
+
+Keys = Annotated[dict[str, JsonValue], BeforeValidator(lambda keys: {} if keys is None else keys)]
+Seeds = Annotated[int, Field(ge=1, le=MAX_SEEDS)]
+Cost = Literal["parameters", "gflops", "latency_ms"]
+
+
+def _named_levels(levels: object) -> object:
+    if not (isinstance(levels, dict) and levels):
+        raise ValueError(
+            "give each level a name and its keys, as in {base: {}, slow: {train.lr: 0.001}}"
+        )
+    return levels
+
+
+def _some(values: list[JsonValue]) -> list[JsonValue]:
+    if not values:
+        raise ValueError("list at least one value")
+    return values
+
+
+Factor = Annotated[dict[str, Keys], BeforeValidator(_named_levels)]
+
+
+class Dimension(Section):
+    """Either `choices`, or `low` and `high`."""
+
+    choices: tuple[JsonValue, ...] = ()
+    """The values to choose from."""
+    low: int | float | None = None
+    """Lower bound. A `$variable` is a whole number if both of its bounds are."""
+    high: int | float | None = None
+    """Upper bound."""
+    log: bool = False
+    """Sample the logarithm uniformly."""
+    step: Annotated[int | float, Field(gt=0)] | None = None
+    """Spacing of the values from `low`."""
+    when: dict[str, Annotated[list[JsonValue], AfterValidator(_some)]] = {}
+    """Sample this only when each named factor or earlier dimension has one of these values."""
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if self.choices:
+            if self.log or (self.low, self.high, self.step) != (None, None, None):
+                raise ValueError("give either choices, or low and high")
+        elif self.low is None or self.high is None or self.low >= self.high:
+            raise ValueError("give either choices, or low and high with low below high")
+        elif self.log and (self.low <= 0 or self.step):
+            raise ValueError("a log range needs low above 0, and takes no step")
+        return self
+
+
+class SearchSection(Section):
+    space: dict[str, Dimension] = {}
+    """Keys, and variables that factor levels use as `$name`. Factors are searched too."""
+    trials: Annotated[int, Field(ge=1, le=MAX_TRIALS)] | None = None
+    """Budget in configurations."""
+    hours: Annotated[float, Field(gt=0)] | None = None
+    """Budget in wall-clock hours, over all runs. No configuration starts after it is spent."""
+    sampler: Literal["tpe", "random"] = "tpe"
+    """Optuna's sampler."""
+    seed: int = Field(default=0, ge=0, lt=2**31)
+    """Seed of the sampler."""
+    minimize: tuple[Cost, ...] = ()
+    """Costs to trade against the metric: `parameters`, `gflops`, `latency_ms`."""
+    limits: dict[Literal["parameters", "gflops"], float] = {}
+    """Configurations above these `parameters` or `gflops` are never trained."""
+    halving: Annotated[int, Field(ge=2)] | Literal[False] = 3
+    """Keep one trial in this many at each rung, or `false` to train all to the end."""
+    grace_epochs: Annotated[int, Field(ge=1)] | None = None
+    """The first rung. By default, a ninth of the epochs or just past warm-up if that is later."""
+    finalists: int = Field(default=3, ge=1, le=20)
+    """Configurations retrained on fresh seeds against the baseline."""
+
+    @model_validator(mode="after")
+    def _has_budget(self) -> Self:
+        if self.trials is None and self.hours is None:
+            raise ValueError("give a budget: trials, hours or both")
+        return self
+
+
+class Quick(Section, extra="allow"):
+    """Adjustments for `--quick` and the demo. Any other key is a setting."""
+
+    seeds: Seeds | None = None
+    """Runs per variant. By default, the file's `seeds`, up to 3."""
+    max_seeds: Seeds | None = None
+    """As `max_seeds`, which does not apply to a quick run."""
+    trials: Annotated[int, Field(ge=1, le=MAX_TRIALS)] | None = None
+    """In place of `search.trials`."""
+
+
+class SearchSpace(Section):
+    name: str = Field(json_schema_extra={"pattern": NAME})
+    """ASCII letters, digits, `-` and `_`. By default, the file's name."""
+    question: str = ""
+    """What the study asks. The report opens with its answer."""
+    metric: str = Field(default="map50_95", json_schema_extra={"enum": [*METRICS, GAN_METRIC]})
+    """The validation metric that ranks variants. With `sifid`, the study tunes GANs instead."""
+    margin: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """Differences below this fraction do not matter: 0.005 is half a point."""
+    seeds: Seeds = 3
+    """Runs per variant."""
+    max_seeds: Seeds | None = None
+    """Add seeds in rounds, up to this many, to the variants that are still undecided."""
+    paper_weights: str | None = None
+    """The weights that the reproduced paper starts from. A run from scratch then says so."""
+    quick: Quick = Quick()
+    """Seeds, trials and keys for `--quick` and the demo."""
+    settings: Keys = {}
+    """Keys shared by every trial."""
+    factors: dict[str, Factor] = {}
+    """Crossed factors, each a map from level name to keys. First levels are the baseline."""
+    search: SearchSection | None = None
+    """An Optuna search over keys and factors."""
+
+    @field_validator("name")
+    @classmethod
+    def _usable_name(cls, name: str) -> str:
+        if not re.fullmatch(NAME, name):
+            raise ValueError(f"'{name}' cannot name a study. Set name, and {NAME_RULE}")
+        return name
+
+    @field_validator("metric")
+    @classmethod
+    def _known_metric(cls, metric: str) -> str:
+        if metric not in (known := [*METRICS, GAN_METRIC]):
+            raise ValueError(f"'{metric}' is not a metric. {suggest(metric, known)}")
+        return metric
+
+
+def read_space(path: Path) -> SearchSpace:
+    content = read_yaml(path, text_keys=True)
+    if not isinstance(content, dict):
+        raise InputError(f"{path}: expected keys such as name, settings and factors.")
+    for key in content:
+        if any(f"{known}.".startswith(f"{key}.") for known in KEYS):
+            raise InputError(f"{path}: '{key}' is a setting. Indent it under 'settings:'.")
+    # A heading whose entries are all commented out reads as null.
+    fields = SearchSpace.model_fields
+    given = {key: value for key, value in content.items() if value is not None or key not in fields}
+    values = {"name": path.stem, **given}
+    try:
+        return strictly(SearchSpace, values)
+    except ValidationError as error:
+        key, problem = explain(SearchSpace, values, error.errors())
+    raise InputError(f"{path}: {key}: {problem}")

@@ -1,0 +1,1 @@
+"""What a trial trains. Each trainer implements `contract.Trainer`."""

@@ -1,0 +1,145 @@
+"""Probes of the networks, their blocks and their attention modules."""
+
+import zlib
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from nets.config import YOLO_ARCHS, Attention, LossConfig, ModelConfig
+from nets.models import fused
+from nets.models.attention.site import Site
+from nets.models.base import ModelSpec
+from nets.models.blocks import C3
+from nets.models.build import assemble, build
+from nets.models.layers import Conv
+from nets.models.yolo import Yolo
+from nets.samples import Targets
+from orchestrator.trainers.behaviour.fingerprints import (
+    FLOAT32,
+    FLOAT64,
+    Fingerprint,
+    fixed,
+    summary,
+    tensors,
+    training_pass,
+    with_fixed_weights,
+)
+
+SIDE = 64
+TARGETS = Targets(
+    image=np.array([0, 0, 0, 1, 1]),
+    boxes=np.array(
+        [[3, 5, 21, 30], [9, 8, 31, 29], [2, 11, 61, 58], [40, 33, 49, 46], [13, 21, 58, 43]],
+        np.float32,
+    ),
+    labels=np.array([0, 1, 1, 0, 1]),
+)
+
+
+def _spec(**keys: Any) -> ModelSpec:
+    config = ModelConfig.model_validate({"arch": "yolov7-tiny", "width": 1.0, "resnet": 10} | keys)
+    return ModelSpec(config=config, classes=("a", "b"), image_size=SIDE)
+
+
+def _shapes(module: nn.Module) -> Fingerprint:
+    """Narrow models round their channel counts, so the true ones are taken at full width."""
+    shapes = sorted((name, *tensor.shape) for name, tensor in module.state_dict().items())
+    return {"shapes": summary([divmod(zlib.crc32(repr(shapes).encode()), 1 << 16)], FLOAT64)}
+
+
+def network(arch: str) -> Fingerprint:
+    model = build(_spec(arch=arch, width=0.125))
+    found = training_pass(model, (2, 3, SIDE, SIDE))
+    with torch.no_grad():
+        shapes = [output.shape for output in model(torch.zeros(2, 3, SIDE, SIDE))]
+    outputs = [fixed(f"output {n}", *shape).float() / 4 for n, shape in enumerate(shapes)]
+    # Decoding, and the loss that the other detectors bring, take only fp32.
+    model = with_fixed_weights(model, torch.float32)
+    # A weights file refuses another decoding than its own, so an edit there has to retrain.
+    with torch.no_grad():
+        boxes, scores = model.eval().decode(outputs, (SIDE, SIDE))
+    # Sorted, since rounding can reorder Faster R-CNN's candidates.
+    decoded = {"boxes": boxes, "scores": scores}
+    found |= {name: summary([x.flatten().sort()[0]], FLOAT32) for name, x in decoded.items()}
+    if arch in YOLO_ARCHS:
+        # On the small image every pooling window covers the whole of the coarsest features.
+        wide = training_pass(model, (1, 3, 32, 512), backward=False)["outputs"]
+        return found | {"wide outputs": wide} | _shapes(assemble(_spec(arch=arch)))
+    terms = model.train().criterion(LossConfig())(outputs, TARGETS)
+    return found | {name: summary([term], FLOAT32) for name, term in terms.items()}
+
+
+def cpu_convolution() -> Fingerprint:
+    """The kernel that takes over from `Conv` on large inputs."""
+
+    def run(layer: Conv, x: Tensor) -> Tensor:
+        return fused.conv_norm_activation(
+            [x[:, :8], x[:, 8:]], layer.conv, layer.bn, layer.activation
+        )
+
+    found: Fingerprint = {}
+    for layer in (Conv(16, 16, "silu", 3), Conv(16, 16, "leaky")):
+        nn.init.ones_(layer.conv.weight)
+        each = training_pass(layer, (2, 16, 6, 6), torch.float32, run=run)
+        found |= {f"{layer.activation} {name}": value for name, value in each.items()}
+    return found
+
+
+def c3() -> Fingerprint:
+    model = build(_spec(width=0.125, c3="paper", c3_depth=2))
+    blocks = [layer for layer in model.modules() if isinstance(layer, C3)]
+    found = _shapes(assemble(_spec(arch="yolov7", c3="paper")))
+    for index, block in enumerate(blocks):
+        each = training_pass(block, (2, _inputs(block), 4, 4))
+        found |= {f"{index} {name}": value for name, value in each.items()}
+    return found
+
+
+def _inputs(block: nn.Module) -> int:
+    return next(layer.in_channels for layer in block.modules() if isinstance(layer, nn.Conv2d))
+
+
+def attention(entry: Attention) -> Fingerprint:
+    """A built-in or timm module, attached to one block in the entry's mode."""
+    model = assemble(_spec(attention=[entry.model_copy(update={"at": "neck.p4"})]))
+    assert isinstance(model, Yolo)
+    block = with_fixed_weights(model.neck["p4"], torch.float64)
+    shape = (2, _inputs(block), 5, 6)
+    return training_pass(model.attention["neck_p4"], shape, run=lambda site, x: site(block, x))
+
+
+def own_attention(spec: ModelSpec) -> Fingerprint:
+    """The user's modules in place. This covers the libraries and downloads that they rely on.
+
+    It runs forwards only, since fp32 is all that they must take and its gradients are unsteady.
+    """
+    model, found = assemble(spec), Fingerprint()
+    assert isinstance(model, Yolo) and spec.code
+    for place, site in model.attention.items():
+        assert isinstance(site, Site)
+        for name, module in site.named_children():
+            with spec.code.inside():
+                each = training_pass(module, site.shapes[name], torch.float32, backward=False)
+            found |= {f"{place} {name} {key}": value for key, value in each.items()}
+    return found
+
+
+def backbone(config: ModelConfig) -> Fingerprint:
+    """timm's network, as this version of timm builds it."""
+    keys = config.model_dump(include={"arch", "backbone", "resnet", "width"})
+    spec = _spec(**keys).model_copy(update={"image_size": 2 * SIDE})
+    features = assemble(spec).get_submodule("backbone")
+    return training_pass(features, (2, 3, SIDE, SIDE), backward=False)
+
+
+def imagenet(config: ModelConfig) -> Fingerprint:
+    """The backbone's pretrained weights, which this downloads if the machine lacks them."""
+    keys = config.model_dump(include={"arch", "backbone", "resnet", "pretrained_backbone"})
+    spec = _spec(**keys).model_copy(update={"image_size": 2 * SIDE})
+    weights = tensors(assemble(spec, download=True).get_submodule("backbone"))
+    each = np.array([summary([tensor], 0)[1:] for tensor in weights.values()])
+    # Relative to its own norm, a small tensor counts as much as a large one.
+    relative = each / (each[:, :1] + 1e-12)
+    return {"norms": summary(each[:, 0], FLOAT32), "directions": summary(relative, FLOAT32)}

@@ -1,0 +1,108 @@
+"""Which parts of the code a training run goes through, each with its probe."""
+
+import json
+from collections.abc import Iterator
+from functools import partial
+from typing import get_args
+
+from nets.config import YOLO_ARCHS, Attention, DetectorConfig, LossConfig, ModelConfig, TrainConfig
+from nets.losses.boxes import PENALTIES
+from nets.models.attention.registry import KINDS, own_kinds
+from nets.models.base import ModelSpec
+from orchestrator.trainers.behaviour import models, training
+from orchestrator.trainers.behaviour.fingerprints import Fingerprint, Probe
+
+NOISES = ("blur", "pixel_noise", "poisson", "speckle")
+SCORING: dict[str, Probe] = {"scoring": training.scoring}
+
+
+def _consingan() -> Fingerprint:
+    from orchestrator.trainers.behaviour.generators import consingan
+
+    return consingan()
+
+
+GAN: dict[str, Probe] = {"consingan": _consingan}
+
+
+def detector_parts(config: DetectorConfig) -> dict[str, Probe]:
+    return dict(_detector_parts(config))
+
+
+def outside_parts(spec: ModelSpec) -> dict[str, Probe]:
+    """What a model takes from elsewhere: the user's modules, and ImageNet weights."""
+    model, parts = spec.config, dict[str, Probe]()
+    if spec.code:
+        # These decide the modules' channel counts.
+        keys = model.model_dump(include={"arch", "width", "attention", "backbone"})
+        name = json.dumps([spec.code.digest, keys, model.c3 == "paper"], sort_keys=True)
+        parts[f"own modules {name}"] = partial(models.own_attention, spec)
+    if model.pretrained_backbone:
+        parts[imagenet_part(model)] = partial(models.imagenet, model)
+    return parts
+
+
+def imagenet_part(model: ModelConfig) -> str:
+    return f"imagenet {model.backbone if model.arch in YOLO_ARCHS else model.resnet}"
+
+
+def _detector_parts(config: DetectorConfig) -> Iterator[tuple[str, Probe]]:
+    model, train, loss = config.model, config.train, config.loss
+    yield f"network {model.arch}", partial(models.network, model.arch)
+    cooldown = train.cooldown is not None
+    schedule = "cooldown" if cooldown else "cosine"
+    optimizer = partial(training.optimizer, train.optimizer, cooldown)
+    yield f"optimizer {train.optimizer} {schedule}", optimizer
+    yield "augmentation", training.augmentation
+    for key in NOISES:
+        if getattr(config.augment, key):
+            yield f"noise {key}", partial(training.noise, key)
+    if model.arch not in YOLO_ARCHS:
+        yield f"backbone resnet{model.resnet} {model.width}", partial(models.backbone, model)
+        return
+    yield "cpu convolution", models.cpu_convolution
+    yield f"box {loss.box}", partial(training.box_loss, loss.box)
+    yield f"assignment {loss.assignment}", partial(training.assignment, loss.assignment)
+    if model.anchors != "default":
+        yield f"anchors {model.anchors}", partial(training.anchors, model.anchors)
+    if model.c3:
+        yield "c3", models.c3
+    if model.backbone:
+        yield f"backbone {model.backbone}", partial(models.backbone, model)
+    for entry in model.attention:
+        if entry.kind in own_kinds(model):
+            # The user's module is attached by the same code as any other.
+            entry = Attention(kind="torch.nn:Identity", at=entry.at, mode=entry.mode)
+        for args in ({}, entry.args) if entry.kind in KINDS else (entry.args,):
+            name = f"attention {entry.kind} {entry.mode} {json.dumps(args, sort_keys=True)}"
+            probed = entry.model_copy(update={"args": args})
+            yield name.removesuffix(" {}"), partial(models.attention, probed)
+
+
+def built_in_parts() -> dict[str, Probe]:
+    """Every part whose fingerprint is recorded with the product."""
+
+    def choices(section: type, key: str) -> tuple:
+        return get_args(section.__annotations__[key])
+
+    variations = [
+        *({"model": {"arch": arch}} for arch in choices(ModelConfig, "arch")),
+        *({"model": {"anchors": mode}} for mode in choices(ModelConfig, "anchors")),
+        *({"loss": {"assignment": kind}} for kind in choices(LossConfig, "assignment")),
+        *({"loss": {"box": kind}} for kind in PENALTIES),
+        *(
+            {"train": {"optimizer": kind, "cooldown": cooldown}}
+            for kind in choices(TrainConfig, "optimizer")
+            for cooldown in (None, 1)
+        ),
+        *(
+            {"model": {"attention": [{"kind": kind, "at": 76, "mode": mode}]}}
+            for kind in (*KINDS, "torch.nn:Identity")
+            for mode in choices(Attention, "mode")
+        ),
+        {"model": {"c3": "paper"}, "augment": dict.fromkeys(NOISES, 1)},
+    ]
+    parts = SCORING | GAN
+    for keys in variations:
+        parts |= detector_parts(DetectorConfig.model_validate(keys))
+    return {name: probe for name, probe in parts.items() if not name.startswith("backbone ")}

@@ -1,0 +1,1 @@
+"""The trainer of ConSinGANs, and the labelled images that are drawn from them."""

@@ -1,0 +1,1 @@
+"""The trainer of YOLOv7's variants and the comparison detectors."""
