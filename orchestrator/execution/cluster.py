@@ -21,9 +21,9 @@ from nets.config import Precision
 from nets.errors import InputError
 from orchestrator import release
 from orchestrator.execution import readiness
+from orchestrator.execution.cluster_file import HEAD_COPY, HEAD_LABEL, ClusterFile
 from orchestrator.execution.machine import Node, local_cpus, probe, usable_gpus
 from orchestrator.execution.nodes import alive, on_every_node, refuse
-from orchestrator.remote.config import HEAD_COPY, HEAD_LABEL, ClusterFile
 from orchestrator.storage.backend import Storage
 from orchestrator.tracking.connection import LOG_BYTES
 from orchestrator.words import plural

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from nets.errors import InputError
 from nets.files import writable
-from orchestrator.remote.config import ClusterFile
+from orchestrator.execution.cluster_file import ClusterFile
 
 WAIT_SECONDS = 180
 _NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"

@@ -16,9 +16,10 @@ from nets.errors import InputError
 from nets.files import writable
 from orchestrator import __version__, release
 from orchestrator.cli import INTERRUPTED
-from orchestrator.remote.config import NO_CREDENTIALS, has_credentials
+from orchestrator.execution.cluster_file import NO_CREDENTIALS
 from orchestrator.remote.request import Request
 from orchestrator.remote.ssh import UNREACHABLE, Connection
+from orchestrator.storage.backend import has_credentials
 from orchestrator.workspace import Workspace
 
 _PASSED_ON = ("seeds", "max_seeds", "trials", "name", "storage", "min_nodes", "wait")

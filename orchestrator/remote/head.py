@@ -14,9 +14,9 @@ from filelock import FileLock
 
 from nets.errors import InputError
 from orchestrator.cli import run
+from orchestrator.execution.cluster_file import ClusterFile
 from orchestrator.remote import submissions
 from orchestrator.remote.background import POLL_SECONDS, Background
-from orchestrator.remote.config import ClusterFile
 from orchestrator.workspace import require_local_disk
 
 SWEEP_PATIENCE = 120

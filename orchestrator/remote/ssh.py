@@ -9,7 +9,7 @@ from typing import Any
 
 from nets.errors import InputError
 from orchestrator.cli import BAD_INPUT
-from orchestrator.remote.config import ClusterFile
+from orchestrator.execution.cluster_file import ClusterFile
 from orchestrator.yamlfile import read_yaml
 
 UNREACHABLE = 255

@@ -18,8 +18,8 @@ from pydantic import ValidationError
 from nets.errors import InputError
 from orchestrator import release, sweep
 from orchestrator.cli import TYPED_COMMAND
+from orchestrator.execution.cluster_file import ClusterFile
 from orchestrator.remote.background import Background
-from orchestrator.remote.config import ClusterFile
 from orchestrator.remote.request import Request
 from orchestrator.workspace import Workspace
 

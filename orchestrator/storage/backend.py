@@ -12,7 +12,13 @@ from pyarrow import fs
 
 from nets.errors import InputError
 from nets.files import atomic
-from orchestrator.remote.config import has_credentials
+
+
+def has_credentials(location: str) -> bool:
+    """Whether a storage URI has a password or a secret option. A bare `name@` is neither."""
+    return bool(
+        re.search(r"(?i)://[^/]*:.*@|://.*[?&]\w*(key|secret|token|password|sig)\w*=", location)
+    )
 
 
 @dataclass(frozen=True)

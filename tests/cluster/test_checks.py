@@ -10,7 +10,7 @@ from nets.errors import InputError
 from orchestrator import cli, release, sweep, ui
 from orchestrator.engine.outcomes import Setback
 from orchestrator.execution import readiness
-from orchestrator.remote.config import ClusterFile
+from orchestrator.execution.cluster_file import ClusterFile
 from orchestrator.workspace import require_local_disk
 
 FILE = ClusterFile.read(Path(__file__).parents[2] / "cluster.yaml")

@@ -8,8 +8,8 @@ import yaml
 
 from nets.errors import InputError
 from orchestrator import cluster, sweep
+from orchestrator.execution.cluster_file import ClusterFile
 from orchestrator.remote.client import submit
-from orchestrator.remote.config import ClusterFile
 
 ROOT = Path(__file__).parents[2]
 SHIPPED = (ROOT / "cluster.yaml").read_text()

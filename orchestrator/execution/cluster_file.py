@@ -1,12 +1,12 @@
 """What this project reads of a Ray cluster file. Ray keeps a copy of that file on the head."""
 
-import re
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from nets.errors import InputError
+from orchestrator.storage.backend import has_credentials
 from orchestrator.workspace import Workspace
 from orchestrator.yamlfile import read_yaml
 
@@ -16,13 +16,6 @@ HEAD_LABEL = ("orchestrator", "head")
 NO_CREDENTIALS = (
     "Ray would log the credentials in this URI. Put them in each node's ~/.orchestrator/environment"
 )
-
-
-def has_credentials(location: str) -> bool:
-    """Whether a storage URI has a password or a secret option. A bare `name@` is neither."""
-    return bool(
-        re.search(r"(?i)://[^/]*:.*@|://.*[?&]\w*(key|secret|token|password|sig)\w*=", location)
-    )
 
 
 class Metadata(BaseModel):
