@@ -1,5 +1,6 @@
 """The place that every node can reach: a folder, shared or local, or a URI such as `s3://...`."""
 
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator
