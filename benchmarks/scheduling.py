@@ -27,8 +27,9 @@ from unittest.mock import patch
 import psutil
 from rich.console import Console
 
-from orchestrator.engine.jobs import Context, Job, Report, Result, Work
+from orchestrator.engine.jobs import Context, Job, Report, Work
 from orchestrator.storage.backend import Storage
+from orchestrator.storage.files import Result
 from orchestrator.storage.trials import TrialStore
 from orchestrator.study.record import Study
 from orchestrator.workspace import Workspace

@@ -3,22 +3,17 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
-
-from pydantic import BaseModel, ValidationError
+from typing import TYPE_CHECKING, Any
 
 from nets.config import DetectorConfig
-from nets.errors import InputError
-from nets.files import atomic
 from orchestrator.datasets.parts import Dataset, Part, digest_of
 from orchestrator.release import training_checksum
 from orchestrator.storage.backend import Storage
+from orchestrator.storage.files import Result
 
 if TYPE_CHECKING:
     from nets.usercode import Code
     from orchestrator.trainers.detector.recipes import Addition
-
-RESULT = "result.json"
 
 
 @dataclass(frozen=True)
@@ -93,48 +88,15 @@ def train(job: Job, context: Context, report: Report) -> None:
     execute(job, context, report)
 
 
-class Result(BaseModel):
-    """A trial's `result.json`: the truth about it, from which MLflow and reports are filled."""
-
-    format: Literal[1] = 1
-    training: str = ""
-    """Tells this training of the trial from an earlier one whose files were deleted."""
-    history: list[dict[str, float]] = []
-    """The epochs up to the latest checkpoint."""
-    scores: dict[str, dict[str, float]] = {}
-    """Metrics of the kept weights, by the keys that `Job.scored` gives."""
-    diverged: str = ""
-    """Why it stopped. The same arithmetic would diverge again, so this is final."""
-    seconds: float = 0
-    device: str = ""
-    latency: dict[str, float] = {}
-    notes: list[str] = []
-    """What went wrong without changing the result."""
-
-    def covers(self, job: Job, dataset: Dataset) -> bool:
-        """Whether the job has nothing left to do."""
-        if self.diverged:
-            return True
-        if job.measure_latency and not self.latency:
-            return False
-        if job.until < job.config.train.epochs:
-            return len(self.history) >= job.until
-        return all(key in self.scores for _, key in job.scored(dataset).values())
-
-    def write(self, folder: Path) -> None:
-        with atomic(folder / RESULT) as path:
-            path.write_text(self.model_dump_json())
-
-    @classmethod
-    def read(cls, folder: Path) -> "Result":
-        path = folder / RESULT
-        try:
-            return cls.model_validate_json(path.read_bytes()) if path.exists() else cls()
-        except ValidationError:
-            raise InputError(
-                f"{path} is damaged or was written by a newer release. Upgrade, or delete its "
-                "folder to train this trial again."
-            ) from None
+def covers(result: Result, job: Job, dataset: Dataset) -> bool:
+    """Whether the job has nothing left to do."""
+    if result.diverged:
+        return True
+    if job.measure_latency and not result.latency:
+        return False
+    if job.until < job.config.train.epochs:
+        return len(result.history) >= job.until
+    return all(key in result.scores for _, key in job.scored(dataset).values())
 
 
 def scored_parts(dataset: Dataset) -> list[Part]:

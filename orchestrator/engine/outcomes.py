@@ -5,6 +5,7 @@ from typing import Literal
 from nets.errors import InputError
 from nets.files import disk_full
 from nets.usercode import located, users_line
+from orchestrator.storage.trials import Busy
 
 Kind = Literal["error", "fatal", "memory", "disk", "lost", "displaced"]
 """
@@ -29,6 +30,8 @@ class Setback(Exception):
     def of(cls, error: BaseException, traceback: str) -> "Setback":
         if isinstance(error, Setback):
             return cls(error.kind, error.message)
+        if isinstance(error, Busy):
+            return cls("displaced")
         if isinstance(error, InputError):
             return cls("error", str(error))
         if disk_full(error):

@@ -6,9 +6,8 @@ from pathlib import Path
 
 from nets.errors import InputError
 from orchestrator.datasets.options import DataOptions
-from orchestrator.engine.jobs import Result
 from orchestrator.inference.subject import Subject
-from orchestrator.storage.files import TrialFiles
+from orchestrator.storage.files import Result, TrialFiles
 from orchestrator.study.record import Study
 from orchestrator.workspace import Workspace
 

@@ -3,7 +3,8 @@
 import time
 
 from orchestrator.datasets.parts import Dataset
-from orchestrator.engine.jobs import Job, Result
+from orchestrator.engine.jobs import Job
+from orchestrator.storage.files import Result
 from orchestrator.study.record import Stage, Status, Study, Trial, Variant
 from orchestrator.tracking.tracker import Tracker
 from orchestrator.workspace import Workspace

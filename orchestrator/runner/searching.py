@@ -12,10 +12,10 @@ from sqlalchemy.exc import DatabaseError
 
 from nets.errors import InputError
 from nets.training.schedule import Schedule
-from orchestrator.engine.jobs import Result
 from orchestrator.runner.trials import Campaign, Order
 from orchestrator.search.candidates import Assessment, Candidate, Search, levels_key
 from orchestrator.search.halving import rungs, score
+from orchestrator.storage.files import Result
 from orchestrator.storage.trials import TrialStore
 from orchestrator.study import record as records
 from orchestrator.study.identity import SEARCH_SEED, digest

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from orchestrator.engine.jobs import RESULT, Context, Job, Result
+from orchestrator.engine.jobs import Context, Job, covers
 from orchestrator.runner.progress import Progress
 from orchestrator.runner.recorder import Ledger
 from orchestrator.search.seeds import next_round
-from orchestrator.storage.files import TrialFiles
+from orchestrator.storage.files import RESULT, Result, TrialFiles
 from orchestrator.storage.trials import TrialStore
 from orchestrator.study.identity import trial_identity
 from orchestrator.study.record import Stage, Trial
@@ -70,7 +70,7 @@ class Campaign:
         trial = self.ledger.enter(identity, order.configuration.record, order.seed, order.stage)
         folder = TrialFiles.of(self.ledger.workspace, identity).folder
         result = Result.read(folder)
-        if not result.covers(job := self._job(identity, order), self.context.dataset):
+        if not covers(result, job := self._job(identity, order), self.context.dataset):
             result = TrialStore(self.context.storage, identity).fetch(folder)
         if job.code and result.scores and not (files := TrialFiles(folder)).code.exists():
             job.code.save(files.code)
@@ -80,7 +80,7 @@ class Campaign:
     def submit(self, order: Order, *, first: bool = False) -> None:
         trial, result = self.enter(order)
         job = self._job(trial.identity, order)
-        if result.covers(job, self.context.dataset):
+        if covers(result, job, self.context.dataset):
             self._settle(order, trial, result)
             return
         self._supply(job, order.configuration.weights)
@@ -169,7 +169,7 @@ class Campaign:
         trial, result = self.enter(order)
         self.progress.forget(job)
         self.crashes_in_a_row = self.crashes_in_a_row + 1 if error else 0
-        if result.covers(job, self.context.dataset):
+        if covers(result, job, self.context.dataset):
             self._settle(order, trial, result)
         else:
             self.ledger.mark(trial, "failed", self._log(trial, error or "It left no result."))

@@ -1,8 +1,15 @@
 """The files in a trial's folder."""
 
 from pathlib import Path
+from typing import Literal
 
+from pydantic import BaseModel, ValidationError
+
+from nets.errors import InputError
+from nets.files import atomic
 from orchestrator.workspace import Workspace
+
+RESULT = "result.json"
 
 
 class TrialFiles:
@@ -28,3 +35,37 @@ class TrialFiles:
     def matches(self) -> Path:
         """The validation split's `nets.evaluation.Matches`, for resampling images."""
         return self.folder / "matches.safetensors"
+
+
+class Result(BaseModel):
+    """A trial's `result.json`: the truth about it, from which MLflow and reports are filled."""
+
+    format: Literal[1] = 1
+    training: str = ""
+    """Tells this training of the trial from an earlier one whose files were deleted."""
+    history: list[dict[str, float]] = []
+    """The epochs up to the latest checkpoint."""
+    scores: dict[str, dict[str, float]] = {}
+    """Metrics of the kept weights, by the keys that `Job.scored` gives."""
+    diverged: str = ""
+    """Why it stopped. The same arithmetic would diverge again, so this is final."""
+    seconds: float = 0
+    device: str = ""
+    latency: dict[str, float] = {}
+    notes: list[str] = []
+    """What went wrong without changing the result."""
+
+    def write(self, folder: Path) -> None:
+        with atomic(folder / RESULT) as path:
+            path.write_text(self.model_dump_json())
+
+    @classmethod
+    def read(cls, folder: Path) -> "Result":
+        path = folder / RESULT
+        try:
+            return cls.model_validate_json(path.read_bytes()) if path.exists() else cls()
+        except ValidationError:
+            raise InputError(
+                f"{path} is damaged or was written by a newer release. Upgrade, or delete its "
+                "folder to train this trial again."
+            ) from None

@@ -7,9 +7,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from orchestrator.engine.jobs import RESULT, Result
-from orchestrator.engine.outcomes import Setback
 from orchestrator.storage.backend import Storage
+from orchestrator.storage.files import RESULT, Result
 
 CHECKPOINT = "checkpoint.safetensors"
 PREVIOUS = ".previous-checkpoint.safetensors"
@@ -18,6 +17,10 @@ PAUSE = ".pause"
 LOCK = ".lock"
 LOCK_SECONDS = 2
 """Long enough to outlast another driver's `in_use`."""
+
+
+class Busy(Exception):
+    """Another process holds it."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,7 @@ class TrialStore:
         try:
             lock = FileLock(folder / LOCK).acquire(timeout=LOCK_SECONDS)
         except Timeout:
-            raise Setback("displaced") from None
+            raise Busy from None
         with lock:
             for pattern in (".partial-*", ".tmp*", PAUSE):  # The second is safetensors' own.
                 for abandoned in folder.rglob(pattern):
@@ -73,7 +76,7 @@ class TrialStore:
     def pause_if_asked(self) -> None:
         """Call just after a checkpoint."""
         if self.storage.exists(self.name(PAUSE)):
-            raise Setback("displaced")
+            raise Busy
 
     def drop_checkpoints(self) -> None:
         for file in (PREVIOUS, CHECKPOINT, PAUSE):

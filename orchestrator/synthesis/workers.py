@@ -12,6 +12,7 @@ from gan.training import side_by_side
 from nets.hardware import keep_freed_memory
 from orchestrator.engine.jobs import Context, Job, train
 from orchestrator.engine.outcomes import Setback
+from orchestrator.storage.trials import Busy
 from orchestrator.trainers.consingan.drawing import make
 from orchestrator.trainers.consingan.generators import GanTask, train_gan
 from orchestrator.trainers.detector.recipes import Draw, labeller_data
@@ -54,9 +55,7 @@ def work_through(
             else:
                 data = labeller_data(context.dataset)
                 train(task, replace(context, dataset=data, workers=1), tick)
-        except Setback as setback:
-            if setback.kind != "displaced":
-                raise
+        except Busy:
             held.append(task)
 
     while tasks:

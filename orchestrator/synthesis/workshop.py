@@ -11,7 +11,7 @@ from rich.console import Console
 from nets.errors import InputError
 from orchestrator.datasets.parts import Dataset
 from orchestrator.datasets.store import open_samples
-from orchestrator.engine.jobs import Context, Job
+from orchestrator.engine.jobs import Context, Job, covers
 from orchestrator.engine.outcomes import Setback
 from orchestrator.execution.cluster import Cluster
 from orchestrator.runner.preparation import code_version
@@ -117,7 +117,7 @@ class Workshop:
         result = store.fetch(files.folder)
         whole = bool(result.diverged) or storage.exists(store.name(files.weights.name))
         if isinstance(task, Job):
-            return not (whole and result.covers(task, labeller_data(self.context.dataset)))
+            return not (whole and covers(result, task, labeller_data(self.context.dataset)))
         trial, done = self._trial(task), whole and task.done(result)
         trial.history, trial.seconds, trial.device = result.history, result.seconds, result.device
         trial.metrics, trial.error = task.metrics(result), result.diverged

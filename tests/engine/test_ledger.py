@@ -1,8 +1,9 @@
 from nets.recipes import configure
 from orchestrator.datasets.load import load_dataset
 from orchestrator.datasets.options import DataOptions
-from orchestrator.engine.jobs import Job, Result
+from orchestrator.engine.jobs import Job
 from orchestrator.runner.recorder import Ledger
+from orchestrator.storage.files import Result
 from orchestrator.study.record import Study, Trial
 from orchestrator.tracking.tracker import Tracker
 from orchestrator.workspace import Workspace

@@ -11,7 +11,7 @@ from gan.training import SingleImageGan
 from nets.errors import InputError
 from orchestrator.datasets.load import load_dataset
 from orchestrator.datasets.store import open_samples
-from orchestrator.engine.jobs import Result
+from orchestrator.storage.files import Result
 from orchestrator.study.identity import configuration_digest, digest
 from orchestrator.study.settings import KEYS
 from orchestrator.synthesis.workers import work_through

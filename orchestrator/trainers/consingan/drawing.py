@@ -18,10 +18,9 @@ from nets.evaluation.predictor import Predictor
 from nets.images import fit
 from nets.models.weights import load_model
 from nets.samples import Image
-from orchestrator.engine.jobs import Context, Result
-from orchestrator.engine.outcomes import Setback
-from orchestrator.storage.files import TrialFiles
-from orchestrator.storage.trials import TrialStore
+from orchestrator.engine.jobs import Context
+from orchestrator.storage.files import Result, TrialFiles
+from orchestrator.storage.trials import Busy, TrialStore
 from orchestrator.trainers.consingan import folder as layout
 from orchestrator.trainers.consingan.generators import GanTask, Model
 from orchestrator.trainers.consingan.options import RECORD
@@ -125,14 +124,14 @@ def _write(draw: Draw, context: Context, device: torch.device, folder: Path) -> 
 def make(draw: Draw, context: Context, device: torch.device) -> Iterator[None]:
     """Put the draw's archive in the storage, unless it is there. Its GANs must be trained.
 
-    Yields after each image. Raises a `displaced` setback if another process is making it.
+    Yields after each image. Raises `Busy` if another process is making it.
     """
     storage, name = context.storage, f"{draw.name}/{ARCHIVE}"
     lock = FileLock(f"{storage.local(draw.name) or context.cache / draw.name}.making")
     try:
         held = lock.acquire(blocking=False)
     except Timeout:
-        raise Setback("displaced") from None
+        raise Busy from None
     with held, tempfile.TemporaryDirectory() as scratch:
         if not draw.stored(storage):
             yield from _write(draw, context, device, folder := Path(scratch, "samples"))

@@ -18,8 +18,8 @@ from nets.errors import InputError
 from nets.files import atomic
 from nets.hardware import DTYPES, device_name
 from orchestrator.datasets.parts import digest_of
-from orchestrator.engine.jobs import RESULT, Context, Result
-from orchestrator.storage.files import TrialFiles
+from orchestrator.engine.jobs import Context
+from orchestrator.storage.files import RESULT, Result, TrialFiles
 from orchestrator.storage.trials import TrialStore
 from orchestrator.trainers.consingan import sheets
 from orchestrator.trainers.consingan.inception import stored_stem
@@ -78,7 +78,7 @@ class Model:
 
 
 def train_gan(task: GanTask, context: Context, device: torch.device) -> Iterator[None]:
-    """Yields after each iteration. Raises a `displaced` setback if another process has the task."""
+    """Yields after each iteration. Raises `Busy` if another process has the task."""
     store = TrialStore(context.storage, task.identity)
     with store.held(), context.storage.folder(store.name()) as folder:
         files, result, clock = TrialFiles(folder), Result.read(folder), time.perf_counter()

@@ -30,10 +30,10 @@ from nets.training.trainer import Trainer
 from nets.usercode import located
 from orchestrator.datasets.parts import Part
 from orchestrator.datasets.store import open_samples
-from orchestrator.engine.jobs import RESULT, Context, Job, Report, Result
+from orchestrator.engine.jobs import Context, Job, Report, covers
 from orchestrator.engine.outcomes import Setback
 from orchestrator.release import training_checksum
-from orchestrator.storage.files import TrialFiles
+from orchestrator.storage.files import RESULT, Result, TrialFiles
 from orchestrator.storage.trials import CHECKPOINT, PREVIOUS, TrialStore
 from orchestrator.study.record import optional
 from orchestrator.trainers.behaviour.fingerprints import alike
@@ -91,7 +91,7 @@ class _Run:
 
     def run(self, report: Report) -> None:
         job, result = self.job, self.result
-        if result.covers(job, self.context.dataset):
+        if covers(result, job, self.context.dataset):
             return
         if training_checksum() != self.context.checksum:
             raise InputError(
