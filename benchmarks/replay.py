@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from optuna.storages import InMemoryStorage
 
 from nets.errors import InputError
 from orchestrator.cli import run
@@ -72,7 +71,7 @@ class Replay:
                 name, {}, rungs(len(self.curves[name]), warmup, section.halving, None)
             )
 
-        search = Search(self.plan, section, InMemoryStorage(), "replay", assess)
+        search = Search(self.plan, section, None, "replay", assess)
         training: list[tuple[Candidate, int]] = []
         spent = 0
         while True:

@@ -15,6 +15,7 @@ from orchestrator.study.record import Study, Trial, Variant
 from orchestrator.tracking.connection import connect
 from orchestrator.tracking.registry import register_champion
 from orchestrator.tracking.tracker import Tracker
+from orchestrator.trainers.detector.package import save_package
 from orchestrator.workspace import Workspace
 
 
@@ -83,7 +84,7 @@ def measure(workspace: Workspace, count: int) -> None:
     model = build(ModelSpec(config=DetectorConfig().model, classes=("ship",), image_size=640))
     save_model(model, TrialFiles.of(workspace, study.trials[0].identity).weights)
     with timed("Registering YOLOv7"):
-        print(register_champion(workspace, study, study.trials[0]))
+        print(register_champion(workspace, study, study.trials[0], save_package))
 
 
 if __name__ == "__main__":

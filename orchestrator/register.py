@@ -99,7 +99,9 @@ def main(argv: list[str] | None = None) -> None:
                 chosen = registry.run_of(_choose(study, args.variant, args.seed))
             else:
                 chosen = registry.run(args.run)
-            number, _ = registry.add(study, chosen)
+            from orchestrator.trainers.detector.package import save_package
+
+            number, _ = registry.add(study, chosen, save_package)
         registry.move(args.alias, number)
         trial = registry.version(number).description
     print(f"models:/{args.name}@{args.alias} is version {number}: {trial}")

@@ -3,14 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
-from filelock import FileLock
-from optuna.storages import RDBStorage
-from sqlalchemy import URL
-from sqlalchemy.exc import DatabaseError
-
-from nets.errors import InputError
 from nets.training.schedule import Schedule
 from orchestrator.runner.trials import Campaign, Order
 from orchestrator.search.candidates import Assessment, Candidate, Search, levels_key
@@ -27,19 +20,6 @@ MOST_CRASHES = 10
 """So many in a row are the machine's fault or a shared setting's, and would use up the budget."""
 
 
-def open_database(path: Path) -> RDBStorage:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        # Two sweeps that both find no tables would both create them.
-        with FileLock(path.with_suffix(".lock")):
-            return RDBStorage(URL.create("sqlite", database=str(path)).render_as_string())
-    except DatabaseError as error:
-        raise InputError(
-            f"{path} cannot be opened ({error.orig}). Delete it to search again; trials that were "
-            "already trained are reused."
-        ) from None
-
-
 class Exploration:
     def __init__(
         self,
@@ -52,9 +32,9 @@ class Exploration:
         self.campaign, self.study = campaign, campaign.ledger.study
         self._described: dict[str, Configuration] = {}
         self._named: dict[int, Configuration] = {}
-        storage = open_database(describer.workspace.optuna_database)
+        database = describer.workspace.optuna_database
         costs = len(section.minimize)
-        self.search = Search(describer.plan, section, storage, self._name(), self._assess, costs)
+        self.search = Search(describer.plan, section, database, self._name(), self._assess, costs)
 
     def _name(self) -> str:
         """It changes with all that the stored scores depend on, but not with the budget."""

@@ -85,7 +85,10 @@ def _conduct(prepared: Preparation, study: Study, storage: Storage, console: Con
         console.print()
         print_summary(study, console)
         if tracker.flush() and best:
-            console.print(Text(register_champion(workspace, study, best)), soft_wrap=True)
+            from orchestrator.trainers.detector.package import save_package
+
+            sentence = register_champion(workspace, study, best, save_package)
+            console.print(Text(sentence), soft_wrap=True)
         # Only now, since an upload that fails would hold up the registration.
         tracker.attach(report)
         tracker.attach(inputs, "inputs")

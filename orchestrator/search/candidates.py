@@ -11,12 +11,17 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
+from pathlib import Path
 from time import monotonic
 from typing import Literal
 
 import optuna
+from filelock import FileLock
+from optuna.storages import InMemoryStorage, RDBStorage
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState, create_trial
+from sqlalchemy import URL
+from sqlalchemy.exc import DatabaseError
 
 from nets.errors import InputError
 from orchestrator.search.halving import Standing, as_good, survives
@@ -75,16 +80,18 @@ class Search:
         self,
         plan: Plan,
         section: SearchSection,
-        storage: optuna.storages.BaseStorage,
+        database: Path | None,
         name: str,
         assess: Callable[[Levels], Assessment],
         costs: int = 0,
     ) -> None:
         """A standing is a score to raise, then that many `costs` to lower.
 
+        `database` is a SQLite file, created if need be. With None, nothing is stored.
         `assess` raises `InputError` for a configuration that cannot be built.
         """
         optuna.logging.set_verbosity(optuna.logging.ERROR)
+        storage = _open_database(database) if database else InMemoryStorage()
         self.plan, self.section, self.storage, self.assess = plan, section, storage, assess
         self.space = Space(plan, section)
         directions = [StudyDirection.MAXIMIZE] + [StudyDirection.MINIMIZE] * costs
@@ -279,6 +286,19 @@ class Search:
         with warnings.catch_warnings(action="ignore"):  # Of parameters that were active only once.
             shares = optuna.importance.get_param_importances(table, evaluator=evaluator)
         return {name: float(share) for name, share in shares.items()}
+
+
+def _open_database(path: Path) -> RDBStorage:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        # Two sweeps that both find no tables would both create them.
+        with FileLock(path.with_suffix(".lock")):
+            return RDBStorage(URL.create("sqlite", database=str(path)).render_as_string())
+    except DatabaseError as error:
+        raise InputError(
+            f"{path} cannot be opened ({error.orig}). Delete it to search again; trials that were "
+            "already trained are reused."
+        ) from None
 
 
 def levels_key(levels: Levels) -> str:

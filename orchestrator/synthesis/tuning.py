@@ -11,7 +11,6 @@ from nets.errors import InputError
 from orchestrator.cli import INTERRUPTED, TRIALS_FAILED
 from orchestrator.datasets.load import load_dataset
 from orchestrator.execution.cluster import Cluster
-from orchestrator.runner.searching import open_database
 from orchestrator.search.candidates import Assessment, Search
 from orchestrator.study import record as records
 from orchestrator.study.identity import SEARCH_SEED, digest
@@ -148,7 +147,7 @@ class _Tuning:
         search = Search(
             plan,
             section,
-            open_database(self.shop.workspace.optuna_database),
+            self.shop.workspace.optuna_database,
             name,
             lambda levels: Assessment(self._digest(levels), {}, [1]),
             costs=1,  # A standing is −SIFID to raise, then −diversity to lower.

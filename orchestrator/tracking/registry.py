@@ -3,7 +3,7 @@
 import re
 import shlex
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -30,6 +30,9 @@ UNDECIDED = "undecided"
 WEIGHTS = TrialFiles(Path()).weights.name
 _MODEL_URI = re.compile(r"models:/([^/@]+)(?:@([^/@]+)|/([^/@]+))/?")
 _RUN_URI = re.compile(r"runs:/(\w+)(?:/(?:model/?|weights\.safetensors)?)?")
+
+SavePackage = Callable[[Path, Path, str, dict[str, str]], None]
+"""Writes an MLflow model into a new folder, given that folder, the weights, a run's id and tags."""
 
 
 class Registry:
@@ -89,15 +92,15 @@ class Registry:
             raise InputError(f"Run {run_id} is deleted. Restore it in MLflow first.")
         return run
 
-    def add(self, study: Study, run: "Run", *, undecided: bool = False) -> tuple[int, bool]:
+    def add(
+        self, study: Study, run: "Run", save_package: SavePackage, *, undecided: bool = False
+    ) -> tuple[int, bool]:
         """The version number of a trial's run, and whether it is new."""
         run_id, facts = run.info.run_id, run.data.tags
         exists = self._find() is not None
         for version in self.versions() if exists else []:
             if all(version.tags.get(key) == facts.get(key) for key in (IDENTITY, TRAINING)):
                 return int(version.version), False
-        from orchestrator.trainers.detector.package import save_package
-
         weights = TrialFiles.of(self._workspace, facts[IDENTITY]).weights
         # After a trial is trained anew, the workspace's file is no longer the earlier run's.
         if not weights.is_file() or facts.get(STATUS) != "finished":
@@ -171,11 +174,14 @@ class Registry:
         raise InputError(f"{describe(self._workspace)} has no model named '{self.name}'. {fix}")
 
 
-def register_champion(workspace: Workspace, study: Study, trial: Trial) -> str:
+def register_champion(
+    workspace: Workspace, study: Study, trial: Trial, save_package: SavePackage
+) -> str:
     """Register the sweep's pick, once `Tracker.flush` has sent its run. Returns what to print."""
     try:
         with Registry.open(workspace, study.name) as registry:
-            number, new = registry.add(study, registry.run_of(trial), undecided=True)
+            run = registry.run_of(trial)
+            number, new = registry.add(study, run, save_package, undecided=True)
             what = f"{trial.variant}, seed {trial.seed},"
             start = f"Registered {what} as" if new else f"{what} is already registered as"
             start += f" version {number} of '{study.name}'"

@@ -2,8 +2,8 @@ import json
 import shutil
 
 import pytest
+from optuna.storages import RDBStorage
 
-from orchestrator.runner.searching import open_database
 from orchestrator.search.candidates import Assessment, Search
 from orchestrator.search.halving import rungs
 from orchestrator.study.identity import digest
@@ -15,7 +15,7 @@ class Bench:
     """Searches on one SQLite file, with a function of the levels and epoch in place of training."""
 
     def __init__(self, folder):
-        self.folder, self.storage = folder, open_database(folder / "optuna.db")
+        self.folder, self.database = folder, folder / "optuna.db"
         self.trained = []
 
     def open(self, space, factors=None, name="test", **search):
@@ -31,7 +31,7 @@ class Bench:
             cost = {"parameters": 1000 * settings.model.width}
             return Assessment(digest(settings.effective()), cost, epochs)
 
-        return Search(plan, section, self.storage, name, assess, len(section.minimize))
+        return Search(plan, section, self.database, name, assess, len(section.minimize))
 
     def step(self, search, candidate, score):
         """Train to the next rung. A score of None is a divergence."""
@@ -52,13 +52,11 @@ class Bench:
 @pytest.fixture(scope="session")
 def empty_database(tmp_path_factory):
     path = tmp_path_factory.mktemp("optuna") / "optuna.db"
-    open_database(path).engine.dispose()
+    RDBStorage(f"sqlite:///{path}").engine.dispose()
     return path
 
 
 @pytest.fixture
 def bench(tmp_path, empty_database):
     shutil.copy(empty_database, tmp_path)
-    bench = Bench(tmp_path)
-    yield bench
-    bench.storage.engine.dispose()
+    return Bench(tmp_path)

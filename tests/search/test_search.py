@@ -4,10 +4,9 @@ import statistics
 
 import pytest
 from optuna.trial import TrialState
-from sqlalchemy import event
+from sqlalchemy import Engine, event
 
 from nets.errors import InputError
-from orchestrator.runner.searching import open_database
 
 RATE = {"train.lr": {"low": 1e-4, "high": 1.0, "log": True}}
 
@@ -124,7 +123,7 @@ class Killed(BaseException):
     pass
 
 
-def test_a_kill_before_any_write_changes_nothing(bench):
+def test_a_kill_before_any_write_changes_nothing(bench, request):
     space = {"train.lr": {"choices": [10 ** (-power / 4) for power in range(1, 15)]}}
 
     def score(levels, epoch):
@@ -133,7 +132,7 @@ def test_a_kill_before_any_write_changes_nothing(bench):
     whole = bench.run(bench.open(space, name="whole", trials=13), score)
     left = math.inf
 
-    @event.listens_for(bench.storage.engine, "commit")
+    @event.listens_for(Engine, "commit")
     def kill(connection):
         nonlocal left
         left -= 1
@@ -141,6 +140,7 @@ def test_a_kill_before_any_write_changes_nothing(bench):
             connection.connection.rollback()
             raise Killed
 
+    request.addfinalizer(lambda: event.remove(Engine, "commit", kill))
     # Each run lives one transaction longer than the last, and starts over once it has made a step.
     kills, stored = 0, None
     lives = itertools.count()
@@ -184,10 +184,10 @@ def test_a_newer_search_is_refused(bench):
         bench.open(RATE, trials=1)
 
 
-def test_a_damaged_database_is_named_and_kept(tmp_path):
-    path = tmp_path / "50% done?" / "optuna.db"
+def test_a_damaged_database_is_named_and_kept(bench, tmp_path):
+    path = bench.database = tmp_path / "50% done?" / "optuna.db"
     path.parent.mkdir()
     path.write_text("not a database, " * 100)
     with pytest.raises(InputError, match=r"optuna\.db cannot be opened"):
-        open_database(path)
+        bench.open(RATE, trials=1)
     assert path.read_text().startswith("not a database")

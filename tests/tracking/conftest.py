@@ -19,6 +19,7 @@ from orchestrator.study.record import Study, Trial, Variant
 from orchestrator.tracking.connection import connect
 from orchestrator.tracking.registry import register_champion
 from orchestrator.tracking.tracker import Tracker
+from orchestrator.trainers.detector.package import save_package
 from orchestrator.workspace import Workspace
 
 
@@ -123,7 +124,7 @@ def sweep(workspace, make_study, weights):
         with Tracker(workspace, study) as tracker:
             tracker.flush()
             study.save(workspace)
-            return study, register_champion(workspace, study, champion(study))
+            return study, register_champion(workspace, study, champion(study), save_package)
 
     return run
 

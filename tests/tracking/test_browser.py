@@ -11,6 +11,7 @@ import pytest
 from orchestrator.tracking.content import read_view, table_view
 from orchestrator.tracking.registry import register_champion
 from orchestrator.tracking.tracker import Tracker
+from orchestrator.trainers.detector.package import save_package
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 
@@ -48,7 +49,7 @@ def test_the_table_the_comparison_and_the_model(page, make_study, weights, works
     shutil.copy(weights, workspace.trials / "simam1" / "weights.safetensors")
     with Tracker(workspace, study) as tracker:
         tracker.flush()
-        register_champion(workspace, study, study.trials[3])
+        register_champion(workspace, study, study.trials[3], save_package)
     command = [sys.executable, "-m", "orchestrator.ui", "--workspace", workspace.root]
     start([*command, "--port", str(port)], port)
 

@@ -11,6 +11,7 @@ from nets.errors import InputError
 from orchestrator import ui
 from orchestrator.tracking.registry import register_champion
 from orchestrator.tracking.tracker import Tracker
+from orchestrator.trainers.detector.package import save_package
 from orchestrator.workspace import Workspace
 
 
@@ -56,7 +57,7 @@ def test_an_outage_is_reported_without_the_password(
     study = make_study({"none": [0.3]})
     with Tracker(workspace, study, patience=0):
         pass
-    print(register_champion(workspace, study, study.trials[0]))
+    print(register_champion(workspace, study, study.trials[0], save_package))
     ui.main([])
     output, errors = capfd.readouterr()
     assert "No model was registered" in output

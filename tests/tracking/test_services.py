@@ -24,6 +24,7 @@ from orchestrator.storage.files import TrialFiles
 from orchestrator.study.record import Study
 from orchestrator.tracking.registry import register_champion, resolve_model
 from orchestrator.tracking.tracker import Tracker
+from orchestrator.trainers.detector.package import save_package
 from orchestrator.workspace import Workspace
 
 boto3 = pytest.importorskip("boto3")
@@ -238,7 +239,7 @@ def test_a_client_that_goes_straight_to(
     shutil.copy(weights, TrialFiles.of(workspace, study.trials[0].identity).weights)
     with Tracker(workspace, study) as tracker:
         assert tracker.flush()
-        sentence = register_champion(workspace, study, study.trials[0])
+        sentence = register_champion(workspace, study, study.trials[0], save_package)
     assert sentence.endswith(f"models:/{route}@champion")
     found = resolve_model(workspace, f"models:/{route}@champion")
     assert found.read_bytes() == weights.read_bytes()
@@ -250,6 +251,6 @@ def test_a_client_that_goes_straight_to(
 def test_a_wrong_password_is_reported_without_it(postgres, workspace, make_study, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", postgres.replace("ada:", "ada:wrong"))
     study = make_study({"none": [0.3]})
-    sentence = register_champion(workspace, study, study.trials[0])
+    sentence = register_champion(workspace, study, study.trials[0], save_package)
     assert "password authentication failed" in sentence
     assert MARK not in sentence + (workspace.logs / "mlflow.log").read_text()
