@@ -7,7 +7,6 @@ import argparse
 import re
 
 from nets.errors import InputError, suggest
-from nets.evaluation.names import METRICS
 from orchestrator.cli import command_parser, run
 from orchestrator.study.record import Study, Trial
 from orchestrator.tracking.registry import CHAMPION, Registry
@@ -37,7 +36,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _choose(study: Study, variant: str | None, seed: int | None) -> Trial:
-    from orchestrator.analysis.summary import champion
+    from orchestrator.analysis.findings import champion
 
     if variant is None:
         if trial := champion(study):
@@ -93,8 +92,11 @@ def main(argv: list[str] | None = None) -> None:
             number = registry.roll_back(args.alias)
         elif (number := args.version) is None:
             study = Study.load(args.workspace, args.name)
-            if study.metric not in METRICS:
-                raise InputError(f"'{study.name}' trained GANs. Only detectors can be registered.")
+            if not study.registers:
+                raise InputError(
+                    f"'{study.name}' has no model to register: "
+                    f"its trainer, {study.trainer}, makes none that can be served."
+                )
             if args.run is None:
                 chosen = registry.run_of(_choose(study, args.variant, args.seed))
             else:

@@ -55,8 +55,8 @@ def main(argv: list[str] | None = None) -> None:
 
     from rich.console import Console
 
-    from orchestrator.analysis import files, summary
-    from orchestrator.analysis.external import read_results
+    from orchestrator.reporting import files, summary
+    from orchestrator.reporting.external import read_results
     from orchestrator.study.record import Study
     from orchestrator.synthesis import report as gans
     from orchestrator.trainers.consingan.options import GAN_METRIC

@@ -84,8 +84,8 @@ def main() -> int:
 def run_here(args: argparse.Namespace, plan: "Plan") -> int:
     from rich.console import Console
 
-    from orchestrator.analysis.summary import summary_json
     from orchestrator.execution.cluster import Cluster
+    from orchestrator.reporting.summary import summary_json
     from orchestrator.runner.preparation import Preparation
     from orchestrator.runner.sweep import conduct
     from orchestrator.tracking.server import check_workspace

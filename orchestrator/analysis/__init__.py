@@ -1,4 +1,4 @@
-"""Verdicts, tables and reports. Nothing here imports PyTorch, Ray or MLflow."""
+"""Statistics, verdicts and the champion. Nothing here imports PyTorch, Ray or MLflow."""
 
 from orchestrator.analysis.verdicts import compare
 

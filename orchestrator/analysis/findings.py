@@ -168,3 +168,8 @@ class Findings:
     @property
     def waiting(self) -> int:
         return sum(trial.status in ("pending", "running") for trial in self.study.trials)
+
+
+def champion(study: Study) -> Trial | None:
+    """The median seed of the best variant. Variants that lost trials come last."""
+    return Findings(study).champion

@@ -27,6 +27,7 @@ from orchestrator.study.record import Study
 from orchestrator.study.settings import Settings
 from orchestrator.trainers.consingan.folder import refuse_generated
 from orchestrator.trainers.detector import latency
+from orchestrator.trainers.detector.metrics import METRICS
 from orchestrator.trainers.detector.variants import Describer
 from orchestrator.workspace import Workspace
 
@@ -150,6 +151,9 @@ class Preparation:
             question=space.question,
             notes=list(self.notes()),
             command=command,
+            trainer="detector",
+            registers=True,
+            metrics=METRICS,
             metric=space.metric,
             margin=space.margin,
             seeds=plan.seeds,

@@ -11,12 +11,13 @@ from rich.text import Text
 
 from nets.errors import InputError
 from nets.files import disk_full
-from orchestrator.analysis.files import write_report
-from orchestrator.analysis.summary import champion, print_summary
+from orchestrator.analysis.findings import champion
 from orchestrator.datasets.sheet import contact_sheet
 from orchestrator.datasets.store import open_samples
 from orchestrator.engine.jobs import Context, scored_parts, train
 from orchestrator.engine.outcomes import Setback
+from orchestrator.reporting.files import write_report
+from orchestrator.reporting.summary import print_summary
 from orchestrator.runner.preparation import Preparation
 from orchestrator.runner.progress import Progress
 from orchestrator.runner.recorder import Ledger

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from orchestrator.analysis.seeds import next_round
 from orchestrator.engine.jobs import Context, Job, covers
 from orchestrator.runner.progress import Progress
 from orchestrator.runner.recorder import Ledger
-from orchestrator.search.seeds import next_round
 from orchestrator.storage.files import RESULT, Result, TrialFiles
 from orchestrator.storage.trials import TrialStore
 from orchestrator.study.identity import trial_identity

@@ -2,17 +2,36 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Literal
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, JsonValue, ValidationError
+from pydantic import BaseModel, JsonValue, ValidationError, model_validator
 
 from nets.errors import InputError, suggest
 from nets.files import atomic
+from orchestrator.study.migration import from_format_1
 from orchestrator.workspace import Workspace
 
 Status = Literal["pending", "running", "finished", "pruned", "failed"]
 Stage = Literal["compare", "search"]
 Direction = Literal["higher", "lower"]
+
+
+class Metric(BaseModel, frozen=True):
+    """A score that a trainer reports, and how to read it."""
+
+    name: str
+    label: str
+    better: Direction = "higher"
+    shown: Literal["always", "if scored", "if ranking"] = "if scored"
+    """When reports show it: `always` keeps its column in results.csv even while that is empty,
+    and `if ranking` shows it only as the study's own metric."""
+    validation: bool = False
+    """It is measured on the validation split."""
+    keep: float | None = None
+    """Makes it a guard: the champion keeps at least this share of the baseline's mean, and is not
+    clearly worse on it. Where lower is better, it may rise to the baseline's over this share."""
+    note: str = ""
+    """A sentence under the tables that show it."""
 
 
 class Variant(BaseModel):
@@ -56,27 +75,35 @@ class Trial(BaseModel):
 
 class Search(BaseModel):
     objectives: list[str]
-    """The study's metric first, then costs to minimise."""
+    """The study's metric first, then other metrics, and costs to minimise."""
     importance: dict[str, float] = {}
     epochs_spent: int = 0
 
 
 class Study(BaseModel):
-    format: Literal[1] = 1
+    format: Literal[2] = 2
     name: str
     question: str
     notes: list[str] = []
     """Sentences that a reader must see, such as that the data are simulated."""
     command: str
+    trainer: str = ""
+    """Its kind, for information. Empty for results that were read from a file."""
+    registers: bool = False
+    """Its trials are models that can be registered."""
+    metrics: list[Metric] = []
+    """What the trainer declares, in the order of the report's columns."""
     metric: str
+    """The one that ranks the variants."""
     better: Direction = "higher"
-    """Which values of the metric. Only another trainer's results set it."""
+    """Which values of `metric`. By default, as `metrics` declares."""
     margin: float | None
     """Differences smaller than this do not matter. For a score such as mAP it is a fraction."""
     seeds: int
     max_seeds: int | None = None
     """Set when seeds are added in rounds, from `seeds` up to this."""
     baseline: str
+    """Empty if the variants are not rivals, so that the study is only a table of its trials."""
     factors: dict[str, list[str]]
     """Each crossed factor's levels, the baseline's first."""
     variants: list[Variant]
@@ -90,6 +117,23 @@ class Study(BaseModel):
     latency_method: str = ""
     code_version: str
     parent_run_id: str = ""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, record: Any) -> Any:
+        old = isinstance(record, dict) and record.get("format") == 1
+        return from_format_1(record) if old else record
+
+    @model_validator(mode="after")
+    def _take_direction(self) -> Self:
+        if "better" not in self.model_fields_set:
+            self.better = self.declared(self.metric).better
+        return self
+
+    def declared(self, name: str) -> Metric:
+        """The trainer's declaration of a metric, or a plain one if it made none."""
+        plain = Metric(name=name, label=name, better=self.better)
+        return next((metric for metric in self.metrics if metric.name == name), plain)
 
     def save(self, workspace: Workspace) -> None:
         with atomic(workspace.study_file(self.name)) as path:

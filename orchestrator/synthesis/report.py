@@ -14,11 +14,11 @@ from rich.text import Text
 
 from nets.files import write_texts
 from orchestrator.analysis.grid import Grid
-from orchestrator.analysis.page import template
-from orchestrator.analysis.results import ALWAYS, results_table, write_results
-from orchestrator.analysis.tables import markdown_text
 from orchestrator.analysis.verdicts import judge
-from orchestrator.analysis.wording import level_text
+from orchestrator.reporting.page import template
+from orchestrator.reporting.results import ALWAYS, results_table, write_results
+from orchestrator.reporting.tables import markdown_text
+from orchestrator.reporting.wording import level_text
 from orchestrator.study.record import Study
 from orchestrator.workspace import Workspace
 

@@ -24,6 +24,7 @@ from orchestrator.study.resources import Resources
 from orchestrator.synthesis.workers import PER_GPU, Task, on_workers, work_through
 from orchestrator.tracking.tracker import Tracker
 from orchestrator.trainers.consingan.generators import GanTask
+from orchestrator.trainers.consingan.metrics import METRICS
 from orchestrator.trainers.consingan.options import GAN_METRIC
 from orchestrator.trainers.detector.recipes import Draw, labeller_data
 from orchestrator.words import duration, plural
@@ -73,6 +74,8 @@ def gan_study(name: str, question: str, command: str, cluster: Cluster, dataset:
         name=name,
         question=question,
         command=command,
+        trainer="consingan",
+        metrics=METRICS,
         metric=GAN_METRIC,
         margin=None,
         seeds=1,

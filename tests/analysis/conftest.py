@@ -1,6 +1,7 @@
 import pytest
 
 from orchestrator.study.record import Study, Trial, Variant
+from orchestrator.trainers.detector.metrics import METRICS
 
 
 @pytest.fixture(scope="session")
@@ -33,6 +34,7 @@ def make_study():
             "name": "study",
             "question": "Does attention help?",
             "command": "python -m orchestrator.sweep study.yaml",
+            "metrics": METRICS,
             "metric": "map50_95",
             "margin": None,
             "seeds": max(map(len, results.values())),

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from orchestrator.analysis.intervals import sequential
-from orchestrator.analysis.summary import summary_json
-from orchestrator.search.seeds import next_round
+from orchestrator.analysis.seeds import next_round
+from orchestrator.reporting.summary import summary_json
 from orchestrator.study.record import Search, Trial
 
 

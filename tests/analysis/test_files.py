@@ -13,9 +13,9 @@ from nets.evaluation.detections import Detections
 from nets.evaluation.metrics import score
 from nets.samples import Truth
 from orchestrator.analysis import compare
-from orchestrator.analysis.external import read_results
-from orchestrator.analysis.files import write_report
-from orchestrator.analysis.summary import summary_json
+from orchestrator.reporting.external import read_results
+from orchestrator.reporting.files import write_report
+from orchestrator.reporting.summary import summary_json
 from orchestrator.storage.files import TrialFiles
 from orchestrator.study.record import Search
 from orchestrator.workspace import Workspace
@@ -149,7 +149,7 @@ def test_images_are_resampled_in_pairs(make_study, workspace):
 
 def test_reports_import_no_heavy_library():
     code = (
-        "import sys, orchestrator.analysis.files\n"
+        "import sys, orchestrator.reporting.files\n"
         "print(*{'torch', 'ray', 'mlflow', 'matplotlib', 'scipy.stats'} & set(sys.modules))"
     )
     assert not subprocess.check_output([sys.executable, "-c", code]).strip()

@@ -5,10 +5,10 @@ import re
 import numpy as np
 import pytest
 
-from orchestrator.analysis import figures
-from orchestrator.analysis.files import write_report
-from orchestrator.analysis.findings import Findings
-from orchestrator.analysis.summary import champion, summary_json
+from orchestrator.analysis.findings import Findings, champion
+from orchestrator.reporting import figures
+from orchestrator.reporting.files import write_report
+from orchestrator.reporting.summary import summary_json
 from orchestrator.storage.files import TrialFiles
 from orchestrator.workspace import Workspace
 

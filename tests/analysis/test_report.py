@@ -7,9 +7,9 @@ import pytest
 from nets.errors import InputError
 from nets.evaluation.names import METRICS
 from orchestrator.analysis import compare
-from orchestrator.analysis.external import read_results
-from orchestrator.analysis.summary import summary_json
 from orchestrator.report import main
+from orchestrator.reporting.external import read_results
+from orchestrator.reporting.summary import summary_json
 from orchestrator.workspace import Workspace
 
 CLEAN = "variant,seed,map50_95\nbase,0,0.301\nbase,1,0.352\nnew,0,0.403\nnew,1,0.451\n"

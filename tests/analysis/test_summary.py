@@ -7,7 +7,8 @@ import pytest
 from rich.console import Console
 from scipy import stats
 
-from orchestrator.analysis.summary import champion, print_summary, summary_json
+from orchestrator.analysis.findings import champion
+from orchestrator.reporting.summary import print_summary, summary_json
 from orchestrator.study.record import Search
 
 BASE = [0.301, 0.352, 0.333]

@@ -13,12 +13,13 @@ import PIL.Image
 import pytest
 import requests
 
-from orchestrator.analysis.summary import champion
+from orchestrator.analysis.findings import champion
 from orchestrator.storage.files import TrialFiles
 from orchestrator.study.record import Study, Trial, Variant
 from orchestrator.tracking.connection import connect
 from orchestrator.tracking.registry import register_champion
 from orchestrator.tracking.tracker import Tracker
+from orchestrator.trainers.detector.metrics import METRICS
 from orchestrator.trainers.detector.package import save_package
 from orchestrator.workspace import Workspace
 
@@ -108,7 +109,8 @@ def make_study(workspace):
             "validation_digest": "e" * 32,
             "code_version": "0.1.0",
         }
-        return Study(variants=variants, trials=trials, **fields | changes)
+        declared = {"trainer": "detector", "registers": True, "metrics": METRICS}
+        return Study(variants=variants, trials=trials, **declared | fields | changes)
 
     return make
 

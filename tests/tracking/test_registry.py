@@ -9,7 +9,7 @@ import pytest
 
 from nets.errors import InputError
 from orchestrator import register
-from orchestrator.analysis.summary import champion
+from orchestrator.analysis.findings import champion
 from orchestrator.storage.files import TrialFiles
 from orchestrator.tracking.connection import connect
 from orchestrator.tracking.promotion import objection, score_tags
@@ -155,8 +155,8 @@ def test_mistakes_name_their_fix_and_change_nothing(sweep, registry, command, wo
 
 
 def test_a_study_of_gans_has_nothing_to_register(make_study, workspace, command):
-    make_study({"none": [0.3]}, metric="sifid").save(workspace)
-    with pytest.raises(InputError, match="trained GANs"):
+    make_study({"none": [0.3]}, registers=False).save(workspace)
+    with pytest.raises(InputError, match="no model to register"):
         command()
 
 

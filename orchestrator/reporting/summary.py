@@ -1,4 +1,4 @@
-"""A study's outcome for the terminal, for scripts and for the registry."""
+"""A study's outcome for the terminal and for scripts."""
 
 from collections import Counter
 from dataclasses import asdict
@@ -10,19 +10,14 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from orchestrator.analysis import wording
 from orchestrator.analysis.findings import Findings, Standing
-from orchestrator.analysis.tables import score_cell
-from orchestrator.study.record import Study, Trial
+from orchestrator.reporting import wording
+from orchestrator.reporting.tables import score_cell
+from orchestrator.study.record import Study
 from orchestrator.words import plural
 
 MOST_ROWS = 16
 COLOURS = {"better": "green", "worse": "red", "unclear": ""}
-
-
-def champion(study: Study) -> Trial | None:
-    """The median seed of the best variant on validation. Variants that lost trials come last."""
-    return Findings(study).champion
 
 
 def print_summary(study: Study, console: Console) -> None:

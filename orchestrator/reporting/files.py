@@ -4,12 +4,12 @@ import json
 from pathlib import Path
 
 from nets.files import write_texts
-from orchestrator.analysis import tables
 from orchestrator.analysis.findings import Findings
-from orchestrator.analysis.page import page
 from orchestrator.analysis.resampling import image_uncertainty
-from orchestrator.analysis.results import results_table, write_results
-from orchestrator.analysis.summary import summary_json
+from orchestrator.reporting import tables
+from orchestrator.reporting.page import page
+from orchestrator.reporting.results import results_table, write_results
+from orchestrator.reporting.summary import summary_json
 from orchestrator.study.record import Study, optional
 from orchestrator.workspace import Workspace
 

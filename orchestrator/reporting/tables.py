@@ -5,10 +5,10 @@ import unicodedata
 from dataclasses import dataclass
 from math import isfinite
 
-from orchestrator.analysis import wording
 from orchestrator.analysis.findings import Findings, Standing
 from orchestrator.analysis.measures import ABSENT, Scale
-from orchestrator.analysis.results import ALWAYS
+from orchestrator.reporting import wording
+from orchestrator.reporting.results import ALWAYS
 
 METRICS = (*ALWAYS, "yolov7_map50", "yolov7_map50_95")
 COSTS = {

@@ -5,10 +5,10 @@ from math import isfinite, nan
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator.analysis.charts import Chart, Mark, frontier
 from orchestrator.analysis.findings import Findings, Standing
-from orchestrator.analysis.tables import COSTS
-from orchestrator.analysis.wording import label
+from orchestrator.reporting.charts import Chart, Mark, frontier
+from orchestrator.reporting.tables import COSTS
+from orchestrator.reporting.wording import label
 from orchestrator.study.record import Trial
 
 MOST_POINTS = 150

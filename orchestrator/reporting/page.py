@@ -8,8 +8,8 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from orchestrator import words
-from orchestrator.analysis import charts, figures, tables, wording
 from orchestrator.analysis.findings import Findings, Standing
+from orchestrator.reporting import charts, figures, tables, wording
 from orchestrator.storage.files import TrialFiles
 from orchestrator.study.record import optional
 from orchestrator.workspace import Workspace
@@ -20,7 +20,7 @@ BEST_SEARCHED = 10
 
 def template(name: str) -> Template:
     environment = Environment(
-        loader=PackageLoader("orchestrator.analysis"),
+        loader=PackageLoader("orchestrator.reporting"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

@@ -8,8 +8,8 @@ from math import isfinite
 from orchestrator.analysis.findings import Findings, Standing
 from orchestrator.analysis.intervals import MOST_SEEDS
 from orchestrator.analysis.measures import ABSENT
+from orchestrator.analysis.seeds import next_round
 from orchestrator.analysis.verdicts import Comparison
-from orchestrator.search.seeds import next_round
 from orchestrator.words import listing, plural
 
 LABELS = {

@@ -11,10 +11,10 @@ from pathlib import Path
 from nets.errors import InputError, suggest
 from orchestrator import __version__
 from orchestrator.analysis.measures import direction, is_fraction
-from orchestrator.analysis.results import FORMULA_STARTS
 from orchestrator.analysis.spellings import STATUS_COLUMNS, commonest, read_status, spelt_as, unify
-from orchestrator.analysis.tables import COSTS
-from orchestrator.analysis.wording import LABELS
+from orchestrator.reporting.results import FORMULA_STARTS
+from orchestrator.reporting.tables import COSTS
+from orchestrator.reporting.wording import LABELS
 from orchestrator.study.record import Direction, Study, Trial, Variant
 from orchestrator.words import listing
 

@@ -1,0 +1,1 @@
+"""A study's findings as a page, tables and files. Nothing here imports PyTorch, Ray or MLflow."""
