@@ -6,7 +6,7 @@ from pathlib import Path
 
 from nets.errors import InputError
 from orchestrator.datasets.options import DataOptions
-from orchestrator.inference.subject import Subject
+from orchestrator.inference.subject import SPLIT_KEYS, Subject
 from orchestrator.storage.files import Result, TrialFiles
 from orchestrator.study.record import Study
 from orchestrator.workspace import Workspace
@@ -27,10 +27,12 @@ def checked_by_record(
     same_data = study and study.dataset == options.path
     if study and (subject.made or same_data):
         doubt += f" It was scored on others, in the study of: {study.command}"
-        if not asked:
+        # Naming a made split does not say which images it should hold.
+        guessed = subject.made and same_data and not options.model_fields_set & SPLIT_KEYS
+        if guessed or not asked:
             raise InputError(
                 f"{doubt}\nGive that study's data settings with --set, such as data.groups or "
-                "data.split_seed. To score these images anyway, name them with --split."
+                "data.split_seed. With --split too, the images are scored even if they differ."
             )
     return replace(subject, notes=[*subject.notes, doubt]) if same_data or subject.made else subject
 

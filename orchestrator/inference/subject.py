@@ -19,6 +19,7 @@ from orchestrator.trainers.detector.seen import in_split
 from orchestrator.yamlfile import parse_yaml
 
 ClassMap = dict[ClassName, ClassName | None]
+SPLIT_KEYS = {"resplit", "groups", "split_seed", "subset"}
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,8 @@ def choose_split(
     if seen and (own := _own_splits(options, seen, cache)):
         notes = ["Scoring the split that the model was trained with."]
         if (name := split or "val") in own:
+            if (missing := len(set(seen.splits[name])) - len(own[name])) > 0:
+                notes.append(f"This dataset lacks {missing} of that split's images.")
             return Subject(name, own[name], notes)
         if name in options.slices:
             file = Path(options.slices[name])
@@ -74,14 +77,14 @@ def choose_split(
 
 def _own_splits(options: DataOptions, seen: Seen, cache: Path) -> dict[str, Part]:
     """Empty if the user asks for a split, or the dataset's own holds, or this is other data."""
-    shaped = options.model_fields_set & {"resplit", "groups", "split_seed", "subset"}
+    shaped = options.model_fields_set & SPLIT_KEYS
     if shaped or not options.path:
         return {}
     corpus = read_corpus(options, cache, progress=True)
     if "val" in corpus.given and not seen.split_made:
         return {}
     whole = corpus.everything.take(corpus.once_each(corpus.usable))
-    members = {name: np.flatnonzero(in_split(seen, name, whole.contents)) for name in seen.splits}
+    members = {name: np.flatnonzero(in_split(seen, name, whole)) for name in seen.splits}
     if 2 * len(members["val"]) < len(seen.splits["val"]):
         return {}
     return {name: whole.take(indices) for name, indices in members.items() if len(indices)}
@@ -89,7 +92,7 @@ def _own_splits(options: DataOptions, seen: Seen, cache: Path) -> dict[str, Part
 
 def unseen(subject: Subject, seen: Seen) -> Subject:
     """The subject less the model's training images, unless its split asks for them."""
-    trained = in_split(seen, "train", subject.part.contents)
+    trained = in_split(seen, "train", subject.part)
     if not trained.any():
         return subject
     count = f"{trained.sum()} of the {len(trained)} images in {subject.split}"

@@ -72,6 +72,26 @@ def test_a_model_is_scored_on_its_own_splits(trained_on, scored, path, options):
         assert scored("moved", *asked, listing(part))["images"] == len(part)
 
 
+def test_a_converted_copy_of_the_dataset_keeps_the_model_s_splits(trained_on, scored):
+    dataset = trained_on("flat", split_seed=5)
+    for file in list(Path("flat").glob("*.png")):
+        Image.open(file).resize((80, 80)).save(file.with_suffix(".jpg"))
+        file.unlink()
+    names = [Path(file).with_suffix(".jpg") for file in dataset.val.files]
+    Path("list.txt").write_text("\n".join(name.name for name in names))
+    assert scored("flat", "--slice=list.txt")["images"] == len(dataset.val)
+    names[0].unlink()
+    assert "lacks 1 of" in scored("flat")["notes"][-1]
+
+
+def test_other_images_with_the_same_names_are_new(trained_on, scored):
+    trained_on("flat")
+    for label in Path("flat").glob("site*.txt"):
+        label.write_text("0 .4 .5 .6 .6\n")
+        Image.open(image := label.with_suffix(".png")).rotate(90).save(image)
+    assert not any("trained on" in note for note in scored("flat", "--split=all")["notes"])
+
+
 def test_training_images_are_left_out_of_any_other_split_unless_asked(trained_on, scored):
     dataset = trained_on("flat")
     other = read("flat", split_seed=5).val

@@ -80,6 +80,7 @@ def test_trials_and_models_are_reused_with_their_own_code(project):
     (project.folder / "gates.py").write_text(GATE.replace("2", "-9"))
     assert found and boxes(model) == found == boxes(project.trials / trials[1]["identity"])
     assert "data.split_seed" in project.run("evaluate", model, "--data=squares", code=2)
+    project.run("evaluate", model, "--data=squares", "--split=test", code=2)
     project.run("evaluate", model, "--data=squares", "--set=data.split_seed=4")
     project.run("sweep", "grid.yaml", "--quick")
     assert len(project.stored()) == len(before) + 1

@@ -1,6 +1,8 @@
 """Which of a dataset's images a model has been trained or validated on."""
 
+from collections import defaultdict
 from collections.abc import Iterable
+from pathlib import Path
 
 import numpy as np
 import xxhash
@@ -8,32 +10,49 @@ from numpy.typing import NDArray
 
 from nets.errors import InputError
 from nets.models.weights import Seen
-from orchestrator.datasets.parts import Dataset
+from orchestrator.datasets.parts import Dataset, Part
+
+GRID = 61
+"""Boxes are compared on this many steps a side. A prime, so that few corners lie between two."""
 
 
-def _marks(contents: Iterable[str]) -> tuple[str, ...]:
-    return tuple(xxhash.xxh3_64_hexdigest(content.encode()) for content in contents)
+def _marks(texts: Iterable[str]) -> tuple[str, ...]:
+    return tuple(xxhash.xxh3_64_hexdigest(text.encode()) for text in texts)
+
+
+def _outlines(part: Part) -> tuple[str, ...]:
+    """Of each image's name and boxes, which outlast converting or resizing it. "" without boxes."""
+    truth, boxes = part.truth, defaultdict(list)
+    steps = np.floor(GRID * truth.boxes / np.tile(truth.sizes[truth.image], 2) + 0.25).astype(int)
+    for image, box in zip(truth.image.tolist(), steps.tolist(), strict=True):
+        boxes[image].append(box)
+    marks = _marks(f"{Path(file).stem}{sorted(boxes[i])}" for i, file in enumerate(part.files))
+    return tuple(mark if boxes[index] else "" for index, mark in enumerate(marks))
 
 
 def seen_in(dataset: Dataset, earlier: Seen | None) -> Seen:
     """What a model has seen once it has trained on `dataset`, starting from an `earlier` one."""
     parts = {"train": dataset.train, "val": dataset.val, "test": dataset.test}
     splits = {name: _marks(part.contents) for name, part in parts.items() if part}
+    outlines = {name: _outlines(part) for name, part in parts.items() if part}
     if earlier:
-        splits["train"] = tuple(dict.fromkeys(splits["train"] + earlier.splits["train"]))
-    return Seen(splits=splits, split_made=dataset.audit["split_made"])
+        for own, inherited in ((splits, earlier.splits), (outlines, earlier.outlines)):
+            own["train"] = tuple(dict.fromkeys(own["train"] + inherited.get("train", ())))
+    return Seen(splits=splits, outlines=outlines, split_made=dataset.audit["split_made"])
 
 
-def in_split(seen: Seen, split: str, contents: Iterable[str]) -> NDArray[np.bool_]:
-    """For each image's content digest, whether the model had that image in `split`."""
-    members = set(seen.splits.get(split, ()))
-    return np.array([mark in members for mark in _marks(contents)], bool)
+def in_split(seen: Seen, split: str, part: Part) -> NDArray[np.bool_]:
+    """For each image, whether the model had it in `split`. A file that it knows decides."""
+    known = {mark for marks in seen.splits.values() for mark in marks}
+    files, outlines = set(seen.splits.get(split, ())), set(seen.outlines.get(split, ())) - {""}
+    marks = zip(_marks(part.contents), _outlines(part), strict=True)
+    return np.array([a in files if a in known else b in outlines for a, b in marks], bool)
 
 
 def refuse_trained_on(seen: Seen, dataset: Dataset, name: str) -> None:
     """Starting weights that know the held-out images would leak them into every trial."""
     for split, part in ({"val": dataset.val, "test": dataset.test} | dataset.sets).items():
-        if part and (count := in_split(seen, "train", part.contents).sum()):
+        if part and (count := in_split(seen, "train", part).sum()):
             raise InputError(
                 f"model.weights: {name} was trained on {count} of the {len(part)} images in "
                 f"{split}, which would inflate the scores. Split the data as for that model, or "
