@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +23,7 @@ from orchestrator.datasets.duplicates import (
     turn_map,
 )
 from orchestrator.datasets.gallery import Gallery
-from orchestrator.datasets.naming import namesakes
+from orchestrator.datasets.naming import bare, namesakes
 from orchestrator.datasets.objects import backdrop_agrees, objects_differ
 from orchestrator.datasets.parallel import small_images
 from orchestrator.datasets.parts import Indices, pick
@@ -48,6 +49,9 @@ EXACT, NEAR_COPY, TURNED, CROPPED, AUGMENTED, OVERLAP = (
 )
 MOSTLY = 0.7
 """An image is a copy of another if this share of it lies in the other. With less, they overlap."""
+MOST_NAMES = 0.6
+MAX_VERSIONS = 16
+"""More images than this share a name because it is a common one, such as `image`."""
 HOPS = 8
 TRIED_WHOLE = 2
 TRIED_BY_NAME = 3
@@ -105,6 +109,10 @@ class Copies:
             if not self._maps:
                 break
             onward, self._maps = confirmed(self._maps), {}
+        for first, second in self._vouched(
+            queries, references, lambda a, b: a in found and found[a][0] == b
+        ):
+            found.setdefault(first, (second, AUGMENTED))
         return found
 
     @small_images()
@@ -123,6 +131,8 @@ class Copies:
                 pairs.append((first, second))
             else:
                 refused.add((first, second))
+        if not self.exact_only:
+            pairs += self._vouched(images, images, joined.connected)
         return np.array(pairs, np.int64).reshape(-1, 2)
 
     def _proposals(self, queries: Indices, references: Indices) -> Iterator[Proposal]:
@@ -222,17 +232,37 @@ class Copies:
     def _namesakes(self) -> list[Indices]:
         return [self.used[group] for group in namesakes(pick(self.gallery.names, self.used))]
 
-    def _by_name(self, queries: Indices, references: Indices) -> Iterator[Proposal]:
-        """Names can coincide, so they only lower the bar for the pixels."""
+    def _named_pairs(
+        self, queries: Indices, references: Indices
+    ) -> Iterator[list[tuple[int, int]]]:
+        """For each name that queries and references share, a few pairs for each query."""
         asking, asked = set(queries.tolist()), set(references.tolist())
-        for group in self._namesakes:
-            originals = [index for index in group.tolist() if index in asked][:TRIED_BY_NAME]
-            for first in group.tolist():
-                for second in originals:
-                    if first in asking and first != second:
-                        yield Proposal(
-                            first, second, partial(self._check_name, first, second), False
-                        )
+        for group in (group.tolist() for group in self._namesakes):
+            originals = [index for index in group if index in asked][:TRIED_BY_NAME]
+            if pairs := [(a, b) for a in group if a in asking for b in originals if a != b]:
+                yield pairs
+
+    def _by_name(self, queries: Indices, references: Indices) -> Iterator[Proposal]:
+        """Names can coincide, so at first they only lower the bar for the pixels."""
+        for a, b in chain.from_iterable(self._named_pairs(queries, references)):
+            yield Proposal(a, b, partial(self._check_name, a, b), False)
+
+    def _vouched(
+        self, queries: Indices, references: Indices, related: Callable[[int, int], bool]
+    ) -> list[tuple[int, int]]:
+        """Namesakes that may be too altered to match, where the pixels have borne out the name:
+        for another version of the same image, or for most of the names that the two sides share."""
+        names, given = self.gallery.names, not np.array_equal(queries, references)
+        groups = [
+            apart
+            for pairs in self._named_pairs(queries, references)
+            # A made split keeps one folder's versions together anyway, so they prove nothing.
+            if (apart := [(a, b) for a, b in pairs if given or bare(names[a]) != bare(names[b])])
+            and len({a for a, _ in pairs}) <= MAX_VERSIONS
+        ]
+        proven = [pairs for pairs in groups if any(related(*pair) for pair in pairs)]
+        trusted = groups if len(proven) >= max(5, MOST_NAMES * len(groups)) else proven
+        return list(chain.from_iterable(trusted))
 
     def _check_name(self, first: int, second: int) -> str | None:
         thumbnails = self.gallery.looks.thumbnail(first), self.gallery.looks.thumbnail(second)

@@ -79,27 +79,18 @@ def exact_copies(contents: Sequence[str], queries: Indices, references: Indices)
     return np.array(pairs, np.int64).reshape(-1, 2)
 
 
-def signatures(vectors: Fingerprints) -> NDArray[np.bool_]:
-    """(N, 256) sides of random hyperplanes. The nearer two vectors, the more bits they share."""
-    return _signatures(vectors, np.random.RandomState(0))
-
-
-def _signatures(vectors: Fingerprints, rng: np.random.RandomState) -> NDArray[np.bool_]:
-    planes = rng.choice([-1, 1], (vectors.shape[1], SIGNATURE_BITS)).astype(np.float32)
-    blocks = range(0, len(vectors), BLOCK)
-    return np.vstack([vectors[i : i + BLOCK].astype(np.float32) @ planes > 0 for i in blocks])
-
-
 def _neighbours(
     vectors: Fingerprints, queries: Indices, references: Indices, rounds: int = ROUNDS
 ) -> Iterator[tuple[Indices, Indices, Indices]]:
-    """Charikar's search: sort by shuffled signature bits, and look at sorted neighbours.
+    """Charikar's search: sort by shuffled random-hyperplane bits, and look at the neighbours.
 
     Gives the queries with detail, a reference for each, and the bits by which they differ.
     """
     # The legacy generator's stream is frozen, so a NumPy upgrade never changes a split.
     rng = np.random.RandomState(0)
-    bits = _signatures(vectors, rng)
+    planes = rng.choice([-1, 1], (vectors.shape[1], SIGNATURE_BITS)).astype(np.float32)
+    blocks = range(0, len(vectors), BLOCK)
+    bits = np.vstack([vectors[i : i + BLOCK].astype(np.float32) @ planes > 0 for i in blocks])
     packed = np.packbits(bits, axis=1).view(np.uint64)
     detailed = np.asarray(vectors.any(axis=1))
     queries, references = queries[detailed[queries]], references[detailed[references]]

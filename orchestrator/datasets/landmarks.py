@@ -66,6 +66,11 @@ def find_landmarks(grey: NDArray[np.uint8]) -> NDArray[np.void]:
     strength = cv2.absdiff(fine, coarse)
     peaks = strength == cv2.dilate(np.maximum(strength, FAINTEST), _AROUND)
     spots = np.flatnonzero(peaks & inside)
+    # The straight edge of a border or of padding is strong all along, and fixes no position.
+    steps = 3 * np.array([0, -1, 1, -strip.shape[1], strip.shape[1]])
+    own, *beside = strength.take(spots + steps[:, None])
+    along = np.maximum(np.minimum(*beside[:2]), np.minimum(*beside[2:]))
+    spots = spots[along < own - own // 4]
     if len(spots) < 2:
         return found
     spots = spots[np.argsort(~strength.take(spots), kind="stable")[: 4 * COUNT]]

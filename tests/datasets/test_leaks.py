@@ -333,3 +333,22 @@ def test_unrelated_mosaics_with_the_same_object_are_no_copies(files, root, read)
         pixels[18:30, 24:40] = 230
         pictures[f"{index}x{index}.bmp"] = pixels.astype(np.uint8)
     assert read(files.flat(root, dealt(pictures))).audit["pairs"] == []
+
+
+@pytest.mark.parametrize("resplit", [False, True])
+def test_names_that_pixels_mostly_bear_out_are_trusted(files, root, read, resplit):
+    pictures = stills("train/", 30, first=100)
+    for i in range(10):
+        pictures[f"valid/{roboflow(i, 0)}"] = scene(i)
+        pictures[f"train/{roboflow(i, 1)}"] = rotate(scene(i), 20) if i < 7 else scene(50 + i)
+    found = read(files.flat(root, pictures), resplit=resplit)
+    stems = [{name.partition(".")[0] for name in names(part)} for part in found.splits.values()]
+    assert sum(map(len, stems)) == 40
+
+
+@pytest.mark.parametrize("size", [(1, 1), (1, 300), (23, 23), (700, 24)])
+def test_tiny_thin_and_blank_images_are_searched_too(files, root, read, size):
+    rng = np.random.RandomState(0)
+    pictures = {f"{i}_{i}_flip.png": rng.randint(0, 256, size, np.uint8) for i in range(10)}
+    pictures |= {f"{i}_{i}.png": np.full(size, i, np.uint8) for i in range(10)}
+    assert sum(shares(read(files.flat(root, pictures)))) == 20
