@@ -121,6 +121,12 @@ def lookalikes(prints: Fingerprints) -> Indices:
 
 def nearest(prints: Fingerprints, queries: Indices, references: Indices) -> Indices:
     """(P, 2) pairs of a query and the few references most like it, as they stand or turned."""
+    used = np.union1d(queries, references)
+    prints, queries, references = (
+        prints[used],
+        used.searchsorted(queries),
+        used.searchsorted(references),
+    )
     # The sum of an image's eight turns is the same for each of them.
     half = SIDE // 2
     cells = prints.reshape(-1, SIDE, SIDE)
@@ -138,4 +144,4 @@ def nearest(prints: Fingerprints, queries: Indices, references: Indices) -> Indi
             side[asked] = np.minimum(side[asked], differing.astype(np.int64) * len(prints) + others)
         sides, found = np.nonzero(best // len(prints) <= MAX_DIFFERING_BITS)
         pairs.append(np.column_stack([found, best[sides, found] % len(prints)]))
-    return np.vstack(pairs)
+    return used[np.vstack(pairs)]
