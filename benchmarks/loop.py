@@ -76,9 +76,10 @@ def arithmetic(data: str, keys: list[str], step_cpu_s: float) -> dict:
     from nets.hardware import DTYPES, chosen_precision
     from nets.models.base import ModelSpec
     from nets.models.cost import count
-    from orchestrator.study.settings import assignments, resolve
+    from orchestrator.study.layers import assignments, resolve
+    from orchestrator.trainers.detector.settings import DetectorSettings
 
-    settings = resolve([assignments(keys, data)])
+    settings = resolve(DetectorSettings, [assignments(DetectorSettings, keys, data)])
     spec = ModelSpec(config=settings.model, classes=("any",), image_size=settings.train.image_size)
     achieved = 3 * count(spec)["gflops"] * settings.train.batch / step_cpu_s
     torch.set_num_threads(1)

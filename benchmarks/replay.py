@@ -16,10 +16,10 @@ from nets.errors import InputError
 from orchestrator.cli import run
 from orchestrator.search.candidates import Assessment, Candidate, Search
 from orchestrator.search.halving import rungs
-from orchestrator.study.plan import Levels, Overrides, Plan
+from orchestrator.study.plan import Levels, Plan
 from orchestrator.study.record import Study
 from orchestrator.study.schema import SearchSection
-from orchestrator.study.settings import assignments
+from orchestrator.trainers import read_plan
 
 HERE = Path(__file__).parent
 Curves = dict[str, list[float]]
@@ -115,7 +115,7 @@ def main() -> int:
     add("--save", type=Path, metavar="FILE.csv", help="also write the curves there")
     args = parser.parse_args()
 
-    plan = Plan(args.space, Overrides(assignments([])))
+    plan = read_plan(args.space)
     recorded: Curves = {}
     for path in args.curves or [HERE / "curves.csv"]:
         if not path.is_file():

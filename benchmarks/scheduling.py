@@ -127,8 +127,8 @@ class Rehearsal:
         from orchestrator.execution.cluster import Cluster
         from orchestrator.execution.machine import Node
         from orchestrator.runner.preparation import Preparation
-        from orchestrator.study.plan import Overrides, Plan
-        from orchestrator.study.settings import assignments
+        from orchestrator.study.plan import Overrides
+        from orchestrator.trainers import read_plan
 
         (path := folder / "study.yaml").write_text(json.dumps({"name": "rehearsal"} | space))
         has = [node["Resources"] for node in ray.nodes() if node["Alive"]]
@@ -136,9 +136,7 @@ class Rehearsal:
         self.workspace, self.output = Workspace(folder / "runs"), io.StringIO()
         with patch.object(Cluster, "_survey", return_value=cards):
             cluster = Cluster(ray.get_runtime_context().gcs_address, folder / "ray.log")
-        self.prepared = Preparation(
-            Plan(path, Overrides(assignments(keys))), cluster, self.workspace
-        )
+        self.prepared = Preparation(read_plan(path, Overrides(keys)), cluster, self.workspace)
         self.study: Study = self.prepared.study("rehearsal")
 
     def run(self, work: Work, tracked: bool = True) -> None:

@@ -30,10 +30,11 @@ from benchmarks.trial import prepare
 from nets.hardware import default_device, device_name
 from nets.models.cost import count
 from nets.training.loop import fit
-from orchestrator.study.settings import Settings, assignments, resolve
+from orchestrator.study.layers import assignments, resolve
+from orchestrator.trainers.detector.settings import DetectorSettings
 
 
-def trial(settings: Settings, cache: Path, seed: int) -> dict:
+def trial(settings: DetectorSettings, cache: Path, seed: int) -> dict:
     torch.set_num_threads(settings.resources.threads or 1)
     started = time.time()
     trainer, val = prepare(settings, cache, seed)
@@ -106,7 +107,7 @@ def main() -> None:
     parser.add_argument("--peer-epochs", type=int, default=3, help="stop it after this many")
     parser.add_argument("--gpu-gib", type=float, help="fail if a trial needs more GPU memory")
     args = parser.parse_args()
-    settings = resolve([assignments(args.set, args.data)])
+    settings = resolve(DetectorSettings, [assignments(DetectorSettings, args.set, args.data)])
 
     spawn = multiprocessing.get_context("spawn")
     started = time.time()

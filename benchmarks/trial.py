@@ -13,10 +13,11 @@ from nets.training.loop import validate
 from nets.training.trainer import Trainer
 from orchestrator.datasets.load import load_dataset
 from orchestrator.datasets.store import open_samples
-from orchestrator.study.settings import Settings, assignments, resolve
+from orchestrator.study.layers import assignments, resolve
+from orchestrator.trainers.detector.settings import DetectorSettings
 
 
-def prepare(settings: Settings, cache: Path, seed: int) -> tuple[Trainer, Samples]:
+def prepare(settings: DetectorSettings, cache: Path, seed: int) -> tuple[Trainer, Samples]:
     """The trainer and the validation samples."""
     cv2.setNumThreads(torch.get_num_threads())
     dataset, size = load_dataset(settings.data, cache), settings.train.image_size
@@ -30,7 +31,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--cache", type=Path, help="where the resized images go")
     args = parser.parse_args()
-    settings = resolve([assignments(args.set, args.data)])
+    settings = resolve(DetectorSettings, [assignments(DetectorSettings, args.set, args.data)])
     with tempfile.TemporaryDirectory(dir=args.cache) as cache:
         trainer, val = prepare(settings, Path(cache), args.seed)
         epochs, batches = settings.train.epochs, trainer.schedule.batches_per_epoch

@@ -11,9 +11,9 @@ from pydantic import BaseModel
 from nets.config import PLACES, Attention, DetectorConfig
 from nets.recipes import RECIPES
 from orchestrator.datasets.options import ExtraSet
-from orchestrator.study.plan import QUICK
-from orchestrator.study.schema import Dimension, Quick, SearchSection, SearchSpace
-from orchestrator.study.settings import KEYS, Settings
+from orchestrator.study.schema import Dimension, Quick, SearchSection, SearchSpace, TrainerSection
+from orchestrator.trainers import schemas
+from orchestrator.trainers.detector.settings import DetectorSettings
 
 Schema = dict[str, Any]
 ROOT = Path(__file__).parents[1]
@@ -23,9 +23,15 @@ _BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusi
 _TYPES = {"string": "text", "object": "map", "array": "list"}
 
 
+def _choices() -> dict[str, list[str]]:
+    """The values of the file's keys that depend on which trainers there are."""
+    metrics = [metric for schema in schemas().values() for metric in schema.metrics]
+    return {"trainer.kind": list(schemas()), "metric": metrics}
+
+
 def editor_schema() -> Schema:
     """A search-space file, whose keys may be dotted or nested."""
-    file, settings = SearchSpace.model_json_schema(), Settings.model_json_schema()
+    file, settings = SearchSpace.model_json_schema(), DetectorSettings.model_json_schema()
     definitions = file["$defs"] | settings["$defs"]
     for name in [*DetectorConfig.model_json_schema()["$defs"], "GanConfig", "SyntheticOptions"]:
         fields = definitions[name].get("properties", {})
@@ -53,6 +59,11 @@ def editor_schema() -> Schema:
     shared = {key: {"$ref": f"#/$defs/Keys/properties/{key}"} for key in keys}
     definitions["Quick"] = block | {"properties": definitions["Quick"]["properties"] | shared}
     fields = file["properties"]
+    fields["metric"]["enum"] = [*_choices()["metric"], None]
+    definitions["TrainerSection"]["properties"]["kind"]["enum"] = [
+        *_choices()["trainer.kind"],
+        None,
+    ]
     fields["settings"] = {"description": fields["settings"]["description"], "$ref": "#/$defs/Keys"}
     fields["factors"]["additionalProperties"]["additionalProperties"] = {"$ref": "#/$defs/Keys"}
     del file["required"]  # The name defaults to the file's.
@@ -64,25 +75,29 @@ def key_page() -> str:
     parts = [
         "# Keys",
         f"<!-- {_NOTICE} -->",
-        "Every key of a [search-space file](search-spaces.md). Those from `model` to `resources` "
+        "Every key of a [search-space file](search-spaces.md). Those from `model` to `gan` "
         "also work with `--set`. A default holds unless the [recipe](#recipes) or the "
         "[quick settings](#quick-settings) change it.",
         "## File",
         _fields(SearchSpace),
+        _fields(TrainerSection, "trainer."),
         _fields(Quick, "quick."),
     ]
     entries = {
         "model": _fields(Attention, "model.attention[]."),
         "data": _fields(ExtraSet, "data.extra.NAME."),
     }
-    for name, field in Settings.model_fields.items():
+    for name, field in DetectorSettings.model_fields.items():
         parts += [f"## {name}", _fields(type(field.default), f"{name}."), entries.get(name, "")]
-    changed = [key for key in KEYS if any(key in recipe for recipe in RECIPES.values())]
+    known, quick = DetectorSettings.known_keys(), DetectorSettings.quick({})
+    changed = [key for key in known if any(key in recipe for recipe in RECIPES.values())]
     recipes = [
-        [f"`{key}`", *(_code(each.get(key, KEYS[key].default)) for each in RECIPES.values())]
+        [f"`{key}`", *(_code(each.get(key, known[key].default)) for each in RECIPES.values())]
         for key in changed
     ]
     parts += [
+        "## Trainers",
+        _table(["`trainer.kind`", "Groups of keys", "Default metric", "Costs"], _trainers()),
         "## search",
         "See [searches](search.md).",
         _fields(SearchSection, "search."),
@@ -93,9 +108,15 @@ def key_page() -> str:
         _table(["Key", *(f"`{name}`" for name in RECIPES)], recipes),
         "## Quick settings",
         "For `--quick` and the demo. A `model.arch` in `settings` that is not a YOLO is kept.",
-        _table(["Key", "Value"], [[f"`{key}`", _code(value)] for key, value in QUICK.items()]),
+        _table(["Key", "Value"], [[f"`{key}`", _code(value)] for key, value in quick.items()]),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _trainers() -> Iterable[list[str]]:
+    for kind, schema in schemas().items():
+        columns = [kind], schema.model_fields, [schema.default_metric], schema.costs
+        yield [", ".join(map(_code, column)) for column in columns]
 
 
 def _fields(model: type[BaseModel], prefix: str = "") -> str:
@@ -110,7 +131,9 @@ def _rows(model: type[BaseModel], prefix: str) -> Iterable[list[str]]:
             continue
         unset = field.is_required() or isinstance(field.default, BaseModel)
         default = "" if unset else _code(field.default)
-        yield [f"`{prefix}{name}`", _values(schema), default, field.description or ""]
+        choices = _choices().get(prefix + name)
+        values = _values({"enum": choices} if choices else schema)
+        yield [f"`{prefix}{name}`", values, default, field.description or ""]
 
 
 def _values(schema: Mapping[str, Any]) -> str:

@@ -58,14 +58,13 @@ def reproducing_command() -> str:
 
 
 def read_plan(args: argparse.Namespace) -> "Plan":
-    from orchestrator.study.plan import Overrides, Plan
-    from orchestrator.study.settings import assignments
+    from orchestrator import trainers
+    from orchestrator.study.plan import Overrides
 
-    keys = assignments(args.set, data=args.data)
-    overrides = Overrides(keys, args.quick, args.seeds, args.max_seeds, args.trials, args.name)
-    plan = Plan(args.space, overrides)
-    plan.grid()
-    return plan
+    overrides = Overrides(
+        args.set, args.data, args.quick, args.seeds, args.max_seeds, args.trials, args.name
+    )
+    return trainers.read_plan(args.space, overrides)
 
 
 def main() -> int:
@@ -109,7 +108,7 @@ def run_here(args: argparse.Namespace, plan: "Plan") -> int:
             lines.append("It runs on the head, and goes on after Ctrl-C or a lost connection.")
         console.print("\n".join(lines), soft_wrap=True)
         cluster.check_paths(plan.base.data.path, workspace.datasets)
-        if plan.tunes_gan:
+        if plan.kind == "consingan":
             from orchestrator.synthesis.tuning import tune
 
             return tune(args, plan, cluster, console, reproducing_command())

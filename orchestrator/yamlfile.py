@@ -1,6 +1,8 @@
 """Reading users' YAML: version 1.2, no tags evaluated, no repeated keys, bounded aliases."""
 
-from pathlib import Path
+import json
+from io import BytesIO
+from pathlib import Path, PurePath
 from typing import Any
 
 from ruamel.yaml import YAML, MappingNode, Node, ScalarNode
@@ -42,6 +44,10 @@ def parse_yaml(text: str | bytes, source: str, *, text_keys: bool = False) -> An
 
 
 def read_yaml(path: Path, *, text_keys: bool = False) -> Any:
+    return parse_yaml(read_limited(path), str(path), text_keys=text_keys)
+
+
+def read_limited(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -49,7 +55,26 @@ def read_yaml(path: Path, *, text_keys: bool = False) -> Any:
         raise InputError(f"{path}: {error.strerror}. Check the path.") from None
     if len(content) > MAX_BYTES:
         raise InputError(f"{path}: larger than the limit of 1 MiB for a YAML file.")
-    return parse_yaml(content, str(path), text_keys=text_keys)
+    return content
+
+
+def as_yaml(values: Any, source: str) -> bytes:
+    """Python values as a YAML file, in their order. Paths and NumPy's numbers are taken too."""
+    try:
+        text = json.dumps(values, default=_plain, ensure_ascii=False, allow_nan=False)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{source}: {error}. Use text, numbers, lists and dicts.") from None
+    file = BytesIO()
+    YAML().dump(parse_yaml(text, source), file)
+    return file.getvalue()
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, PurePath):
+        return str(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise TypeError(f"{value!r} cannot be written in a file")
 
 
 def _explain(error: MarkedYAMLError, source: str) -> str:

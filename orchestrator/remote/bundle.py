@@ -7,8 +7,10 @@ from typing import IO, Any
 from zipfile import ZipFile
 
 from orchestrator.remote.modules import own_modules
-from orchestrator.study.schema import read_space
-from orchestrator.study.settings import Layer, assignments
+from orchestrator.study.file import StudyFile
+from orchestrator.study.layers import Layer, assignments
+from orchestrator.study.settings import Settings
+from orchestrator.trainers import schemas
 
 CARRIED = (
     "model.weights",
@@ -25,7 +27,7 @@ class Bundle:
 
     def __init__(self, path: Path, given: Layer) -> None:
         self._path, self._sent, self._rewritten = path, dict[Path, str](), False
-        space = read_space(path)
+        space, self._schema = StudyFile(path, schemas()).space, given.schema
         content = self._content = space.model_dump(mode="json", exclude_unset=True)
         self._modules = own_modules(content, given.keys)
         self._dimensions = content.get("search", {}).get("space", {})
@@ -40,11 +42,14 @@ class Bundle:
             for level, keys in levels.items():
                 content["factors"][factor][level] = self._section(f"factors.{factor}.{level}", keys)
         keys = {key: self._move(key, value, given.base) for key, value in given.keys.items()}
-        self.arguments = [f"./{path.name}", *(f"--set={_assignment(*e)}" for e in keys.items())]
+        self.arguments = [
+            f"./{path.name}",
+            *(f"--set={_assignment(self._schema, *e)}" for e in keys.items()),
+        ]
         """The file and the command line's keys, as the head must be given them."""
 
     def _section(self, origin: str, keys: Mapping[str, Any]) -> dict[str, Any]:
-        layer = Layer.read(f"{self._path}, {origin}", keys, self._path.parent)
+        layer = Layer.read(self._schema, f"{self._path}, {origin}", keys, self._path.parent)
         moved = {key: self._move(key, value, layer.base) for key, value in layer.keys.items()}
         self._rewritten |= moved != layer.keys
         return moved
@@ -64,7 +69,7 @@ class Bundle:
         if value.startswith("$") and value[1:] in self._dimensions:
             self._move_choices(value[1:], key)
             return value
-        absolute = Layer(str(self._path), {key: value}, base).anchored()[key]
+        absolute = Layer(self._schema, str(self._path), {key: value}, base).anchored()[key]
         if key.startswith(CARRIED) and (file := Path(absolute)).is_absolute() and file.exists():
             return self._sent.setdefault(file, f"sent-files/{len(self._sent)}/{file.name}")
         return value if value.startswith(("/", "~")) else absolute
@@ -79,10 +84,10 @@ class Bundle:
             add(archive, [*self._sent.items(), *self._modules.items()])
 
 
-def _assignment(key: str, value: object) -> str:
+def _assignment(schema: type[Settings], key: str, value: object) -> str:
     """The text that `--set` reads as this value. It takes paths and patterns without quotes."""
     quoted = f"{key}={json.dumps(value, ensure_ascii=False)}"
-    return quoted if assignments([quoted]).keys == {key: value} else f"{key}={value}"
+    return quoted if assignments(schema, [quoted]).keys == {key: value} else f"{key}={value}"
 
 
 def add(archive: ZipFile, entries: Iterable[tuple[Path, str]]) -> None:

@@ -29,7 +29,9 @@ _FLAGS = ("quick", "dry_run", "json")
 def submit(args: Namespace, command: str) -> int:
     """Start the sweep that `args` describe on the head, and follow it."""
     from orchestrator.remote.bundle import Bundle
-    from orchestrator.study.settings import assignments
+    from orchestrator.study.file import StudyFile
+    from orchestrator.study.layers import assignments
+    from orchestrator.trainers import schemas
 
     if args.address:
         raise InputError("--address and --cluster both say where to run. Keep one.")
@@ -38,7 +40,7 @@ def submit(args: Namespace, command: str) -> int:
     if not writable(args.workspace.root):
         raise InputError(f"--workspace: cannot write to {args.workspace.root}. Choose another.")
     connection = Connection(args.cluster)
-    given = assignments(args.set, data=args.data)
+    given = assignments(StudyFile(args.space, schemas()).schema, args.set, data=args.data)
     given.check()
     bundle = Bundle(args.space, given)
     options = {name: getattr(args, name) for name in _PASSED_ON if getattr(args, name) is not None}

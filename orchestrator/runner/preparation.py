@@ -24,10 +24,10 @@ from orchestrator.execution.cluster import Cluster
 from orchestrator.execution.placement import Placement, place
 from orchestrator.study.plan import Plan
 from orchestrator.study.record import Study
-from orchestrator.study.settings import Settings
 from orchestrator.trainers.consingan.folder import refuse_generated
 from orchestrator.trainers.detector import latency
 from orchestrator.trainers.detector.metrics import METRICS
+from orchestrator.trainers.detector.settings import DetectorSettings
 from orchestrator.trainers.detector.variants import Describer
 from orchestrator.workspace import Workspace
 
@@ -50,10 +50,10 @@ class Preparation:
         self.placement = self._place()
 
     def _check_metric(self) -> None:
-        metric = self.plan.space.metric
+        metric = self.plan.metric
         if metric not in score(self.dataset.val.truth, Detections.joined([])).metrics:
             raise InputError(
-                f"{self.plan.path}: metric: the validation split has no box that counts for "
+                f"{self.plan.origin}: metric: the validation split has no box that counts for "
                 f"'{metric}'. Choose another metric, such as map50_95."
             )
 
@@ -154,7 +154,7 @@ class Preparation:
             trainer="detector",
             registers=True,
             metrics=METRICS,
-            metric=space.metric,
+            metric=self.plan.metric,
             margin=space.margin,
             seeds=plan.seeds,
             max_seeds=plan.max_seeds,
@@ -171,7 +171,7 @@ class Preparation:
         )
 
 
-def warm_up_notes(settings: Settings, images: int) -> Iterator[str]:
+def warm_up_notes(settings: DetectorSettings, images: int) -> Iterator[str]:
     """Says if training never leaves its warm-up, with only those remedies that would help."""
     train = settings.train
     schedule = Schedule(train, images)

@@ -190,7 +190,7 @@ class Search:
             if len(self._drawn) - known >= MOST_REFUSALS:
                 break
         if not self.candidates:
-            limits = f"{self.plan.path}: no configuration is within search.limits. Raise them."
+            limits = f"{self.plan.origin}: no configuration is within search.limits. Raise them."
             unbuildable = len(self._impossible) == len(self._drawn)
             raise InputError(self._impossible[0] if unbuildable else limits)
         self.exhausted = True

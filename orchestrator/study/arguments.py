@@ -23,10 +23,10 @@ def add_set_argument(parser: argparse.ArgumentParser) -> None:
 def data_options(path: str | None, texts: Sequence[str]) -> "DataOptions":
     """Options from a dataset's path and `--set` arguments, anchored at the current folder."""
     # Imported here so that --help does not wait for pydantic.
-    from orchestrator.study.settings import assignments, resolve
+    from orchestrator.study.layers import assignments, resolve
+    from orchestrator.study.settings import Settings
 
-    layer = assignments(texts, path)
-    for key in layer.keys:
-        if not key.startswith("data."):
+    for key in (text.partition("=")[0].strip() for text in texts):
+        if key.partition(".")[0] != "data":
             raise InputError(f"--set {key}: this command takes only data.KEY=VALUE. Remove it.")
-    return resolve([layer]).data
+    return resolve(Settings, [assignments(Settings, texts, path)]).data

@@ -1,18 +1,19 @@
 """A search's dimensions, and the `$name` variables through which factor levels use them."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, get_args
 
 from pydantic import JsonValue
 
 from nets.errors import InputError, suggest
+from orchestrator.study.file import StudyFile
+from orchestrator.study.layers import Layer
 from orchestrator.study.schema import Dimension
-from orchestrator.study.settings import KEYS, Layer, suggest_key
+from orchestrator.study.settings import Settings
 
 
 def check_dimensions(
-    path: Path, space: Mapping[str, Dimension], factors: Mapping[str, Mapping[str, Layer]]
+    file: StudyFile, space: Mapping[str, Dimension], factors: Mapping[str, Mapping[str, Layer]]
 ) -> None:
     """Every variable is both defined and used, and every `when` can be met."""
     used: set[str] = set()
@@ -32,13 +33,13 @@ def check_dimensions(
             used |= names
     choices: dict[str, Any] = {factor: list(levels) for factor, levels in factors.items()}
     for name, dimension in space.items():
-        where = f"{path}, search.space.{name}"
+        where = f"{file.origin}, search.space.{name}"
         if name in factors:
             raise InputError(f"{where}: a factor has this name too. Rename one of the two.")
         if "." not in name and name not in used:
             raise InputError(
                 f"{where}: neither a key nor a variable that a level uses as ${name}. "
-                + suggest_key(name)
+                + file.schema.suggest(name)
             )
         for other, values in dimension.when.items():
             if not choices.get(other):
@@ -56,9 +57,9 @@ def check_dimensions(
         choices[name] = dimension.choices
 
 
-def typed(name: str, dimension: Dimension) -> Dimension:
+def typed(schema: type[Settings], name: str, dimension: Dimension) -> Dimension:
     """`{low: 0, high: 1}` is all of that range, and not its two ends, for a key that is real."""
-    kind = KEYS[name].annotation if name in KEYS else None
+    kind = field.annotation if (field := schema.known_keys().get(name)) else None
     if float not in (kind, *get_args(kind)) or dimension.low is None or dimension.high is None:
         return dimension
     return dimension.model_copy(update={"low": float(dimension.low), "high": float(dimension.high)})

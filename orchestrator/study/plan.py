@@ -10,46 +10,13 @@ from pathlib import Path
 
 from pydantic import JsonValue
 
-from nets.config import YOLO_ARCHS
 from nets.errors import InputError
 from orchestrator.study.dimensions import check_dimensions, substitute, typed, variables_in
-from orchestrator.study.schema import (
-    MAX_SEEDS,
-    MAX_TRIALS,
-    NAME,
-    NAME_RULE,
-    SearchSection,
-    read_space,
-)
-from orchestrator.study.settings import KEYS, STUDY_WIDE, Layer, Settings, resolve, suggest_key
-from orchestrator.trainers.consingan.options import GAN_KEYS, GAN_METRIC, SIFID_KEYS
+from orchestrator.study.file import StudyFile
+from orchestrator.study.layers import Layer, assignments, resolve
+from orchestrator.study.schema import MAX_SEEDS, MAX_TRIALS, NAME, NAME_RULE, SearchSection
+from orchestrator.study.settings import Settings
 
-QUICK = {
-    "model.arch": "yolov7-tiny",
-    "model.width": 0.25,
-    "model.resnet": 10,
-    "model.weights": "scratch",
-    "model.pretrained_backbone": False,
-    "train.recipe": "sprint",
-    "train.epochs": 16,
-    "train.batch": 16,
-    "train.micro_batch": 16,
-    "train.image_size": 160,
-    "train.validate_every": 2,
-    "resources.workers": 1,
-    "synthetic.sources": 6,
-    "synthetic.labeller.size": 160,
-    "synthetic.labeller.width": 0.25,
-    "synthetic.labeller.updates": 900,
-    "gan.stages": 4,
-    "gan.iterations": 250,
-    "gan.taper": 1.0,
-    "gan.size": 128,
-    "gan.coarsest": 20,
-    "gan.filters": 32,
-    "gan.weight_std": 0.04,
-    "gan.noise": 0.5,
-}
 Levels = Mapping[str, JsonValue]
 """A level for each factor, and a value for each sampled dimension of the search."""
 
@@ -58,7 +25,9 @@ Levels = Mapping[str, JsonValue]
 class Overrides:
     """What the command line adds to the file."""
 
-    keys: Layer
+    sets: Sequence[str] = ()
+    """Each is `KEY=VALUE`, as typed after `--set`."""
+    data: str | None = None
     quick: bool = False
     seeds: int | None = None
     max_seeds: int | None = None
@@ -69,13 +38,13 @@ class Overrides:
 class Plan:
     """Checks all that can be checked without the dataset or PyTorch."""
 
-    def __init__(self, path: Path, overrides: Overrides) -> None:
-        self.path, self.space = path, read_space(path)
-        self.source = path.read_bytes()
-        space, self._given = self.space, overrides.keys
-        self.tunes_gan = space.metric == GAN_METRIC
-        self._settings = Layer.read(f"{path}, settings", space.settings, path.parent)
-        quick = Layer.read(f"{path}, quick", space.quick.model_extra or {}, path.parent)
+    def __init__(self, file: StudyFile, overrides: Overrides) -> None:
+        self.path, self.source, self.origin = file.path, file.source, file.origin
+        self.kind, self.schema, self.metric = file.kind, file.schema, file.metric
+        self.space = space = file.space
+        self._given = assignments(self.schema, overrides.sets, overrides.data)
+        self._settings = self._layer("settings", space.settings)
+        quick = self._layer("quick", space.quick.model_extra or {})
         for layer in (self._settings, quick, self._given):
             layer.check()
         self.demo = {**self._settings.keys, **self._given.keys}.get("data.path") is None
@@ -85,7 +54,8 @@ class Plan:
                 f"{quick.origin}: 'data.path' cannot differ in a quick run. Move it to settings, "
                 "or use data.subset here."
             )
-        adjustments = [self._quick_settings(), quick] if self.quick else []
+        small = Layer(self.schema, "the quick settings", self.schema.quick(self._settings.keys))
+        adjustments = [small, quick] if self.quick else []
         self._layers = [self._settings, *adjustments, self._given]
 
         name = overrides.name or space.name
@@ -97,23 +67,19 @@ class Plan:
         self.factors = {factor: list(levels) for factor, levels in space.factors.items()}
         self._levels = {
             factor: {
-                level: Layer.read(f"{path}, factors.{factor}.{level}", keys, path.parent)
+                level: self._layer(f"factors.{factor}.{level}", keys)
                 for level, keys in levels.items()
             }
             for factor, levels in space.factors.items()
         }
         self._check_ownership()
-        check_dimensions(path, self.search.space if self.search else {}, self._levels)
+        check_dimensions(file, self.search.space if self.search else {}, self._levels)
         self.baseline: Levels = {factor: levels[0] for factor, levels in self.factors.items()}
         self.base = self.settings(self.baseline)
         self._check_dataset()
 
-    def _quick_settings(self) -> Layer:
-        keys = dict(QUICK)
-        # A study of another detector stays a study of that detector.
-        if self._settings.keys.get("model.arch", YOLO_ARCHS[0]) not in YOLO_ARCHS:
-            del keys["model.arch"]
-        return Layer("the quick settings", keys)
+    def _layer(self, section: str, keys: Mapping[str, JsonValue]) -> Layer:
+        return Layer.read(self.schema, f"{self.origin}, {section}", keys, self.path.parent)
 
     def _seed_counts(self, overrides: Overrides) -> tuple[int, int | None]:
         space = self.space
@@ -126,7 +92,7 @@ class Plan:
             raise InputError(f"--seeds {seeds}: choose from 1 to {MAX_SEEDS}.")
         if most is not None and not 2 <= seeds <= most <= MAX_SEEDS:
             raise InputError(
-                f"{self.path}: max_seeds is {most} and seeds is {seeds}. Adding seeds in rounds "
+                f"{self.origin}: max_seeds is {most} and seeds is {seeds}. Adding seeds in rounds "
                 f"needs 2 ≤ seeds ≤ max_seeds ≤ {MAX_SEEDS}; see --seeds and --max-seeds."
             )
         return seeds, None if most == seeds else most
@@ -139,10 +105,10 @@ class Plan:
             return None
         if not (search.space or self.space.factors):
             raise InputError(
-                f"{self.path}: search has nothing to vary. Add search.space or factors."
+                f"{self.origin}: search has nothing to vary. Add search.space or factors."
             )
         trials = trials or (self.space.quick.trials if self.quick else None) or search.trials
-        space = {name: typed(name, dimension) for name, dimension in search.space.items()}
+        space = {name: typed(self.schema, name, each) for name, each in search.space.items()}
         return search.model_copy(update={"trials": trials, "space": space})
 
     def _check_dataset(self) -> None:
@@ -168,20 +134,19 @@ class Plan:
             varied += [("search.space", key) for key in self.search.space if "." in key]
         owners: dict[str, str] = {}
         for owner, key in varied:
-            if key.startswith(STUDY_WIDE):
+            if key.startswith(self.schema.study_wide):
                 raise InputError(
-                    f"{self.path}, {owner}: '{key}' is the same for all variants of a study. "
+                    f"{self.origin}, {owner}: '{key}' is the same for all variants of a study. "
                     "Move it to settings."
                 )
-            if key not in KEYS:
-                raise InputError(f"{self.path}, {owner}: unknown key '{key}'. {suggest_key(key)}")
+            self._layer(owner, {key: None})  # Refuses an unknown key.
             if owners.setdefault(key, owner) != owner:
                 raise InputError(
-                    f"{self.path}: both {owners[key]} and {owner} vary '{key}'. Keep it in one."
+                    f"{self.origin}: both {owners[key]} and {owner} vary '{key}'. Keep it in one."
                 )
             if key in self._given.keys:
                 raise InputError(
-                    f"--set {key}: {owner} in {self.path} varies this key. Change it there."
+                    f"--set {key}: {owner} in {self.origin} varies this key. Change it there."
                 )
 
     def variables(self, levels: Levels) -> set[str]:
@@ -195,8 +160,7 @@ class Plan:
         sampled = {key: value for key, value in levels.items() if key not in self.factors}
         keys = {key: value for key, value in sampled.items() if "." in key}
         chosen = [replace(layer, keys=substitute(layer.keys, sampled)) for layer in layers]
-        searched = Layer(f"{self.path}, search.space", keys, self.path.parent)
-        return resolve([*self._layers, *chosen, searched])
+        return resolve(self.schema, [*self._layers, *chosen, self._layer("search.space", keys)])
 
     def grid(self) -> dict[str, Levels]:
         """The variants that are fixed in advance, by name: the baseline first."""
@@ -206,15 +170,15 @@ class Plan:
         trials = math.prod(map(len, self.factors.values())) * (self.max_seeds or self.seeds)
         if trials > MAX_TRIALS:
             raise InputError(
-                f"{self.path}: the factors make {trials:,} trials, and the limit is {MAX_TRIALS:,}."
-                " Use fewer levels, or add a search section to sample them."
+                f"{self.origin}: the factors make {trials:,} trials, and the limit is "
+                f"{MAX_TRIALS:,}. Use fewer levels, or add a search section to sample them."
             )
         grid: dict[str, Levels] = {}
         for levels in itertools.product(*self.factors.values()):
             name = "+".join(levels)
             if name in grid or not name.strip():
                 raise InputError(
-                    f"{self.path}: '{name}' is not a unique variant name. Rename a level."
+                    f"{self.origin}: '{name}' is not a unique variant name. Rename a level."
                 )
             grid[name] = dict(zip(self.factors, levels, strict=True))
         self._check_effects([self.settings(levels) for levels in grid.values()])
@@ -265,20 +229,14 @@ class Plan:
         return found
 
     def _check_effects(self, variants: list[Settings]) -> None:
-        used = {"train.recipe", "synthetic.images"}.union(*(each.effective() for each in variants))
-        if self.tunes_gan:
-            used = set(self.base.keys(*GAN_KEYS, *SIFID_KEYS))
-        elif any(each.synthetic.wanted for each in variants):
-            used |= {"synthetic.kind", *SIFID_KEYS}
+        idle = self.schema.idle_keys(variants)
         # The quick settings may replace the model that the file's own settings were written for.
         layers = [self._given] if self.quick else [self._settings, self._given]
         layers += [layer for levels in self._levels.values() for layer in levels.values()]
         given = [(layer.origin, key) for layer in layers for key in layer.keys]
-        given += [(f"{self.path}, search.space", key) for key in self.options() if key in KEYS]
+        given += [(f"{self.origin}, search.space", key) for key in self.options() if "." in key]
         for origin, key in given:
-            if key not in used and not key.startswith(("data.", "resources.")):
-                lacks = key.startswith(("gan.", "synthetic.")) and not {*SIFID_KEYS} <= used
-                fix = "Set synthetic.images too, or remove it" if lacks else "Remove it"
+            if fix := idle.get(key):
                 raise InputError(
                     f"{origin}: '{key}' has no effect on any variant of this study. {fix}."
                 )

@@ -4,8 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from nets.config import Section, TrainConfig
-from nets.errors import InputError
+from nets.config import Section
 
 
 class Resources(Section):
@@ -21,11 +20,3 @@ class Resources(Section):
     """Use `torch.compile`. `auto` does on a GPU, when the trial is long enough to repay it."""
     patience: float = Field(default=120, gt=0)
     """Minutes after which a silent trial is restarted, and a sweep with no node left stops."""
-
-    def check(self, train: TrainConfig) -> None:
-        parts = max(train.batch // train.micro_batch, 1)
-        if self.workers != "auto" and parts % self.workers:
-            raise InputError(
-                f"resources.workers ({self.workers}) must divide train.batch / train.micro_batch "
-                f"({parts}). Change the workers, or lower train.micro_batch."
-            )

@@ -1,7 +1,6 @@
 """The structure of a search-space file."""
 
 import re
-from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import (
@@ -9,18 +8,11 @@ from pydantic import (
     BeforeValidator,
     Field,
     JsonValue,
-    ValidationError,
     field_validator,
     model_validator,
 )
 
 from nets.config import Section
-from nets.errors import InputError, suggest
-from nets.evaluation.names import METRICS
-from orchestrator.study.settings import KEYS
-from orchestrator.study.validation import explain, strictly
-from orchestrator.trainers.consingan.options import GAN_METRIC
-from orchestrator.yamlfile import read_yaml
 
 MAX_SEEDS = 1000
 MAX_TRIALS = 20_000
@@ -118,13 +110,20 @@ class Quick(Section, extra="allow"):
     """In place of `search.trials`."""
 
 
+class TrainerSection(Section):
+    kind: str | None = None
+    """By default, the first trainer that has the `metric`."""
+
+
 class SearchSpace(Section):
     name: str = Field(json_schema_extra={"pattern": NAME})
     """ASCII letters, digits, `-` and `_`. By default, the file's name."""
     question: str = ""
     """What the study asks. The report opens with its answer."""
-    metric: str = Field(default="map50_95", json_schema_extra={"enum": [*METRICS, GAN_METRIC]})
-    """The validation metric that ranks variants. With `sifid`, the study tunes GANs instead."""
+    trainer: TrainerSection = TrainerSection()
+    """What each trial trains."""
+    metric: str | None = None
+    """The validation metric that ranks variants. By default, the trainer's own."""
     margin: Annotated[float, Field(gt=0, lt=1)] | None = None
     """Differences below this fraction do not matter: 0.005 is half a point."""
     seeds: Seeds = 3
@@ -148,28 +147,3 @@ class SearchSpace(Section):
         if not re.fullmatch(NAME, name):
             raise ValueError(f"'{name}' cannot name a study. Set name, and {NAME_RULE}")
         return name
-
-    @field_validator("metric")
-    @classmethod
-    def _known_metric(cls, metric: str) -> str:
-        if metric not in (known := [*METRICS, GAN_METRIC]):
-            raise ValueError(f"'{metric}' is not a metric. {suggest(metric, known)}")
-        return metric
-
-
-def read_space(path: Path) -> SearchSpace:
-    content = read_yaml(path, text_keys=True)
-    if not isinstance(content, dict):
-        raise InputError(f"{path}: expected keys such as name, settings and factors.")
-    for key in content:
-        if any(f"{known}.".startswith(f"{key}.") for known in KEYS):
-            raise InputError(f"{path}: '{key}' is a setting. Indent it under 'settings:'.")
-    # A heading whose entries are all commented out reads as null.
-    fields = SearchSpace.model_fields
-    given = {key: value for key, value in content.items() if value is not None or key not in fields}
-    values = {"name": path.stem, **given}
-    try:
-        return strictly(SearchSpace, values)
-    except ValidationError as error:
-        key, problem = explain(SearchSpace, values, error.errors())
-    raise InputError(f"{path}: {key}: {problem}")

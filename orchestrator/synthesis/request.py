@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Self
 
 from nets.errors import InputError
-from orchestrator.study.plan import QUICK
+from orchestrator.study.layers import Layer, assignments, resolve
 from orchestrator.study.schema import NAME, NAME_RULE
-from orchestrator.study.settings import Layer, Settings, assignments, resolve
 from orchestrator.trainers.consingan.options import MAX_IMAGES, RECORD
+from orchestrator.trainers.consingan.settings import GanSettings
 
 TAKEN = ("data.", "gan.", "synthetic.", "resources.threads", "resources.trials_per_gpu")
 SWEEP_ONLY = ("synthetic.images", "synthetic.kind", "synthetic.path")
@@ -18,13 +18,13 @@ SWEEP_ONLY = ("synthetic.images", "synthetic.kind", "synthetic.path")
 
 @dataclass(frozen=True)
 class Request:
-    settings: Settings
+    settings: GanSettings
     name: str
     out: Path
 
     @classmethod
     def read(cls, args: argparse.Namespace) -> Self:
-        given = assignments(args.set, data=args.data)
+        given = assignments(GanSettings, args.set, data=args.data)
         for key in given.keys:
             if not key.startswith(TAKEN) or key in SWEEP_ONLY:
                 raise InputError(f"--set {key}: this key belongs to sweeps. Remove it.")
@@ -38,8 +38,14 @@ class Request:
         if len(sources) < len(args.sources) or sources.keys() & given.keys.keys():
             raise InputError("--sources: give at most one count and one list file.")
         demo = given.keys.get("data.path") is None
-        quick = [Layer("the quick settings", QUICK)] if args.quick or demo else []
-        settings = resolve([*quick, given, Layer("--sources", sources, Path.cwd())])
+        quick = (
+            [Layer(GanSettings, "the quick settings", GanSettings.quick({}))]
+            if args.quick or demo
+            else []
+        )
+        settings = resolve(
+            GanSettings, [*quick, given, Layer(GanSettings, "--sources", sources, Path.cwd())]
+        )
         if settings.synthetic.labels == "mask":
             for key in filter(lambda key: key.startswith("synthetic.labeller."), given.keys):
                 raise InputError(f"--set {key}: synthetic.labels=mask has no labeller. Remove it.")

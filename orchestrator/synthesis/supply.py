@@ -28,7 +28,7 @@ def train_generators(
     """Over the whole cluster, before any detector. A search's other GANs are left to its trials."""
     if not (possible := _recipes(prepared.extremes)):
         return
-    base, workspace, storage = prepared.plan.base, prepared.workspace, context.storage
+    base, workspace, storage = prepared.grid[0].settings, prepared.workspace, context.storage
     # A detector sweep asked for no download, and does not depend on SIFID.
     if missing := inception.supply(base.synthetic.inception, storage, workspace, download=False):
         console.print(missing, soft_wrap=True)

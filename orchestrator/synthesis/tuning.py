@@ -4,6 +4,7 @@ import argparse
 import json
 from itertools import islice
 from statistics import fmean
+from typing import cast
 
 from rich.console import Console
 
@@ -26,6 +27,7 @@ from orchestrator.trainers.consingan import inception
 from orchestrator.trainers.consingan.folder import refuse_generated
 from orchestrator.trainers.consingan.generators import GanTask
 from orchestrator.trainers.consingan.options import GAN_KEYS, GAN_METRIC
+from orchestrator.trainers.consingan.settings import GanSettings
 from orchestrator.trainers.detector.recipes import Cook
 from orchestrator.words import plural
 
@@ -36,12 +38,7 @@ FEWEST_AT_ONCE = 4
 def tune(
     args: argparse.Namespace, plan: Plan, cluster: Cluster, console: Console, command: str
 ) -> int:
-    workspace, base, search = args.workspace, plan.base, plan.search
-    if plan.max_seeds or plan.space.margin or (search and (search.minimize or search.limits)):
-        raise InputError(
-            f"{plan.path}: max_seeds, margin, search.minimize and search.limits are for detectors. "
-            f"With metric: {GAN_METRIC}, remove them."
-        )
+    workspace, base, search = args.workspace, cast(GanSettings, plan.base), plan.search
     dataset = load_dataset(base.data, workspace.datasets, progress=True)
     refuse_generated(dataset)
     cook, grid = Cook(dataset, cluster.precision, Versions(workspace)), plan.grid()
@@ -63,7 +60,7 @@ def tune(
             print(json.dumps({"name": plan.name, "trials": trials, "variants": variants}, indent=2))
         return 0
     if missing := inception.supply(base.synthetic.inception, storage, workspace, download=True):
-        raise InputError(f"{plan.path}: this study ranks by SIFID. {missing}")
+        raise InputError(f"{plan.origin}: this study ranks by SIFID. {missing}")
     study = gan_study(plan.name, plan.space.question, command, cluster, dataset)
     study.seeds, study.baseline = plan.seeds, next(iter(grid))
     study.notes = [f"SIFID is on {base.synthetic.sifid_layer}; each score is a mean over sources."]
@@ -100,7 +97,7 @@ class _Tuning:
         self.plan, self.cook, self.shop, self.study, self.tracker = plan, cook, shop, study, tracker
 
     def _gans(self, levels: Levels, seed: int) -> tuple[GanTask, ...]:
-        settings = self.plan.settings(levels)
+        settings = cast(GanSettings, self.plan.settings(levels))
         tasks = self.cook.gans(settings.gan, settings.synthetic, seed)
         return tuple(task.scored_on(settings.synthetic.sifid_layer) for task in tasks)
 

@@ -1,1 +1,37 @@
 """What a trial trains. Each trainer implements `contract.Trainer`."""
+
+from dataclasses import dataclass
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from orchestrator.study.file import Schemas, Source
+    from orchestrator.study.plan import Overrides, Plan
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A trainer's classes, each as `module:Class`, so that it is imported only when needed."""
+
+    settings: str
+
+
+KINDS = {
+    "detector": Kind(settings="orchestrator.trainers.detector.settings:DetectorSettings"),
+    "consingan": Kind(settings="orchestrator.trainers.consingan.settings:GanSettings"),
+}
+"""By `trainer.kind`. The first is the default."""
+
+
+def schemas() -> "Schemas":
+    return {name: resolve_name(kind.settings) for name, kind in KINDS.items()}
+
+
+def read_plan(source: "Source", overrides: "Overrides | None" = None) -> "Plan":
+    """The checked plan of a search-space file, or of a dict like one."""
+    from orchestrator.study.file import StudyFile
+    from orchestrator.study.plan import Overrides, Plan
+
+    plan = Plan(StudyFile(source, schemas()), overrides or Overrides())
+    plan.grid()
+    return plan

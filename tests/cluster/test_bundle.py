@@ -7,7 +7,8 @@ import pytest
 from orchestrator import sweep
 from orchestrator.remote.bundle import Bundle
 from orchestrator.shipped import spaces
-from orchestrator.study.settings import assignments
+from orchestrator.study.layers import assignments
+from orchestrator.trainers.detector.settings import DetectorSettings
 
 FACTORS = """
 name: moved
@@ -50,7 +51,7 @@ def send(tmp_path, monkeypatch):
 
     def send(text, *keys, options=()):
         Path("study/space.yaml").write_text(text, encoding="utf-8")
-        bundle = Bundle(Path("study/space.yaml"), assignments(keys))
+        bundle = Bundle(Path("study/space.yaml"), assignments(DetectorSettings, keys))
         with (tmp_path / "upload").open("wb") as file:
             bundle.write(file)
         for name in texts:
@@ -103,5 +104,5 @@ def test_the_command_lines_keys_keep_their_meaning(send):
 @pytest.mark.parametrize("name", spaces())
 def test_a_file_with_nothing_to_move_arrives_as_written(name, tmp_path):
     with chdir(tmp_path), Path("upload").open("w+b") as file:
-        Bundle(spaces()[name], assignments([])).write(file)
+        Bundle(spaces()[name], assignments(DetectorSettings, [])).write(file)
         assert ZipFile(file).read(f"{name}.yaml") == spaces()[name].read_bytes()

@@ -10,7 +10,7 @@ from nets.config import nested
 from nets.recipes import with_recipe
 from orchestrator.datasets import simulated
 from orchestrator.runner.preparation import warm_up_notes
-from orchestrator.study.settings import Settings
+from orchestrator.trainers.detector.settings import DetectorSettings
 
 
 @pytest.mark.parametrize(
@@ -27,7 +27,7 @@ from orchestrator.study.settings import Settings
 )
 def test_the_warm_up_note_offers_only_what_would_help(keys, remedies):
     keys = with_recipe({"train.epochs": 10, "train.batch": 16} | keys)
-    notes = warm_up_notes(Settings.model_validate(nested(keys)), images=160)
+    notes = warm_up_notes(DetectorSettings.model_validate(nested(keys)), images=160)
     assert [note.partition(" or ")[2] for note in notes] == ([remedies] if remedies else [])
 
 

@@ -7,8 +7,7 @@ from optuna.storages import RDBStorage
 from orchestrator.search.candidates import Assessment, Search
 from orchestrator.search.halving import rungs
 from orchestrator.study.identity import digest
-from orchestrator.study.plan import Overrides, Plan
-from orchestrator.study.settings import assignments
+from orchestrator.trainers import read_plan
 
 
 class Bench:
@@ -22,7 +21,7 @@ class Bench:
         path = self.folder / "space.yaml"
         content = {"settings": {"train.epochs": 27}, "factors": factors}
         path.write_text(json.dumps(content | {"search": {"space": space, **search}}))
-        plan = Plan(path, Overrides(assignments([])))
+        plan = read_plan(path)
         section = plan.search
 
         def assess(levels):

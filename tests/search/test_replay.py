@@ -2,15 +2,14 @@ import pytest
 
 from benchmarks.replay import HERE, Replay, read_csv, read_study, write_csv
 from nets.errors import InputError
-from orchestrator.study.plan import Overrides, Plan
 from orchestrator.study.record import Study, Trial
 from orchestrator.study.schema import SearchSection
-from orchestrator.study.settings import assignments
+from orchestrator.trainers import read_plan
 
 
 @pytest.fixture(scope="module")
 def replay():
-    plan = Plan(HERE / "curves.yaml", Overrides(assignments([])))
+    plan = read_plan(HERE / "curves.yaml")
     curves = read_csv(HERE / "curves.csv")
     assert list(curves) == list(plan.grid())
     return Replay(plan, curves)

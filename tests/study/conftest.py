@@ -4,8 +4,8 @@ import pytest
 
 from orchestrator.datasets.load import load_dataset
 from orchestrator.datasets.options import DataOptions, SimulatedOptions
-from orchestrator.study.plan import Overrides, Plan
-from orchestrator.study.settings import assignments
+from orchestrator.study.plan import Overrides
+from orchestrator.trainers import read_plan
 from orchestrator.trainers.detector.variants import Describer
 from orchestrator.workspace import Workspace
 
@@ -18,9 +18,7 @@ def plan(tmp_path):
         if isinstance(file, str | bytes):
             content = file if isinstance(file, bytes) else textwrap.dedent(file).encode()
             (file := tmp_path / "study.yaml").write_bytes(content)
-        made = Plan(file, Overrides(assignments(sets, data), **options))
-        made.grid()
-        return made
+        return read_plan(file, Overrides(sets, data, **options))
 
     return make
 

@@ -23,8 +23,8 @@ from orchestrator.datasets.store import open_samples
 from orchestrator.execution.machine import Node
 from orchestrator.execution.placement import place
 from orchestrator.runner.trials import Campaign, Order
-from orchestrator.study.identity import configuration_digest
-from orchestrator.study.settings import KEYS, Layer, resolve
+from orchestrator.study.layers import Layer, resolve
+from orchestrator.trainers.detector.settings import DetectorSettings, configuration_digest
 
 CPU = torch.device("cpu")
 SMALL = {
@@ -139,7 +139,9 @@ OWN_TESTS = {
 
 def test_no_key_is_missing():
     """tests/gan and tests/synthesis do the same for the keys of generated images."""
-    detectors = {key for key in KEYS if not key.startswith(("gan.", "synthetic."))}
+    detectors = {
+        key for key in DetectorSettings.known_keys() if not key.startswith(("gan.", "synthetic."))
+    }
     assert {*TRAINED, *READ, *PLACED, *OWN_TESTS} == detectors
 
 
@@ -179,7 +181,9 @@ def folder(tmp_path_factory):
 
 def settings(folder, *changes):
     layers = [SMALL | {"data.path": "ships", "data.format": "yolo"}, dict(changes)]
-    return resolve([Layer.read("test", keys, folder) for keys in layers])
+    return resolve(
+        DetectorSettings, [Layer.read(DetectorSettings, "test", keys, folder) for keys in layers]
+    )
 
 
 @pytest.fixture(scope="module")

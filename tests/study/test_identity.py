@@ -7,15 +7,18 @@ from nets.config import AugmentConfig
 from nets.models.build import build
 from nets.models.weights import save_model
 from nets.recipes import RECIPES
-from orchestrator.study import identity
-from orchestrator.study.identity import configuration_digest, trial_identity
-from orchestrator.study.settings import Settings, assignments, resolve
+from orchestrator.study.identity import trial_identity
+from orchestrator.study.layers import assignments, resolve
+from orchestrator.trainers.detector import settings
+from orchestrator.trainers.detector.settings import DetectorSettings, configuration_digest
 
 SMALL = "settings: {model.arch: yolov7-tiny, model.width: 0.125, train.image_size: 64}"
 
 
 def of(*sets):
-    return configuration_digest(resolve([assignments(sets)]), "data", "", "")
+    return configuration_digest(
+        resolve(DetectorSettings, [assignments(DetectorSettings, sets)]), "data", "", ""
+    )
 
 
 @pytest.fixture
@@ -28,7 +31,7 @@ def described(describer):
 
 def test_the_digest_is_pinned(monkeypatch):
     """Stored trials are found by it. If a new key moved it, add that key to `NEUTRAL`."""
-    monkeypatch.setattr(identity, "NUMERICS", 1)
+    monkeypatch.setattr(settings, "NUMERICS", 1)
     assert of("train.precision=fp32") == "bed080838d88c770425d"
     assert trial_identity("bed080838d88c770425d", 0) == "7442d1d7d0348a24016d"
 
@@ -37,14 +40,14 @@ def test_a_later_key_at_its_neutral_value_keeps_identities(monkeypatch):
     class Augment(AugmentConfig):
         fog: float = 0.0
 
-    class Later(Settings):
+    class Later(DetectorSettings):
         augment: Augment = Augment()
 
     def later(fog):
         return configuration_digest(Later(augment=Augment(fog=fog)), "data", "", "")
 
     assert later(0) != of()
-    monkeypatch.setitem(identity.NEUTRAL, "augment.fog", 0.0)
+    monkeypatch.setitem(settings.NEUTRAL, "augment.fog", 0.0)
     assert later(0) == of() != later(0.1)
 
 
@@ -76,7 +79,7 @@ def test_seed_data_precision_and_numerics_count(described, dataset, monkeypatch)
     assert described(dataset=replace(dataset, digest="other")).digest != base
     assert described(precision="bf16").digest != base
     assert described("train.precision=fp32", precision="bf16").digest == base
-    monkeypatch.setattr(identity, "NUMERICS", identity.NUMERICS + 1)
+    monkeypatch.setattr(settings, "NUMERICS", settings.NUMERICS + 1)
     assert described().digest != base
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from nets.recipes import RECIPES
-from orchestrator.study.plan import QUICK
+from orchestrator.trainers.detector.settings import QUICK
 
 LAYERED = """
     seeds: 7

@@ -6,7 +6,7 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from orchestrator.reference import ROOT, editor_schema, generated
-from orchestrator.study.plan import QUICK
+from orchestrator.trainers.detector.settings import QUICK
 from orchestrator.yamlfile import parse_yaml, read_yaml
 
 FOLDER = ROOT / "search_spaces"
@@ -31,9 +31,11 @@ def test_each_file_plans_in_every_mode(plan, file):
         made = plan(file, **options)
         assert made.name == file.stem + suffix
         assert list(made.grid()) == VARIANTS.get(file.stem, "baseline").split()
+        assert made.kind == ("detector" if file.stem in VARIANTS else "consingan")
+        if made.kind == "consingan":
+            continue
         model = made.base.model
         size = (QUICK["model.arch"], QUICK["model.width"]) if suffix else ("yolov7", 1)
-        assert made.tunes_gan == (file.stem not in VARIANTS)
         assert (model.arch, model.width) == size
         assert (model.attention, model.c3, made.base.loss.box) == ((), (), "ciou")
     assert file.read_text().startswith("# yaml-language-server: $schema=schema.json\n")

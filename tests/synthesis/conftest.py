@@ -9,7 +9,8 @@ import pytest
 from orchestrator.datasets.load import load_dataset
 from orchestrator.engine.jobs import Context
 from orchestrator.storage.backend import Storage
-from orchestrator.study.settings import Layer, resolve
+from orchestrator.study.layers import Layer, resolve
+from orchestrator.trainers.detector.settings import DetectorSettings
 
 SMALL = {
     "gan.stages": 3,
@@ -48,7 +49,7 @@ def squares(tmp_path_factory):
 def small(squares):
     def settings(changes=()):
         keys = SMALL | {"data.path": str(squares), "data.duplicates": "exact"} | dict(changes)
-        return resolve([Layer.read("test", keys, squares)])
+        return resolve(DetectorSettings, [Layer.read(DetectorSettings, "test", keys, squares)])
 
     return settings
 

@@ -12,8 +12,7 @@ from nets.errors import InputError
 from orchestrator.datasets.load import load_dataset
 from orchestrator.datasets.store import open_samples
 from orchestrator.storage.files import Result
-from orchestrator.study.identity import configuration_digest, digest
-from orchestrator.study.settings import KEYS
+from orchestrator.study.identity import digest
 from orchestrator.synthesis.workers import work_through
 from orchestrator.trainers.behaviour.versions import Versions
 from orchestrator.trainers.consingan import inception
@@ -25,6 +24,7 @@ from orchestrator.trainers.consingan.sources import choose_sources
 from orchestrator.trainers.detector import recipes
 from orchestrator.trainers.detector.additions import Additions, with_addition
 from orchestrator.trainers.detector.recipes import labeller_data
+from orchestrator.trainers.detector.settings import DetectorSettings, configuration_digest
 from orchestrator.workspace import Workspace
 
 CPU = torch.device("cpu")
@@ -175,7 +175,10 @@ def test_every_key_changes_the_identity(addition, small, folder, tmp_path):
         "gan.lr_scale": ({}, 0.5),
     }
     only_sifid = {"synthetic.inception", "synthetic.sifid_layer"}
-    assert {key for key in KEYS if key.startswith("synthetic.")} <= {*changes, *only_sifid}
+    assert {key for key in DetectorSettings.known_keys() if key.startswith("synthetic.")} <= {
+        *changes,
+        *only_sifid,
+    }
     for key, (needs, value) in changes.items():
         assert addition(needs | {key: value}).digest != addition(needs).digest, key
     assert addition({"synthetic.images": 0}) is addition({"synthetic.kind": "none"}) is None

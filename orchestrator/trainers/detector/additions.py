@@ -13,12 +13,12 @@ from nets.samples import Image, Samples, Truth
 from orchestrator.datasets.parts import Dataset, Indices, Part
 from orchestrator.datasets.store import open_part
 from orchestrator.engine.jobs import Context
-from orchestrator.study.settings import Settings
 from orchestrator.synthesis.workers import PER_GPU, Task, work_through
 from orchestrator.trainers.behaviour.versions import Versions
 from orchestrator.trainers.consingan.drawing import unpacked
 from orchestrator.trainers.consingan.folder import Record, read_generated
 from orchestrator.trainers.detector.recipes import Addition, Cook, Draw
+from orchestrator.trainers.detector.settings import DetectorSettings
 
 
 class Additions:
@@ -36,7 +36,7 @@ class Additions:
         self.notes += notes
         return part
 
-    def of(self, settings: Settings) -> Addition | None:
+    def of(self, settings: DetectorSettings) -> Addition | None:
         options = settings.synthetic
         if not options.wanted:
             return None

@@ -15,13 +15,14 @@ from nets.recipes import configure
 from orchestrator.datasets.parts import Dataset, Part, digest_of
 from orchestrator.engine.jobs import Job
 from orchestrator.storage.backend import Storage
-from orchestrator.study.identity import NEUTRAL, digest
+from orchestrator.study.identity import digest
 from orchestrator.synthesis.anchors import anchors_marker
 from orchestrator.trainers.behaviour.parts import GAN, detector_parts
 from orchestrator.trainers.behaviour.versions import Versions
 from orchestrator.trainers.consingan.generators import GanTask
 from orchestrator.trainers.consingan.options import SyntheticOptions
 from orchestrator.trainers.consingan.sources import choose_sources, source_digest
+from orchestrator.trainers.detector.settings import NEUTRAL
 
 LABELLING = 1
 """Part of every drawn set's identity. Raise it with any change to what is accepted."""

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
+from typing import cast
 
 from pydantic import JsonValue
 
@@ -21,10 +22,9 @@ from nets.models.weights import load_starting_weights, read_header
 from nets.usercode import Code
 from orchestrator.datasets.parts import Dataset
 from orchestrator.engine.jobs import scored_parts
-from orchestrator.study.identity import configuration_digest, file_digest
+from orchestrator.study.identity import file_digest
 from orchestrator.study.plan import Levels, Plan
 from orchestrator.study.record import Variant
-from orchestrator.study.settings import KEYS, Settings
 from orchestrator.tracking.registry import resolve_model
 from orchestrator.trainers.behaviour.fingerprints import Fingerprint
 from orchestrator.trainers.behaviour.parts import (
@@ -38,6 +38,7 @@ from orchestrator.trainers.detector.additions import Additions
 from orchestrator.trainers.detector.inherited import Inherited, former_source
 from orchestrator.trainers.detector.recipes import Addition
 from orchestrator.trainers.detector.seen import refuse_trained_on
+from orchestrator.trainers.detector.settings import DetectorSettings, configuration_digest
 from orchestrator.workspace import Workspace
 
 
@@ -54,7 +55,7 @@ class Identity:
 @dataclass(frozen=True)
 class Configuration:
     record: Variant
-    settings: Settings
+    settings: DetectorSettings
     spec: ModelSpec
     """With a snapshot of the user's modules."""
     key: str
@@ -107,7 +108,7 @@ class Describer:
         return spec.model_copy(update={"code": self._captured[key]})
 
     def describe(self, name: str, levels: Levels) -> Configuration:
-        settings = self.plan.settings(levels)
+        settings = cast(DetectorSettings, self.plan.settings(levels))
         if settings.train.precision == "auto":
             train = settings.train.model_copy(update={"precision": self.precision})
             settings = settings.model_copy(update={"train": train})
@@ -117,7 +118,7 @@ class Describer:
             image_size=settings.train.image_size,
         )
         try:
-            settings.resources.check(settings.train)
+            settings.check_workers()
             box_quality(settings.loss.box)
             spec = self._with_code(spec)
             cost = count(spec)
@@ -125,7 +126,7 @@ class Describer:
             addition = self.additions.of(settings)
             initialisation = _initialisation(spec, weights)
         except InputError as error:
-            raise InputError(f"{self.plan.path}, variant '{name}': {error}") from None
+            raise InputError(f"{self.plan.origin}, variant '{name}': {error}") from None
         record = Variant(
             name=name,
             levels=dict(levels),
@@ -144,7 +145,7 @@ class Describer:
         )
 
     def _identity(
-        self, settings: Settings, spec: ModelSpec, digest: Callable[..., str]
+        self, settings: DetectorSettings, spec: ModelSpec, digest: Callable[..., str]
     ) -> Identity:
         model, versions = settings.model, self._versions
         names = versions.of(detector_parts(settings) | outside_parts(spec))
@@ -166,8 +167,8 @@ class Describer:
             configuration = self.describe(name, levels)
             if (twin := found.setdefault(configuration.key, configuration)) is not configuration:
                 raise InputError(
-                    f"{self.plan.path}: variants '{twin.record.name}' and '{name}' resolve to the "
-                    "same trial. Change or remove one of them."
+                    f"{self.plan.origin}: variants '{twin.record.name}' and '{name}' resolve to "
+                    "the same trial. Change or remove one of them."
                 )
         return list(found.values())
 
@@ -181,7 +182,7 @@ class Describer:
         for levels in plan.extremes():
             with suppress(InputError):
                 found.append(self.describe(json.dumps(levels), levels))
-                used = {*plan.factors, *KEYS, *plan.variables(levels)}
+                used = {*plan.factors, *plan.schema.known_keys(), *plan.variables(levels)}
                 untried = [
                     (n, value) for n, value in untried if n not in used or levels[n] != value
                 ]

@@ -1,0 +1,115 @@
+"""Dotted keys, from wherever they were given, resolved into one validated `Settings`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from pydantic import ValidationError
+
+from nets.config import nested
+from nets.errors import InputError
+from orchestrator.study.settings import Settings
+from orchestrator.study.validation import explain, strictly
+from orchestrator.yamlfile import parse_yaml
+
+Resolved = TypeVar("Resolved", bound=Settings)
+
+
+@dataclass(frozen=True)
+class Layer:
+    """Keys given in one place, such as a file's `settings` or a factor's level."""
+
+    schema: type[Settings]
+    origin: str
+    keys: Mapping[str, Any]
+    base: Path = Path()
+    """The folder that relative paths start from."""
+
+    @classmethod
+    def read(
+        cls, schema: type[Settings], origin: str, given: Mapping[str, Any], base: Path
+    ) -> Self:
+        """Keys may be dotted or nested."""
+        keys: dict[str, Any] = {}
+        for key, value in schema.dotted(given):
+            if not schema.accepts(key):
+                raise InputError(f"{origin}: unknown key '{key}'. {schema.suggest(key)}")
+            if key in keys:
+                raise InputError(f"{origin}: '{key}' is given twice. Keep one of the two.")
+            keys[key] = value
+        return cls(schema, origin, keys, base)
+
+    def check(self) -> None:
+        """Refuse values that are wrong by themselves, even where a later layer hides them."""
+        values = nested(self.schema.complete(self.keys))
+        try:
+            strictly(self.schema, values)
+        except ValidationError as error:
+            # Another layer may complete an extra set, or settle a rule between two keys.
+            faults = [
+                fault
+                for fault in error.errors()
+                if len(fault["loc"]) > 1 and (fault["loc"][0], fault["type"]) != ("data", "missing")
+            ]
+            if faults:
+                path, problem = explain(self.schema, values, faults)
+                raise InputError(f"{self.origin}: {path}: {problem}") from None
+
+    def anchored(self) -> dict[str, Any]:
+        """The keys, with every path absolute."""
+        return {key: self._anchor(key, value) for key, value in self.keys.items()}
+
+    def _anchor(self, key: str, value: Any) -> Any:
+        if key == "data.subset" and isinstance(value, list):
+            return [self._anchor(key, item) for item in value]
+        if not (isinstance(value, str) and self.schema.is_path(key, value)):
+            return value
+        if not value.strip():
+            raise InputError(f"{self.origin}: {key}: the path is empty. Give one, or remove it.")
+        try:
+            return str((self.base / Path(value).expanduser()).resolve())
+        except (RuntimeError, ValueError):
+            raise InputError(f"{self.origin}: {key}: cannot find {value!r}. Check it.") from None
+
+
+def assignments(schema: type[Settings], texts: Sequence[str], data: str | None = None) -> Layer:
+    """The layer that `--set KEY=VALUE` options and the dataset argument make. Values are YAML."""
+    given: dict[str, Any] = {}
+    for text in texts:
+        key, _, value = (part.strip() for part in text.partition("="))
+        if not value:
+            raise InputError(f"--set {text}: write it as KEY=VALUE, such as train.epochs=50.")
+        if key in given:
+            raise InputError(f"--set: '{key}' is given twice. Keep one of the two.")
+        # Paths and regular expressions may hold YAML's punctuation, or look like numbers.
+        verbatim = key == "data.groups" or (schema.takes_path(key) and not value.startswith("["))
+        if verbatim and value != "null":
+            given[key] = value
+        else:
+            given[key] = parse_yaml(value, f"--set {key}", text_keys=True)
+    if data is not None:
+        if "data.path" in given:
+            raise InputError(f"--set data.path: the dataset is already given as {data}. Keep one.")
+        if not data.strip():
+            raise InputError("The dataset's path is empty. Give a folder or a file, or omit it.")
+        given["data.path"] = data
+    return Layer.read(schema, "--set", given, Path.cwd())
+
+
+def resolve(schema: type[Resolved], layers: Sequence[Layer]) -> Resolved:
+    """Later layers win, and all win over the defaults. An error blames the layer that won."""
+    keys = {key: value for layer in layers for key, value in layer.anchored().items()}
+    values = nested(schema.complete(keys))
+    try:
+        return strictly(schema, values)
+    except ValidationError as error:
+        path, problem = explain(schema, values, error.errors())
+
+    def involvement(layer: Layer) -> int:
+        """2 if it gave the faulty key, or one that a broken rule names. 1 for a key beside it."""
+        if any(f"{path}.".startswith(f"{key}.") or f"{key} (" in problem for key in layer.keys):
+            return 2
+        return any(key.startswith(path.rsplit(".", 1)[0]) for key in layer.keys)
+
+    raise InputError(f"{max(reversed(layers), key=involvement).origin}: {path}: {problem}")

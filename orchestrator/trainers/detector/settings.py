@@ -1,0 +1,121 @@
+"""The settings that the detector's trainer takes. Importing this does not import PyTorch."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+from pydantic import JsonValue
+
+from nets.config import YOLO_ARCHS, DetectorConfig
+from nets.errors import InputError
+from nets.evaluation.names import METRICS
+from nets.numerics import NUMERICS
+from nets.recipes import with_recipe
+from orchestrator.study.identity import digest
+from orchestrator.trainers.consingan.options import SIFID_KEYS
+from orchestrator.trainers.consingan.settings import GanSettings
+
+QUICK = {
+    "model.arch": "yolov7-tiny",
+    "model.width": 0.25,
+    "model.resnet": 10,
+    "model.weights": "scratch",
+    "model.pretrained_backbone": False,
+    "train.recipe": "sprint",
+    "train.epochs": 16,
+    "train.batch": 16,
+    "train.micro_batch": 16,
+    "train.image_size": 160,
+    "train.validate_every": 2,
+}
+NEUTRAL: dict[str, JsonValue] = {"train.cooldown": None}
+"""For a key that joins the schema after the first release: the value at which it changes nothing.
+
+At that value it is left out of the digest, so stored trials keep their identities.
+"""
+_GENERATED = ("synthetic.", "gan.")
+"""Prefixes of the keys that describe added images."""
+
+
+class DetectorSettings(GanSettings, DetectorConfig):
+    """A detector's keys, and those of the GANs whose images it may train on."""
+
+    metrics = METRICS
+    default_metric = "map50_95"
+    costs = ("parameters", "gflops", "latency_ms")
+    paths = (*GanSettings.paths, "model.weights")
+
+    @classmethod
+    def complete(cls, keys: Mapping[str, Any]) -> Mapping[str, Any]:
+        return with_recipe(keys)
+
+    @classmethod
+    def is_path(cls, key: str, value: str) -> bool:
+        is_name = key == "model.weights" and (value == "scratch" or ":/" in value)
+        return super().is_path(key, value) and not is_name
+
+    @classmethod
+    def quick(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        keys = QUICK | super().quick(given)
+        # A study of another detector stays a study of that detector.
+        if given.get("model.arch", YOLO_ARCHS[0]) not in YOLO_ARCHS:
+            del keys["model.arch"]
+        return keys
+
+    def effective(self) -> dict[str, JsonValue]:
+        """The dotted keys that can change this run's arithmetic, with their values."""
+        model, idle = self.model, ["train.recipe"]
+        idle += ["model.resnet"] if model.arch in YOLO_ARCHS else ["loss.", "model.anchors"]
+        if not model.c3:
+            idle.append("model.c3_depth")
+        if not self.augment.mosaic:
+            idle += ["augment.mosaic9", "augment.close_mosaic", "augment.mixup"]
+        keys = self.keys(*(f"{name}." for name in DetectorConfig.model_fields))
+        keys |= self.keys(*self.synthetic.effective())
+        keys["train.micro_batch"] = min(self.train.micro_batch, self.train.batch)
+        if model.c3 != "paper":
+            keys["model.c3"] = [*sorted(set(model.c3))]
+        return {key: value for key, value in keys.items() if not key.startswith(tuple(idle))}
+
+    @classmethod
+    def idle_keys(cls, variants: Sequence[Self]) -> dict[str, str]:
+        idle = super().idle_keys(variants)
+        # These choose the values of other keys, or act on a study's GANs and not on a detector.
+        indirect = {"train.recipe", "synthetic.images"}
+        if any(each.synthetic.wanted for each in variants):
+            indirect |= {"synthetic.kind", *SIFID_KEYS}
+        else:
+            fix = "Set synthetic.images too, or remove it"
+            idle |= {key: fix for key in idle if key.startswith(_GENERATED)}
+        return {key: fix for key, fix in idle.items() if key not in indirect}
+
+    def detector(self) -> DetectorConfig:
+        return DetectorConfig(**{name: getattr(self, name) for name in DetectorConfig.model_fields})
+
+    def check_workers(self) -> None:
+        workers, parts = self.resources.workers, max(self.train.batch // self.train.micro_batch, 1)
+        if workers != "auto" and parts % workers:
+            raise InputError(
+                f"resources.workers ({workers}) must divide train.batch / train.micro_batch "
+                f"({parts}). Change the workers, or lower train.micro_batch."
+            )
+
+
+def configuration_digest(
+    settings: DetectorSettings,
+    data: str,
+    weights: str,
+    source: str,
+    versions: Mapping[str, str] | None = None,
+    validate_every: int = 1,
+) -> str:
+    """All that decides a trial but its seed. `data`, `weights` and `source` are content digests.
+
+    `settings` has its precision resolved. `versions` say what its code computes.
+    Validating changes no weight: `validate_every` is for finding the trials of release 0.3.0.
+    """
+    keys = settings.effective() | {"model.weights": weights, "train.validate_every": validate_every}
+    # `data` covers the added images by content, which some of their keys only point to.
+    keys = {key: value for key, value in keys.items() if not key.startswith(_GENERATED)}
+    keys = {key: value for key, value in keys.items() if (key, value) not in NEUTRAL.items()}
+    whole = {"keys": keys, "data": data, "source": source, "numerics": NUMERICS}
+    return digest(whole | ({"versions": versions} if versions else {}))
