@@ -55,14 +55,13 @@ def main(argv: list[str] | None = None) -> None:
 
     from rich.console import Console
 
-    from orchestrator.reporting import files, summary
+    from orchestrator.api import load
     from orchestrator.reporting.external import read_results
-    from orchestrator.study.record import Study
-    from orchestrator.synthesis import report as gans
-    from orchestrator.trainers.consingan.options import GAN_METRIC
+    from orchestrator.reporting.files import PAGE, write_report
+    from orchestrator.reporting.summary import print_summary
 
     if args.results is None:
-        study = Study.load(args.workspace, args.name)
+        study = load(args.name, args.workspace).record
     else:
         study = read_results(
             args.results,
@@ -78,17 +77,16 @@ def main(argv: list[str] | None = None) -> None:
             args.workspace.report(study.name) == args.results.resolve().parent
         ):
             study.name += "-imported"
-    of_gans = args.results is None and study.metric == GAN_METRIC
     try:
-        folder = (gans if of_gans else files).write_report(study, args.workspace)
+        folder = write_report(study, args.workspace)
     except OSError as error:
         raise InputError(f"cannot write the report: {error}. Pass another --workspace.") from None
     if args.json:
         written = json.loads((folder / "summary.json").read_bytes())
         print(json.dumps(written | {"report": str(folder)}, indent=2))
     else:
-        (gans if of_gans else summary).print_summary(study, Console())
-        print(f"Report: {folder / 'report.html'}")
+        print_summary(study, Console())
+        print(f"Report: {folder / PAGE}")
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from orchestrator.analysis.effects import Effect, effects
 from orchestrator.analysis.grid import Grid
 from orchestrator.analysis.measures import Scale
 from orchestrator.analysis.verdicts import Comparison, judge
-from orchestrator.study.record import Study, Trial, Variant
+from orchestrator.study.record import Metric, Study, Trial, Variant
 
 
 @dataclass(frozen=True)
@@ -87,29 +87,79 @@ class Standing:
         return self.counts["failed"] + self.counts["pruned"] + self.counts["unscored"]
 
 
+@dataclass(frozen=True)
+class Guard:
+    """A second metric, on which the champion may not fall far behind the baseline."""
+
+    metric: Metric
+    comparisons: dict[str, Comparison]
+    """By variant."""
+    broken_by: set[str]
+    """The variants that keep too little of it, or are clearly worse on it."""
+
+
 class Findings:
+    """A study without a baseline has standings, but no comparisons and no champion."""
+
     def __init__(self, study: Study) -> None:
         self.study = study
         self.grid = Grid.of_study(study)
-        self.scale = Scale.of(study.metric, self.grid.scores)
-        self.comparisons = judge(self.grid, study.margin, self.scale.smallest)
+        self.label = study.declared(study.metric).label
+        self.scale = self.scale_of(study.metric)
+        self.comparisons = (
+            judge(self.grid, study.margin, self.scale.smallest) if study.baseline else []
+        )
+        compared = {comparison.variant: comparison for comparison in self.comparisons}
         variants = {variant.name: variant for variant in study.variants}
         trials = defaultdict(list)
         for trial in sorted(study.trials, key=lambda trial: trial.seed):
             if trial.stage == "compare":
                 trials[trial.variant].append(trial)
         self.standings: list[Standing] = []
-        for name, comparison in zip(self.grid.variants, [None, *self.comparisons], strict=True):
+        for name in self.grid.variants:
             if name in variants:
                 own = trials[name]
                 finished = [trial for trial in own if self.scored(trial)]
                 missing = max(study.seeds - len(own), 0) if own or not study.search else 0
-                baseline = self.standings[0] if self.standings else None
+                comparison = compared.get(name)
+                baseline = self.standings[0] if self.standings and comparison else None
                 standing = Standing(variants[name], own, finished, missing, comparison, baseline)
                 self.standings.append(standing)
 
     def scored(self, trial: Trial) -> bool:
-        return trial.status == "finished" and isfinite(trial.metrics.get(self.study.metric, nan))
+        """Where nothing is ranked, a trial counts without the study's metric too."""
+        has_metric = isfinite(trial.metrics.get(self.study.metric, nan))
+        return trial.status == "finished" and (has_metric or not self.study.baseline)
+
+    def scale_of(self, metric: str) -> Scale:
+        return Scale.of(metric, np.array([t.metrics.get(metric, nan) for t in self.study.trials]))
+
+    @cached_property
+    def guards(self) -> list[Guard]:
+        declared = self.study.metrics if self.comparisons else []
+        return [
+            self._guard(metric, metric.keep)
+            for metric in declared
+            if metric.keep is not None and metric.name != self.study.metric
+        ]
+
+    def _guard(self, metric: Metric, keep: float) -> Guard:
+        study = self.study.model_copy(update={"metric": metric.name, "better": metric.better})
+        judged = judge(Grid.of_study(study), None, self.scale_of(metric.name).smallest)
+        comparisons = {comparison.variant: comparison for comparison in judged}
+        reference, sign = self.baseline.mean(metric.name), 1 if metric.better == "higher" else -1
+        worst = sign * reference - (1 - keep + 1e-12) * abs(reference)
+
+        def keeps(standing: Standing) -> bool:
+            """Not if it lacks the metric, whose mean is then NaN."""
+            enough = sign * standing.adjusted(metric.name) >= worst
+            return enough and comparisons[standing.name].verdict != "worse"
+
+        rivals = self.standings[1:] if isfinite(reference) else []
+        return Guard(metric, comparisons, {s.name for s in rivals if s.finished and not keeps(s)})
+
+    def breaks_guard(self, standing: Standing) -> bool:
+        return any(standing.name in guard.broken_by for guard in self.guards)
 
     @cached_property
     def baseline(self) -> Standing:
@@ -129,8 +179,11 @@ class Findings:
         """The best of the variants that lost the smallest share of their trials, normally none.
 
         The baseline is the incumbent: its lost trials never hand the title to a lower score.
+        A variant that breaks a guard is no candidate.
         """
-        candidates = [standing for standing in self.ranked if standing.finished]
+        if not self.study.baseline:
+            return None
+        candidates = [s for s in self.ranked if s.finished and not self.breaks_guard(s)]
         sound = min(candidates, key=lambda s: s.lost / (s.lost + len(s.finished)), default=None)
         return next((s for s in candidates if s is sound or s is self.baseline), None)
 
@@ -146,13 +199,15 @@ class Findings:
 
     def leaders(self, count: int) -> list[Standing]:
         """The baseline, the champion and the best of the rest: `count` in all, in file order."""
+        if not self.study.baseline:
+            return self.standings[:count]
         order = [self.baseline, self.best or self.baseline, *self.ranked]
         names = set(list(dict.fromkeys(standing.name for standing in order))[:count])
         return [standing for standing in self.standings if standing.name in names]
 
     @cached_property
     def effects(self) -> list[Effect]:
-        return effects(self.study, self.grid)
+        return effects(self.study, self.grid) if self.comparisons else []
 
     @cached_property
     def pairing_gain(self) -> float | None:
@@ -163,7 +218,8 @@ class Findings:
     def searched(self) -> list[Trial]:
         """The search's finished trials, best first."""
         trials = [t for t in self.study.trials if t.stage == "search" and self.scored(t)]
-        return sorted(trials, key=lambda trial: -trial.metrics[self.study.metric])
+        higher = self.study.better == "higher"
+        return sorted(trials, key=lambda trial: trial.metrics[self.study.metric], reverse=higher)
 
     @property
     def waiting(self) -> int:
@@ -171,5 +227,5 @@ class Findings:
 
 
 def champion(study: Study) -> Trial | None:
-    """The median seed of the best variant. Variants that lost trials come last."""
+    """The median seed of the best variant. See `Findings.best`."""
     return Findings(study).champion

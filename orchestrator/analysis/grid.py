@@ -72,7 +72,7 @@ class Grid:
             first = min(seeds, default=0)
             seeds |= set(range(first, first + looks[-1]))
         return cls.of_runs(
-            list(dict.fromkeys([study.baseline, *names])),
+            list(dict.fromkeys([study.baseline, *names] if study.baseline else names)),
             ((t.variant, t.seed, t.status, t.metrics.get(study.metric)) for t in trials),
             sorted(seeds),
             study.better,

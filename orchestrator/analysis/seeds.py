@@ -12,7 +12,7 @@ def next_round(study: Study) -> list[tuple[str, int]]:
 
     It replays the looks that the report replays, so both rest on the same intervals.
     """
-    if study.max_seeds is None:
+    if study.max_seeds is None or not study.baseline:
         return []
     grid = Grid.of_study(study)
     ended, scored = grid.ended, np.isfinite(grid.scores).any(1)

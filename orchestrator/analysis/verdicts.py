@@ -102,7 +102,11 @@ def compare(
     variants = list(dict.fromkeys([baseline, *names.values()]))
     grid = Grid.of_runs(variants, runs, sorted({seeds[row] for row in rows}), better)
     found = judge(grid, margin, Scale.of(metric, grid.scores).smallest)
-    return pa.Table.from_pylist([asdict(row) for row in found], SCHEMA)
+    return comparisons_table(found)
+
+
+def comparisons_table(comparisons: list[Comparison]) -> pa.Table:
+    return pa.Table.from_pylist([asdict(row) for row in comparisons], SCHEMA)
 
 
 def _texts(table: pa.Table, *names: str) -> list[str]:

@@ -69,9 +69,11 @@ class Chart:
         return f"M{x},{y}" + "".join(segment.format(*point) for point in rest)
 
 
-def frontier(x: Sequence[float], y: Sequence[float], better: Direction = "higher") -> Mark:
-    """The best `y` reached by each `x`."""
-    order = np.argsort(x, kind="stable")
+def frontier(
+    x: Sequence[float], y: Sequence[float], better: Direction, better_x: Direction = "lower"
+) -> Mark:
+    """The best `y` reached by each `x`, starting from the best `x`."""
+    order = np.argsort(x if better_x == "lower" else np.negative(x), kind="stable")
     best = np.maximum if better == "higher" else np.minimum
     return Mark("steps", np.take(x, order).tolist(), best.accumulate(np.take(y, order)).tolist())
 

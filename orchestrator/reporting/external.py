@@ -14,8 +14,8 @@ from orchestrator.analysis.measures import direction, is_fraction
 from orchestrator.analysis.spellings import STATUS_COLUMNS, commonest, read_status, spelt_as, unify
 from orchestrator.reporting.results import FORMULA_STARTS
 from orchestrator.reporting.tables import COSTS
-from orchestrator.reporting.wording import LABELS
 from orchestrator.study.record import Direction, Study, Trial, Variant
+from orchestrator.trainers.detector.metrics import METRICS
 from orchestrator.words import listing
 
 MOST_BYTES = 50 * 2**20
@@ -29,6 +29,8 @@ ALIASES = {
     "map_0_5": "map50",
     "map_0_5_0_95": "map50_95",
 }
+SCORES = {metric.name for metric in METRICS}
+"""Columns that are read and shown beside the one that is compared."""
 NO_VALUE = {"", "-", "–", "na", "n/a", "#n/a", "nan", "null", "none"}
 SUMMARY_ROWS = {"total", "totals", "grand total", "sum", "mean", "average"}
 
@@ -133,6 +135,7 @@ def read_results(
         question="",
         notes=notes,
         command=command,
+        metrics=METRICS,
         metric=metric,
         better=better,
         margin=margin,
@@ -159,7 +162,7 @@ def _key(heading: str) -> str:
 
 
 def _is_score(key: str) -> bool:
-    return key.rpartition("/")[2] in LABELS
+    return key.rpartition("/")[2] in SCORES
 
 
 def _rows(path: Path, required: list[str]) -> Iterator[tuple[int, Row]]:

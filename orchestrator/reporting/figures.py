@@ -1,6 +1,7 @@
 """What the page's charts show."""
 
 from math import isfinite, nan
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,8 +9,7 @@ from numpy.typing import NDArray
 from orchestrator.analysis.findings import Findings, Standing
 from orchestrator.reporting.charts import Chart, Mark, frontier
 from orchestrator.reporting.tables import COSTS
-from orchestrator.reporting.wording import label
-from orchestrator.study.record import Trial
+from orchestrator.study.record import Direction, Trial
 
 MOST_POINTS = 150
 
@@ -17,9 +17,10 @@ MOST_POINTS = 150
 def learning_curves(findings: Findings, shown: list[Standing]) -> list[Chart]:
     """The mean over seeds, in a band from the lowest to the highest."""
     metric = findings.study.metric
+    split = "Validation " if findings.study.declared(metric).validation else ""
     charts = []
     for key, name, factor in (
-        (metric, f"Validation {label(metric)}", findings.scale.factor),
+        (metric, split + findings.label, findings.scale.factor),
         ("loss", "Training loss", 1),
     ):
         bands, lines = [], []
@@ -69,52 +70,78 @@ def cost_charts(findings: Findings, shown: list[Standing]) -> list[Chart]:
     scores = {s.name: s.adjusted(metric) for s in findings.standings if s.finished}
     sound = {s.name for s in findings.standings if not s.lost}
     speed = "latency_ms" if any("latency_ms" in s.variant.cost for s in shown) else "gflops"
-    charts = (_against(findings, cost, scores, shown, sound) for cost in ("parameters", speed))
+    axes = (_cost(findings, cost) for cost in ("parameters", speed))
+    charts = (_against(findings, axis, scores, shown, sound) for axis in axes)
     return [chart for chart in charts if chart]
 
 
 def search_charts(findings: Findings) -> list[Chart]:
-    """Scores in the order tried, then against each cost that the search minimised."""
+    """Scores in the order tried, then against each of the search's other objectives."""
     study = findings.study
     if study.search is None or not findings.searched:
         return []
     trials = [trial for trial in study.trials if trial.stage == "search"]
-    finished, stopped = [], []
+    factor, finished, stopped = findings.scale.factor, [], []
     for number, trial in enumerate(trials, start=1):
         seen = [r[study.metric] for r in trial.history if isfinite(r.get(study.metric, nan))]
         if findings.scored(trial):
-            finished.append((number, 100 * trial.metrics[study.metric], trial.variant))
+            finished.append((number, factor * trial.metrics[study.metric], trial.variant))
         elif seen:
-            stopped.append((number, 100 * seen[-1], f"{trial.variant} ({trial.status})"))
-    marks = [frontier([row[0] for row in finished], [row[1] for row in finished])]
+            stopped.append((number, factor * seen[-1], f"{trial.variant} ({trial.status})"))
+    marks = [frontier([row[0] for row in finished], [row[1] for row in finished], study.better)]
     for rows, colour in ((stopped, None), (finished, 2)):
         if rows:
             x, y, titles = zip(*rows, strict=True)
             marks.append(Mark("dots", x, y, colour, titles))
     scores = {trial.variant: trial.metrics[study.metric] for trial in findings.searched}
-    costs = study.search.objectives[1:]
-    charts = [_against(findings, cost, scores, [], set(scores)) for cost in costs]
-    return [Chart("Trial", label(study.metric), marks), *filter(None, charts)]
+    axes = (_objective(findings, name) for name in study.search.objectives[1:])
+    charts = [_against(findings, axis, scores, [], set(scores)) for axis in axes]
+    return [Chart("Trial", findings.label, marks), *filter(None, charts)]
+
+
+class _Quantity(NamedTuple):
+    """What a chart sets the score against."""
+
+    heading: str
+    values: dict[str, float]
+    """By variant, in the heading's unit."""
+    better: Direction
+
+
+def _cost(findings: Findings, name: str) -> _Quantity:
+    heading, scale, _ = COSTS.get(name, (name, 1, 0))
+    values = {v.name: scale * v.cost[name] for v in findings.study.variants if name in v.cost}
+    return _Quantity(heading, values, "lower")
+
+
+def _objective(findings: Findings, name: str) -> _Quantity:
+    """A metric of the search's trials, or else a cost of their variants."""
+    metric, factor = findings.study.declared(name), findings.scale_of(name).factor
+    values = {t.variant: factor * t.metrics[name] for t in findings.searched if name in t.metrics}
+    return _Quantity(metric.label, values, metric.better) if values else _cost(findings, name)
 
 
 def _against(
-    findings: Findings, cost: str, scores: dict[str, float], shown: list[Standing], sound: set[str]
+    findings: Findings,
+    quantity: _Quantity,
+    scores: dict[str, float],
+    shown: list[Standing],
+    sound: set[str],
 ) -> Chart | None:
-    """Score against cost. Only `sound` variants shape the frontier."""
-    heading, scale, _ = COSTS.get(cost, (cost, 1, 0))
+    """Only `sound` variants shape the frontier."""
     places = {
-        variant.name: (scale * variant.cost[cost], findings.scale.factor * scores[variant.name])
-        for variant in findings.study.variants
-        if variant.name in scores and cost in variant.cost
+        name: (value, findings.scale.factor * scores[name])
+        for name, value in quantity.values.items()
+        if name in scores
     }
     if len(places) < 2:
         return None
     colours = {standing.name: colour for colour, standing in enumerate(shown)}
     front = [place for name, place in places.items() if name in sound]
-    better = findings.study.better
-    marks = [frontier([x for x, _ in front], [y for _, y in front], better)] if front else []
+    directions = findings.study.better, quantity.better
+    marks = [frontier([x for x, _ in front], [y for _, y in front], *directions)] if front else []
     for name in sorted(places, key=lambda name: name in colours):
         x, y = places[name]
         title = f"{name}: {findings.scale.text(scores[name])}"
         marks.append(Mark("dots", [x], [y], colours.get(name) if shown else 2, [title]))
-    return Chart(heading, label(findings.study.metric), marks)
+    return Chart(quantity.heading, findings.label, marks)

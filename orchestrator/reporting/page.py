@@ -1,24 +1,28 @@
 """The self-contained HTML report."""
 
+import re
 from base64 import b64encode
 from collections import Counter
 from math import isfinite
+from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from orchestrator import words
 from orchestrator.analysis.findings import Findings, Standing
+from orchestrator.analysis.measures import Scale
 from orchestrator.reporting import charts, figures, tables, wording
 from orchestrator.storage.files import TrialFiles
-from orchestrator.study.record import optional
+from orchestrator.study.record import Metric, optional
 from orchestrator.workspace import Workspace
 
 COLOURS = 6
 BEST_SEARCHED = 10
+MEDIA_TYPES = {".jpg": "image/jpeg", ".jpeg": "image/jpeg", ".png": "image/png"}
 
 
-def template(name: str) -> Template:
+def _template(name: str) -> Template:
     environment = Environment(
         loader=PackageLoader("orchestrator.reporting"),
         autoescape=True,
@@ -32,17 +36,36 @@ def template(name: str) -> Template:
     return environment.get_template(name)
 
 
-def page(findings: Findings, workspace: Workspace, image_widths: dict[str, float]) -> str:
-    study, scale = findings.study, findings.scale
-    shown = findings.leaders(COLOURS)
-    rest = findings.ranked if len(findings.standings) > 12 else findings.standings
-    listed = [findings.baseline, *(s for s in rest if s is not findings.baseline)]
+def opening(findings: Findings) -> str:
+    """The question, the answer and the table, to be set into another page such as a notebook."""
+    return _template("notebook.html.j2").render(_opening_values(findings))
+
+
+def _opening_values(findings: Findings) -> dict[str, Any]:
+    listed = findings.standings
+    if findings.study.baseline and len(listed) > 12:
+        listed = [findings.baseline, *(s for s in findings.ranked if s is not findings.baseline)]
     scores, verdicts, costs = tables.paper_table(findings, listed)
     if verdicts:
         # An interval goes under its difference, as a spread goes under its mean.
         pairs = zip(verdicts.pop("Δ"), verdicts.pop("95% interval"), strict=True)
         cells = [tables.Cell(delta.text, interval.text) for delta, interval in pairs]
-        verdicts = {f"Δ {wording.label(study.metric)}": cells} | verdicts
+        verdicts = {f"Δ {findings.label}": cells} | verdicts
+    return {
+        "findings": findings,
+        "study": findings.study,
+        "scale": findings.scale,
+        "metric": findings.label,
+        "best": findings.best,
+        "listed": listed,
+        "columns": scores | verdicts | costs,
+        "footnotes": tables.footnotes(findings),
+    }
+
+
+def page(findings: Findings, workspace: Workspace, image_widths: dict[str, float]) -> str:
+    study, scale = findings.study, findings.scale
+    shown = findings.leaders(COLOURS) if study.baseline else []
     variants = {variant.name: variant for variant in study.variants}
     searched = [(trial, variants[trial.variant]) for trial in findings.searched[:BEST_SEARCHED]]
     bars = [
@@ -51,17 +74,14 @@ def page(findings: Findings, workspace: Workspace, image_widths: dict[str, float
         for side in (-1, 1)
         if found.variant in image_widths
     ]
-    examples = []
+    examples, pictures = [], []
     with optional("The example detections", study.notes):
         examples = _examples(findings, workspace)
-    return template("report.html.j2").render(
-        scale=scale,
-        study=study,
-        findings=findings,
+    with optional("The pictures", study.notes):
+        pictures = _pictures(workspace.report(study.name))
+    return _template("report.html.j2").render(
+        _opening_values(findings),
         shown=shown,
-        listed=listed,
-        columns=scores | verdicts | costs,
-        footnotes=tables.footnotes(findings),
         difference_axis=_axis(findings.comparisons, scale.factor, bars),
         effects=sorted(findings.effects, key=lambda e: e.kind != "main" and e.verdict == "unclear"),
         effect_axis=_axis(findings.effects, scale.factor, []),
@@ -70,11 +90,13 @@ def page(findings: Findings, workspace: Workspace, image_widths: dict[str, float
         cost_charts=figures.cost_charts(findings, shown),
         search_charts=figures.search_charts(findings),
         searched=searched,
+        objectives=_other_objectives(findings),
         searched_keys=list(dict.fromkeys(key for _, variant in searched for key in variant.levels)),
         classes=_breakdown(shown, "class/", study.metric),
         sets=_breakdown(shown, "set/", study.metric),
-        tests=_test_scores(findings),
+        tests=_test_scores(findings) if study.baseline else {},
         examples=examples,
+        pictures=pictures,
         unscored=[
             t
             for t in study.trials
@@ -88,6 +110,13 @@ def _axis(rows: list[Any], factor: int, also: list[float]) -> charts.Axis:
     return charts.difference_axis(
         [(factor * r.difference, factor * r.low, factor * r.high) for r in rows], also
     )
+
+
+def _other_objectives(findings: Findings) -> list[tuple[Metric, Scale]]:
+    """The metrics that a search weighed beside the study's."""
+    study = findings.study
+    others = study.search.objectives[1:] if study.search else []
+    return [(each, findings.scale_of(each.name)) for each in study.metrics if each.name in others]
 
 
 def _breakdown(shown: list[Standing], prefix: str, metric: str) -> dict[str, str]:
@@ -119,19 +148,32 @@ def _test_scores(findings: Findings) -> tables.Columns:
     }
     if seeds:
         gaps = (findings.scale.text(r.difference(key), "+") if r.baseline else "" for r in rows)
-        columns[f"Δ {wording.label(metric)}"] = [tables.Cell(gap) for gap in gaps]
+        columns[f"Δ {findings.label}"] = [tables.Cell(gap) for gap in gaps]
     return columns
 
 
 def _examples(findings: Findings, workspace: Workspace) -> list[tuple[str, str]]:
-    """Captions and base64 JPEGs of the baseline's and the champion's median seeds."""
+    """Captions and images of the baseline's and the champion's median seeds."""
     examples = []
-    for standing in findings.leaders(1 if findings.best is findings.baseline else 2):
-        if standing.finished:
+    for standing in findings.leaders(2 if findings.best and findings.best.comparison else 1):
+        if findings.best and standing.finished:
             trial = findings.median_trial(standing)
             path = TrialFiles.of(workspace, trial.identity).examples
             role = "Champion" if standing is findings.best else "Baseline"
             if path.is_file():
                 caption = f"{role}: {standing.name}, seed {trial.seed}"
-                examples.append((caption, b64encode(path.read_bytes()).decode()))
+                examples.append((caption, _data_url(path)))
     return examples
+
+
+def _pictures(folder: Path) -> list[tuple[str, str]]:
+    """Captions and images of the pictures that were put in the report's folder."""
+    return [
+        (re.sub("[-_]", " ", path.stem).capitalize(), _data_url(path))
+        for path in sorted(folder.glob("[!.]*"))
+        if path.suffix.lower() in MEDIA_TYPES
+    ]
+
+
+def _data_url(path: Path) -> str:
+    return f"data:{MEDIA_TYPES[path.suffix.lower()]};base64,{b64encode(path.read_bytes()).decode()}"

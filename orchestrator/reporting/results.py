@@ -12,7 +12,6 @@ import pyarrow.parquet as pq
 from nets.files import atomic
 from orchestrator.study.record import Study
 
-ALWAYS = ("precision", "recall", "f1", "map50", "map50_95")
 TRIAL_COLUMNS = {
     "stage": pa.string(),
     "epochs": pa.int64(),
@@ -30,7 +29,8 @@ def results_table(study: Study) -> pa.Table:
     trials = study.trials
     by_name = {variant.name: variant for variant in study.variants}
     variants = [by_name[trial.variant] for trial in trials]
-    metrics = _keys([ALWAYS, *(trial.metrics for trial in trials)])
+    always = [metric.name for metric in study.metrics if metric.shown == "always"]
+    metrics = _keys([always, *(trial.metrics for trial in trials)])
     columns = {
         "variant": pa.array([trial.variant for trial in trials], pa.string()),
         "seed": pa.array([trial.seed for trial in trials], pa.int64()),

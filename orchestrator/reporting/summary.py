@@ -10,9 +10,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from orchestrator.analysis.findings import Findings, Standing
-from orchestrator.reporting import wording
-from orchestrator.reporting.tables import score_cell
+from orchestrator.analysis.findings import Findings, Guard, Standing
+from orchestrator.reporting import tables, wording
 from orchestrator.study.record import Study
 from orchestrator.words import plural
 
@@ -29,9 +28,18 @@ def print_summary(study: Study, console: Console) -> None:
 
     say(f"{study.name}: {study.question}" if study.question else study.name, "bold")
     shown = findings.leaders(MOST_ROWS)
-    console.print(_variants_table(findings, shown, console.width))
+    if study.baseline:
+        console.print(_variants_table(findings, shown, console.width))
+    else:
+        console.print(_plain_table(shown, tables.score_columns(findings, shown)))
+    for guard in findings.guards:
+        name, scale = guard.metric.name, findings.scale_of(guard.metric.name)
+        means = {guard.metric.label: [tables.score_cell(each, name, scale) for each in shown]}
+        console.print()
+        console.print(_plain_table(shown, means | tables.guard_columns(findings, guard, shown)))
     if hidden := len(findings.standings) - len(shown):
-        say(f"The report has the {plural(hidden, 'variant')} that did worse.", "dim")
+        which = "that did worse" if study.baseline else "left out here"
+        say(f"The report has the {plural(hidden, 'variant')} {which}.", "dim")
     say(" ".join(wording.legend(findings)), "dim")
     if any(s.comparison and s.comparison.seeds_needed for s in shown):
         say("Needs: the seeds in all that would resolve a gap of the size in brackets.", "dim")
@@ -55,13 +63,20 @@ def _table(first: str, *others: str) -> Table:
     return table
 
 
+def _plain_table(shown: list[Standing], columns: tables.Columns) -> Table:
+    table = _table("Variant", *columns)
+    for standing, *cells in zip(shown, *columns.values(), strict=True):
+        table.add_row(Text(standing.name), *(Text(str(cell)) for cell in cells))
+    return table
+
+
 def _variants_table(findings: Findings, shown: list[Standing], width: int) -> Table:
     metric, scale = findings.study.metric, findings.scale
     rows = []
     for standing in shown:
         row = {"Seeds": Text(wording.seeds_text(standing), "yellow" if standing.lost else "")}
-        score = score_cell(standing, metric, scale)
-        row[wording.label(metric)] = Text(score.text + score.detail)
+        score = tables.score_cell(standing, metric, scale)
+        row[findings.label] = Text(score.text + score.detail)
         if found := standing.comparison:
             row["Δ"] = Text(scale.text(found.difference, "+"))
             row["95% interval"] = Text(scale.interval(found.low, found.high))
@@ -108,7 +123,7 @@ def _effects_table(findings: Findings) -> Table:
 
 
 def summary_json(study: Study) -> dict[str, Any]:
-    """Scores are fractions. Whatever is undefined, an interval's ends included, is null."""
+    """Scores such as mAP are fractions. Whatever is undefined, as an interval may be, is null."""
     findings = Findings(study)
     trial = findings.champion
     summary = {
@@ -120,7 +135,7 @@ def summary_json(study: Study) -> dict[str, Any]:
         "metric": study.metric,
         "better": study.better,
         "margin": study.margin,
-        "baseline": study.baseline,
+        "baseline": study.baseline or None,
         "champion": trial and trial.model_dump(include={"variant", "seed", "identity", "run_id"}),
         "trials": dict(Counter(trial.status for trial in study.trials)),
         "reused": sum(trial.reused for trial in study.trials),
@@ -129,6 +144,7 @@ def summary_json(study: Study) -> dict[str, Any]:
         "pairing_gain": findings.pairing_gain,
         "variants": [_standing_json(standing, study.metric) for standing in findings.standings],
         "comparisons": [asdict(comparison) for comparison in findings.comparisons],
+        "guards": [_guard_json(guard) for guard in findings.guards],
         "effects": [asdict(effect) for effect in findings.effects],
         "search": study.search and study.search.model_dump(),
         "parent_run_id": study.parent_run_id,
@@ -146,6 +162,16 @@ def _standing_json(standing: Standing, metric: str) -> dict[str, Any]:
         "std": standing.spread(metric),
         "metrics": {name: standing.mean(name) for name in names},
         "differences": {name: standing.difference(name) for name in names if standing.baseline},
+    }
+
+
+def _guard_json(guard: Guard) -> dict[str, Any]:
+    return {
+        "metric": guard.metric.name,
+        "better": guard.metric.better,
+        "keep": guard.metric.keep,
+        "broken_by": sorted(guard.broken_by),
+        "comparisons": [asdict(comparison) for comparison in guard.comparisons.values()],
     }
 
 

@@ -5,12 +5,11 @@ import unicodedata
 from dataclasses import dataclass
 from math import isfinite
 
-from orchestrator.analysis.findings import Findings, Standing
+from orchestrator.analysis.findings import Findings, Guard, Standing
 from orchestrator.analysis.measures import ABSENT, Scale
 from orchestrator.reporting import wording
-from orchestrator.reporting.results import ALWAYS
+from orchestrator.study.record import Metric
 
-METRICS = (*ALWAYS, "yolov7_map50", "yolov7_map50_95")
 COSTS = {
     "parameters": ("Params (M)", 1e-6, 2),
     "gflops": ("GFLOPs", 1, 2),
@@ -39,14 +38,37 @@ def score_cell(standing: Standing, metric: str, scale: Scale) -> Cell:
     return Cell(scale.text(mean), f"±{scale.text(spread)}" if isfinite(spread) else "")
 
 
+def shown_metrics(findings: Findings) -> list[Metric]:
+    """Those that the trainer wants shown, and the study's."""
+    study = findings.study
+    shown = [metric for metric in study.metrics if metric.shown != "if ranking"]
+    return list(dict.fromkeys([*shown, study.declared(study.metric)]))
+
+
 def score_columns(findings: Findings, standings: list[Standing], prefix: str = "") -> Columns:
-    """A column for each of the papers' metrics, and the study's, that some variant has."""
-    scales = dict.fromkeys(METRICS, Scale()) | {findings.study.metric: findings.scale}
-    return {
-        wording.label(metric): [score_cell(each, prefix + metric, scale) for each in standings]
-        for metric, scale in scales.items()
-        if any(each.values(prefix + metric) for each in standings)
-    }
+    """A column for each shown metric that some variant has."""
+    columns = {}
+    for metric in shown_metrics(findings):
+        key, scale = prefix + metric.name, findings.scale_of(metric.name)
+        if any(standing.values(key) for standing in standings):
+            columns[metric.label] = [score_cell(standing, key, scale) for standing in standings]
+    return columns
+
+
+def guard_columns(findings: Findings, guard: Guard, standings: list[Standing]) -> Columns:
+    """Each variant's difference from the baseline on a guard, and whether it keeps to it."""
+    scale, differences, kept = findings.scale_of(guard.metric.name), [], []
+    for standing in standings:
+        found = guard.comparisons.get(standing.name)
+        if found is None:
+            differences.append(Cell(""))
+            kept.append(Cell(""))
+            continue
+        interval = scale.interval(found.low, found.high) if isfinite(found.low) else ""
+        differences.append(Cell(scale.text(found.difference, "+"), interval))
+        known = "yes" if standing.finished else ABSENT
+        kept.append(Cell("no" if standing.name in guard.broken_by else known))
+    return {f"Δ {guard.metric.label}": differences, f"Keeps {guard.metric.label}": kept}
 
 
 def paper_table(findings: Findings, standings: list[Standing]) -> tuple[Columns, Columns, Columns]:
@@ -59,6 +81,8 @@ def paper_table(findings: Findings, standings: list[Standing]) -> tuple[Columns,
         "95% interval": [Cell(findings.scale.interval(c.low, c.high) if c else "") for c in found],
         "Verdict": [Cell(wording.verdict_text(c)) for c in found],
     }
+    for guard in findings.guards:
+        verdicts |= guard_columns(findings, guard, standings)
     costs = {}
     for key, (heading, scale, decimals) in COSTS.items():
         values = [standing.variant.cost.get(key) for standing in standings]
@@ -72,27 +96,28 @@ def paper_table(findings: Findings, standings: list[Standing]) -> tuple[Columns,
 
 def footnotes(findings: Findings) -> list[str]:
     lines = wording.legend(findings)
-    if any(standing.values("yolov7_map50") for standing in findings.standings):
-        lines.append("mAP follows the COCO protocol; YOLOv7 mAP follows the official code's.")
+    for metric in shown_metrics(findings):
+        if any(standing.values(metric.name) for standing in findings.standings):
+            lines.append(metric.note)
     if findings.study.latency_method:
         lines.append(f"Latency: {findings.study.latency_method.rstrip('.')}.")
-    return [*lines, wording.initialisation(findings)]
+    return list(filter(None, [*lines, wording.initialisation(findings)]))
 
 
 def markdown(findings: Findings) -> str:
     scores, verdicts, costs = paper_table(findings, findings.standings)
     columns = scores | verdicts | costs
-    rows = [["Variant", *map(markdown_text, columns)], [":--", *["--:"] * len(columns)]]
+    rows = [["Variant", *map(_markdown_text, columns)], [":--", *["--:"] * len(columns)]]
     for standing, *cells in zip(findings.standings, *columns.values(), strict=True):
-        name = markdown_text(standing.name)
+        name = _markdown_text(standing.name)
         texts = [str(cell).replace("*", r"\*") for cell in cells]
         rows.append([f"**{name}**" if standing is findings.best else name, *texts])
     notes = [" ".join(wording.answer(findings)), *footnotes(findings), *wording.caveats(findings)]
     table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
-    return table + "\n" + "".join(f"- {markdown_text(note)}\n" for note in notes)
+    return table + "\n" + "".join(f"- {_markdown_text(note)}\n" for note in notes)
 
 
-def markdown_text(text: str) -> str:
+def _markdown_text(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|&~$#]", r"\\\g<0>", " ".join(text.split()))
 
 
@@ -101,7 +126,10 @@ def latex(findings: Findings) -> str:
     scores, verdicts, costs = paper_table(findings, findings.standings)
     notes = " ".join([*footnotes(findings), *wording.caveats(findings)])
     title = findings.study.question or findings.study.name
-    parts = [(scores, "Scores"), (verdicts | costs, "Differences and cost")]
+    parts = [
+        (scores, "Scores"),
+        (verdicts | costs, "Differences and cost" if costs else "Differences"),
+    ]
     floats = []
     for columns, subject in [part for part in parts if part[0]]:
         heading = " & ".join(_latex_heading(name) for name in ["Variant", *columns])
@@ -138,7 +166,7 @@ def _latex_heading(name: str) -> str:
 
 def _latex_cell(cell: Cell) -> str:
     return latex_text(cell.text.replace("-", "−")) + (
-        rf"{{\tiny {latex_text(cell.detail)}}}" if cell.detail else ""
+        rf"{{\tiny {latex_text(cell.detail.replace('-', '−'))}}}" if cell.detail else ""
     )
 
 

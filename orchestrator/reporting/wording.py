@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from math import isfinite
 
 from orchestrator.analysis.findings import Findings, Standing
@@ -11,24 +11,6 @@ from orchestrator.analysis.measures import ABSENT
 from orchestrator.analysis.seeds import next_round
 from orchestrator.analysis.verdicts import Comparison
 from orchestrator.words import listing, plural
-
-LABELS = {
-    "precision": "P",
-    "recall": "R",
-    "f1": "F1",
-    "map50": "mAP50",
-    "map50_95": "mAP50:95",
-    "map75": "mAP75",
-    "map_small": "mAP small",
-    "map_medium": "mAP medium",
-    "map_large": "mAP large",
-    "yolov7_map50": "YOLOv7 mAP50",
-    "yolov7_map50_95": "YOLOv7 mAP50:95",
-}
-
-
-def label(metric: str) -> str:
-    return LABELS.get(metric, metric)
 
 
 def tally(counts: Mapping[str, int]) -> str:
@@ -60,13 +42,15 @@ def level_text(level: object) -> str:
 def answer(findings: Findings) -> list[str]:
     """Sentences that answer the study's question; the first can stand alone."""
     study, best, scale = findings.study, findings.best, findings.scale
-    metric = label(study.metric)
+    if not study.baseline:
+        done = sum(map(findings.scored, study.trials))
+        return [f"{done:,} of {plural(len(study.trials), 'trial')} finished."]
     baseline = "baseline" if study.baseline == "baseline" else f"baseline ({study.baseline})"
     if best is None:
         if findings.searched:
             return ["No answer yet: the search's finalists have not been retrained on fresh seeds."]
         return ["No answer: no trial has finished with a score."]
-    score = f"{scale.text(best.mean(study.metric))} {metric}"
+    score = f"{scale.text(best.mean(study.metric))} {findings.label}"
     found = best.comparison
     if not findings.comparisons:
         lines = [f"{best.name} scores {score}, over {plural(len(best.finished), 'seed')}."]
@@ -101,10 +85,7 @@ def answer(findings: Findings) -> list[str]:
         lines.append(
             f"{best.name} lost {plural(best.lost, 'trial')}, so its score rests on the survivors."
         )
-    passed = findings.ranked[: [s.name for s in findings.ranked].index(best.name)]
-    if passed:
-        names = listing(f"{s.name} ({s.lost} of {len(s.trials)} lost)" for s in passed)
-        lines.append(f"Ahead on surviving seeds only, so passed over: {names}.")
+    lines += _passed_over(findings, best)
     test = f"test/{study.metric}"
     tested = {side.name: side.mean(test) for side in best.sides(test)}
     if scores := [f"{name} {scale.text(mean)}" for name, mean in tested.items() if isfinite(mean)]:
@@ -112,10 +93,24 @@ def answer(findings: Findings) -> list[str]:
     return lines
 
 
+def _passed_over(findings: Findings, best: Standing) -> Iterator[str]:
+    """Why variants with a better score are not the champion."""
+    ahead = findings.ranked[: [s.name for s in findings.ranked].index(best.name)]
+    if survivors := [standing for standing in ahead if not findings.breaks_guard(standing)]:
+        names = listing(f"{s.name} ({s.lost} of {len(s.trials)} lost)" for s in survivors)
+        yield f"Ahead on surviving seeds only, so passed over: {names}."
+    for guard in findings.guards:
+        if names := listing(s.name for s in ahead if s.name in guard.broken_by):
+            yield (
+                f"Ahead on {findings.label} but behind on {guard.metric.label}, "
+                f"so passed over: {names}."
+            )
+
+
 def caveats(findings: Findings) -> list[str]:
     """What a reader must know before trusting the table."""
     study = findings.study
-    lines = list(study.notes)
+    lines = list(dict.fromkeys(study.notes))
     if findings.waiting or next_round(study):
         left = f"{plural(findings.waiting, 'trial')} to go" if findings.waiting else "seeds to add"
         lines.append(f"The study is not finished ({left}), so all of this is provisional.")
@@ -136,6 +131,8 @@ def initialisation(findings: Findings) -> str:
     groups = defaultdict(list)
     for standing in findings.standings:
         groups[standing.variant.initialisation.rstrip(".")].append(standing.name)
+    if not any(groups):
+        return ""
     if len(groups) == 1:
         return f"Initialisation: {next(iter(groups))}."
     parts = (f"{how} ({listing(names)})" for how, names in groups.items())
@@ -146,21 +143,29 @@ def legend(findings: Findings) -> list[str]:
     """How to read the table."""
     study, comparisons = findings.study, findings.comparisons
     percent = findings.scale.factor == 100
-    lines = [f"Validation scores{' in percent' * percent}, mean ± standard deviation over seeds."]
+    scores = "Validation scores" if study.declared(study.metric).validation else "Scores"
+    lines = [f"{scores}{' in percent' * percent}, mean ± standard deviation over seeds."]
+    if not study.baseline:
+        return lines if any(len(s.finished) > 1 for s in findings.standings) or percent else []
     if study.better == "lower" or not percent:
-        lines.append(f"{study.better.capitalize()} {label(study.metric)} is better.")
+        lines.append(f"{study.better.capitalize()} {findings.label} is better.")
     if comparisons:
         scope = plural(len(comparisons), "comparison")
         if len(looks := findings.grid.looks) > 1:
             scope += f" and looks at {', '.join(map(str, looks))} seeds"
         lines.append(
-            f"Δ is the difference in {label(study.metric)} from the baseline on the seeds that "
+            f"Δ is the difference in {findings.label} from the baseline on the seeds that "
             f"both have; its 95% intervals hold together over {scope}."
         )
     if any(comparison.equivalent for comparison in comparisons):
         lines.append(f"≈ equivalent: within the margin of {findings.scale.amount(study.margin)}.")
     if any(comparison.survivors for comparison in comparisons):
         lines.append("* on surviving seeds only: the variant or the baseline lost trials.")
+    for metric in (guard.metric for guard in findings.guards):
+        lines.append(
+            f"The champion must keep {metric.label}: be no more than {1 - (metric.keep or 0):.0%} "
+            "behind the baseline on it, and not clearly worse."
+        )
     return lines
 
 
@@ -169,8 +174,9 @@ def search_text(findings: Findings) -> str:
     if study.search is None:
         return ""
     counts: Counter[str] = Counter(t.status for t in study.trials if t.stage == "search")
+    epochs = study.search.epochs_spent
+    spent = f" in {plural(epochs, 'epoch')}" if epochs else ""
     return (
-        f"The search ran {plural(counts.total(), 'trial')} ({tally(counts) or 'none yet'}) in "
-        f"{plural(study.search.epochs_spent, 'epoch')}. Its scores chose the finalists, so only "
-        "their fresh seeds enter the verdicts."
+        f"The search ran {plural(counts.total(), 'trial')} ({tally(counts) or 'none yet'}){spent}. "
+        "Its scores chose the finalists, so only their fresh seeds enter the verdicts."
     )

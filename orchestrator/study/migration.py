@@ -37,7 +37,19 @@ def from_format_1(record: dict[str, Any]) -> dict[str, Any]:
     """Only the metric told GANs from detectors, and SIFID was stored as if higher were better."""
     if record.get("metric") == "sifid":
         added, metrics = {"trainer": "consingan", "registers": False, "better": "lower"}, _GAN
+        added |= _entered_late(record)
     else:
         added, metrics = {"trainer": "detector", "registers": True}, _DETECTOR
     noted = [metric | {"note": _NOTES.get(metric["name"], "")} for metric in metrics]
     return record | added | {"format": 2, "metrics": noted}
+
+
+def _entered_late(record: dict[str, Any]) -> dict[str, Any]:
+    """What an unfinished sweep of GANs had not yet recorded: its baseline, and its search."""
+    variants, baseline, search = record["variants"], record["baseline"], record.get("search")
+    if baseline and all(variant["name"] != baseline for variant in variants):
+        blank = {"levels": {}, "settings": {}, "initialisation": "from scratch", "cost": {}}
+        variants = [{"name": baseline} | blank, *variants]
+    if not search and any(trial["stage"] == "search" for trial in record["trials"]):
+        search = {"objectives": ["sifid", "diversity"]}
+    return {"variants": variants, "search": search}

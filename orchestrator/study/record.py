@@ -29,7 +29,7 @@ class Metric(BaseModel, frozen=True):
     """It is measured on the validation split."""
     keep: float | None = None
     """Makes it a guard: the champion keeps at least this share of the baseline's mean, and is not
-    clearly worse on it. Where lower is better, it may rise to the baseline's over this share."""
+    clearly worse on it. Where lower is better, 0.8 allows a rise of 20%."""
     note: str = ""
     """A sentence under the tables that show it."""
 
@@ -154,7 +154,7 @@ class Study(BaseModel):
             raise InputError(f"{workspace.root} holds no study named '{name}'. {fix}")
         try:
             return cls.model_validate_json(path.read_bytes())
-        except ValidationError:
+        except (ValidationError, KeyError, TypeError):  # The last two from the migration.
             raise InputError(
                 f"{path} is damaged or was written by a newer release. "
                 "Upgrade, or run the sweep again to rewrite it."

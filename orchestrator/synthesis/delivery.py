@@ -14,8 +14,8 @@ from nets.files import atomic, writable
 from orchestrator.cli import typed_command
 from orchestrator.datasets.load import load_dataset
 from orchestrator.execution.cluster import Cluster
+from orchestrator.reporting.files import write_report
 from orchestrator.study.record import optional
-from orchestrator.synthesis.report import PICTURE, write_report
 from orchestrator.synthesis.request import Request
 from orchestrator.synthesis.workshop import open_workshop
 from orchestrator.tracking.server import check_workspace
@@ -26,6 +26,8 @@ from orchestrator.trainers.consingan.folder import Record, read_generated, refus
 from orchestrator.trainers.consingan.options import MAX_IMAGES, RECORD
 from orchestrator.trainers.detector.recipes import Cook, Draw
 from orchestrator.words import listing, plural
+
+PICTURE = "accepted.jpg"
 
 
 def synthesize(request: Request, args: argparse.Namespace, console: Console) -> dict[str, Any]:

@@ -12,13 +12,14 @@ from nets.errors import InputError
 from orchestrator.cli import INTERRUPTED, TRIALS_FAILED
 from orchestrator.datasets.load import load_dataset
 from orchestrator.execution.cluster import Cluster
+from orchestrator.reporting.files import write_report
+from orchestrator.reporting.summary import print_summary, summary_json
 from orchestrator.search.candidates import Assessment, Search
 from orchestrator.study import record as records
 from orchestrator.study.identity import SEARCH_SEED, digest
 from orchestrator.study.plan import Levels, Plan
 from orchestrator.study.record import Stage, Study, Trial, Variant
 from orchestrator.study.schema import SearchSection
-from orchestrator.synthesis.report import print_summary, summary_json, write_report
 from orchestrator.synthesis.workers import PER_GPU
 from orchestrator.synthesis.workshop import Workshop, gan_study, open_workshop, tracked
 from orchestrator.tracking.tracker import Tracker

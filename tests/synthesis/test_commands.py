@@ -154,9 +154,9 @@ def test_tuning_ranks_by_sifid_and_never_goes_on_without_it(command, tmp_path):
     arguments = ["sweep", tmp_path, "gan_tuning", "--trials=2", "--seeds=2", "--json"]
     assert "ranks by SIFID" in command(*arguments, NO_SIFID, keys=keys, code=2)[1]
     summary = json.loads(command(*arguments, keys=keys)[0])
-    compared = [each for each in summary["variants"] if each["stage"] == "compare"]
-    assert compared[0]["variant"] == "baseline"
-    assert all(each["runs"] == 2 and each["means"]["sifid"] > 0 for each in compared)
-    assert all(set(each["differences"]) == {"sifid", "diversity"} for each in compared[1:])
+    baseline, *finalists = summary["variants"]
+    assert baseline["name"] == "baseline"
+    assert all(each["trials"] == {"finished": 2} and each["mean"] > 0 for each in finalists)
+    assert [guard["metric"] for guard in summary["guards"]] == ["diversity"]
     assert len(runs(tmp_path, "gan_tuning-quick")[1]) == 8
-    assert json.loads(command(*arguments, keys=keys)[0]) == summary
+    assert json.loads(command(*arguments, keys=keys)[0])["variants"] == summary["variants"]

@@ -1,0 +1,68 @@
+"""What `orchestrator.run` and `orchestrator.load` return."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from orchestrator.analysis.findings import Findings
+from orchestrator.analysis.verdicts import comparisons_table
+from orchestrator.reporting import files, page
+from orchestrator.reporting.results import results_table
+from orchestrator.study.record import Study
+from orchestrator.workspace import Workspace
+
+
+class StudyResult:
+    """A study, finished or not, as it was when it was loaded.
+
+    A notebook shows it as its report's opening. `record` is the `Study` that the rest is made of.
+    """
+
+    def __init__(self, study: Study, workspace: Workspace) -> None:
+        self.record, self.workspace = study, workspace
+
+    @property
+    def name(self) -> str:
+        return self.record.name
+
+    @cached_property
+    def results(self) -> pa.Table:
+        """A row for each trial, as in `results.parquet`."""
+        return results_table(self.record)
+
+    @cached_property
+    def comparisons(self) -> pa.Table:
+        """A row for each variant but the baseline, as `orchestrator.analysis.compare` gives."""
+        return comparisons_table(self._findings.comparisons)
+
+    @property
+    def champion(self) -> str | None:
+        """The best variant's name. None without a baseline, or until a trial has a score."""
+        return self._findings.best.name if self._findings.best else None
+
+    @property
+    def report(self) -> Path:
+        """The path of the page, which is first written if it is missing or out of date."""
+        path = self.workspace.report(self.name) / files.PAGE
+        stored = self.workspace.study_file(self.name)
+        if not path.exists() or (stored.exists() and stored.stat().st_mtime > path.stat().st_mtime):
+            files.write_report(self.record, self.workspace)
+        return path
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        """What `summary.json` holds."""
+        return files.summary_file(self.record, files.image_widths(self._findings, self.workspace))
+
+    @cached_property
+    def _findings(self) -> Findings:
+        return Findings(self.record)
+
+    def __repr__(self) -> str:
+        trials = len(self.record.trials)
+        return f"StudyResult(name={self.name!r}, trials={trials}, champion={self.champion!r})"
+
+    def _repr_html_(self) -> str:
+        return page.opening(self._findings)
