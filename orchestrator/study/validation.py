@@ -7,7 +7,6 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel
 from pydantic_core import ErrorDetails
 
-from nets.config import PAPER_LAYERS, PLACES
 from nets.errors import suggest
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -81,8 +80,6 @@ def _rule(faults: Sequence[ErrorDetails]) -> str:
         return message if message.endswith((".", "?")) else f"{message}."
     if kind == "literal_error" and len(faults) == 1:
         choices = fault["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
-        if tuple(choices) == PLACES:
-            choices += map(str, PAPER_LAYERS)
         fix = "Remove the quotes." if value in choices else suggest(value, choices)
         return f"{shown} is not allowed. {fix}"
     forms = dict.fromkeys(

@@ -51,6 +51,7 @@ FILES = [
     ("settings: {train.deterministic: yes}", "It must be true or false"),
     ("settings: {resources.compile: on}", "It must be 'auto', or true or false"),
     ("settings: {model.resnet: '50'}", "Remove the quotes"),
+    ("settings: {model.c3: ['12']}", 'model.c3.0: "12" is not allowed. Remove the quotes.'),
     ("settings: {model.c3: neck.p3}", "It must be a list, written [a, b], or 'paper'"),
     ("settings: {model.c3: [neck.p33]}", "Did you mean 'neck.p3'?"),
     ("quick: {train.batch: 24}", "quick: train: train.micro_batch (16) must divide"),
