@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 from pydantic import JsonValue
 
-from nets.evaluation.names import METRICS
 from orchestrator.study.record import Study, Trial, Variant
 from orchestrator.tracking.text import digest, key_name, value_text
 
@@ -104,16 +103,15 @@ def _levels(variant: Variant) -> dict[str, JsonValue]:
 def table_view(study: Study) -> str:
     """A saved state of MLflow's run table, which by default shows no parameter or metric."""
     factors = dict.fromkeys(key for variant in list(study.variants) for key in _levels(variant))
-    detectors = study.metric in METRICS  # GANs are ranked by a distance
-    others = ["map50_95", "map50", "epoch"] if detectors else ["diversity"]
-    metrics = dict.fromkeys([study.metric, *others])
+    others = [each.name for each in study.metrics if each.shown == "always" or each.keep]
+    metrics = dict.fromkeys([study.metric, *others, "epoch"])
     columns = [f"params.`{key_name(key)}`" for key in [*factors, "seed"]]
     columns += [f"metrics.`{key_name(key)}`" for key in metrics]
     columns += [f"tags.`{key}`" for key in (STATUS, *(["stage"] if study.search else []))]
     state = {
         "selectedColumns": columns,
         "orderByKey": f"metrics.`{study.metric}`",
-        "orderByAsc": not detectors,
+        "orderByAsc": study.better == "lower",
         # Compared along with a parent run, trials differ in every parameter and share no metric.
         "searchFilter": f"tags.{IDENTITY} != '' AND tags.{STATUS} != '{SUPERSEDED}'",
     }

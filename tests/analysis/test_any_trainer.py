@@ -17,6 +17,7 @@ from orchestrator.reporting import figures
 from orchestrator.reporting.files import write_report
 from orchestrator.reporting.summary import print_summary, summary_json
 from orchestrator.study.record import Metric, Search, Trial
+from orchestrator.tracking.content import table_view
 from orchestrator.trainers.consingan.metrics import METRICS
 from orchestrator.workspace import Workspace
 
@@ -157,3 +158,11 @@ def test_the_page_shows_the_pictures_in_its_folder(tuning, tmp_path):
         ("Accepted", "image/jpeg"),
     ]
     assert json.loads((folder / "summary.json").read_text())["notes"] == []
+
+
+def test_mlflow_s_table_follows_the_declared_metrics(tuning, make_study):
+    studies = tuning, make_study({"none": [0.5]})
+    view, of_detectors = (json.loads(json.loads(table_view(each))["state"]) for each in studies)
+    assert (view["orderByKey"], view["orderByAsc"]) == ("metrics.`sifid`", True)
+    assert "metrics.`diversity`" in view["selectedColumns"]
+    assert not of_detectors["orderByAsc"]
