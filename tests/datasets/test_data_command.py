@@ -63,7 +63,7 @@ def test_the_contact_sheet_has_coloured_boxes_on_grey_scenes(cache, tmp_path):
 @pytest.mark.parametrize(
     ("name", "counts", "train"),
     [
-        ("ssdd", (1160, 2587, 1), pytest.approx(368, abs=10)),
+        ("ssdd", (1160, 2587, 1), pytest.approx(365, abs=10)),
         ("dashcam", (606, 2716, 11), pytest.approx(424, abs=20)),
         ("exdark", (48, 166, 12), pytest.approx(34, abs=1)),
         ("bccd", (364, 4888, 3), pytest.approx(186, abs=2)),
