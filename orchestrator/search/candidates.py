@@ -2,8 +2,12 @@
 
 All of its state is in the Optuna study, and each decision is one write, so a search that is killed
 at any point or given a larger budget goes on from there. It trains nothing itself.
+
+A candidate is an Optuna trial. Optuna lets a later process end a trial but not add to it, so the
+candidates' progress is kept among the study's attributes.
 """
 
+import copy
 import json
 import warnings
 from collections import defaultdict, deque
@@ -17,7 +21,7 @@ from typing import Literal
 
 import optuna
 from filelock import FileLock
-from optuna.storages import InMemoryStorage, RDBStorage
+from optuna.storages import RDBStorage
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState, create_trial
 from sqlalchemy import URL
@@ -31,8 +35,8 @@ from orchestrator.study.plan import Levels, Plan
 from orchestrator.study.record import Status
 from orchestrator.study.schema import SearchSection
 
-FORMAT = 2
-"""Since 2, a candidate's standing at a rung may be null."""
+FORMAT = 3
+"""In format 2, a candidate's progress is an attribute of its trial."""
 RANDOM_START = 10
 """Candidates that must have ended before TPE has enough to learn from."""
 DRAWS_PER_KNOWN = 20
@@ -40,6 +44,7 @@ DRAWS_PER_KNOWN = 20
 MOST_REFUSALS = 300
 """Or when this many new points in a row cannot be trained."""
 FEWEST_FOR_IMPORTANCE = 4
+Progress = tuple[Status, list[Standing | None]]
 
 
 @dataclass(frozen=True)
@@ -58,7 +63,8 @@ class Candidate:
     params: Params
     levels: Levels
     assessment: Assessment
-    trial_id: int
+    trial_number: int
+    """Optuna's, which also counts the points that were refused."""
     standings: list[Standing | None] = field(default_factory=list)
     """One per rung reached. None where it has no score at the rung's epoch."""
     state: Status = "running"
@@ -91,15 +97,15 @@ class Search:
         `assess` raises `InputError` for a configuration that cannot be built.
         """
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        storage = _open_database(database) if database else InMemoryStorage()
-        self.plan, self.section, self.storage, self.assess = plan, section, storage, assess
+        storage = _open_database(database) if database else None
+        self.plan, self.section, self.assess = plan, section, assess
         self.space = Space(plan, section)
         directions = [StudyDirection.MAXIMIZE] + [StudyDirection.MINIMIZE] * costs
         self.study = optuna.create_study(
             storage=storage, study_name=name, directions=directions, load_if_exists=True
         )
-        self._study_id = storage.get_study_id_from_name(name)
-        if self.study.user_attrs.get("format", FORMAT) > FORMAT:
+        stored = self.study.user_attrs
+        if stored.get("format", FORMAT) > FORMAT:
             raise InputError(
                 f"The search '{name}' was written by a newer release. Upgrade, or use --name."
             )
@@ -113,18 +119,18 @@ class Search:
         self._rungs: dict[int, list[Standing]] = defaultdict(list)
         """What each epoch's rung has seen. Scores of different epochs are never compared."""
         for trial in self.study.get_trials(deepcopy=False):
-            self._adopt(trial)
+            self._adopt(trial, stored.get(f"progress/{trial.number}"))
         self._unfinished = deque(each for each in self.candidates if each.state == "running")
-        self._began = monotonic() - self.study.user_attrs.get("seconds", 0)
+        self._began = monotonic() - stored.get("seconds", 0)
 
-    def _adopt(self, trial: FrozenTrial) -> None:
-        trial_id, left_open = self._id(trial.number), trial.state == TrialState.RUNNING
+    def _adopt(self, trial: FrozenTrial, progress: Progress | None) -> None:
+        left_open = trial.state == TrialState.RUNNING
         if "levels" not in trial.user_attrs:
-            if left_open:  # Killed while it was being sampled.
-                self.storage.set_trial_state_values(trial_id, TrialState.FAIL)
+            if left_open:  # In format 2: killed while it was being sampled.
+                self.study.tell(trial.number, state=TrialState.FAIL)
             return
-        candidate = self._add(trial.params, trial.user_attrs["levels"], trial_id)
-        state, standings = trial.user_attrs.get("progress", ("running", []))
+        candidate = self._add(trial.params, trial.user_attrs["levels"], trial.number)
+        state, standings = progress or trial.user_attrs.get("progress", ("running", []))
         candidate.state, candidate.standings = state, list(standings)
         for epoch, standing in zip(candidate.assessment.rungs[:-1], standings, strict=False):
             if standing:
@@ -132,12 +138,9 @@ class Search:
         if left_open and state != "running":
             self._close(candidate)
 
-    def _id(self, number: int) -> int:
-        return self.storage.get_trial_id_from_study_id_trial_number(self._study_id, number)
-
-    def _add(self, params: Params, levels: Levels, trial_id: int) -> Candidate:
+    def _add(self, params: Params, levels: Levels, trial_number: int) -> Candidate:
         number = len(self.candidates) + 1
-        candidate = Candidate(number, params, levels, self.assess(levels), trial_id)
+        candidate = Candidate(number, params, levels, self.assess(levels), trial_number)
         self.candidates.append(candidate)
         self._drawn.add(levels_key(levels))
         self._digests.add(candidate.assessment.digest)
@@ -166,27 +169,44 @@ class Search:
         return self._at_random(seed, near={})
 
     def _by_tpe(self, seed: int) -> Candidate | None:
-        self.study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=0)
-        trial = self.study.ask()
+        trials = self._ranked_trials()
+        if trials[-1].state == TrialState.PRUNED and "levels" not in trials[-1].user_attrs:
+            # The last run ended between refusing this point and finding its neighbour.
+            return self._at_random(seed, near=trials[-1].params)
+        # Sampling takes several writes, so it is done in memory and stored in one.
+        sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=0)
+        scratch = optuna.create_study(directions=self.study.directions, sampler=sampler)
+        scratch.add_trials(trials)
+        trial = scratch.ask()
         params, levels = self.space.draw(partial(self.space.suggest, trial))
         verdict = self._judge(levels)
         if verdict == "new":
-            trial.set_user_attr("levels", levels)
-            return self._add(params, levels, self._id(trial.number))
-        # TPE ignores failed trials, and learns to avoid pruned ones.
-        self.study.tell(trial, state=TrialState.FAIL if verdict == "seen" else TrialState.PRUNED)
+            return self._start(scratch.get_trials(deepcopy=False)[-1], levels)
+        if verdict == "refused":  # TPE learns to avoid pruned trials.
+            self.study.add_trial(self._frozen(params, TrialState.PRUNED))
         # Asked again, it would mostly repeat itself. A neighbour keeps most of what it knows.
         return self._at_random(seed, near=params)
+
+    def _ranked_trials(self) -> list[FrozenTrial]:
+        """TPE ranks pruned trials by rung and then score, and last of all those with neither."""
+        trials = [copy.copy(trial) for trial in self.study.get_trials(deepcopy=False)]
+        for each in self.candidates:
+            # With several objectives, TPE raises on an intermediate value.
+            if each.state == "pruned" and len(self.study.directions) == 1:
+                trials[each.trial_number].intermediate_values = {len(each.standings): each.last[0]}
+        return trials
+
+    def _start(self, trial: FrozenTrial, levels: Levels) -> Candidate:
+        trial.set_user_attr("levels", levels)
+        self.study.add_trial(trial)
+        return self._add(trial.params, levels, self.study.get_trials(deepcopy=False)[-1].number)
 
     def _at_random(self, seed: int, near: Params) -> Candidate | None:
         known = len(self._drawn)
         draws = self.space.random_draws(seed, near)
         for params, levels in islice(draws, DRAWS_PER_KNOWN * known + 2 * MOST_REFUSALS):
             if self._judge(levels) == "new":
-                trial = self._frozen(params, TrialState.RUNNING)
-                trial.user_attrs["levels"] = levels
-                trial_id = self.storage.create_new_trial(self._study_id, trial)
-                return self._add(params, levels, trial_id)
+                return self._start(self._frozen(params, TrialState.RUNNING), levels)
             if len(self._drawn) - known >= MOST_REFUSALS:
                 break
         if not self.candidates:
@@ -237,21 +257,16 @@ class Search:
 
     def _store(self, candidate: Candidate) -> None:
         progress = [candidate.state, list(candidate.standings)]
-        self.storage.set_trial_user_attr(candidate.trial_id, "progress", progress)
+        self.study.set_user_attr(f"progress/{candidate.trial_number}", progress)
         self.study.set_user_attr("seconds", self.seconds)
         if candidate.state != "running":
             self._close(candidate)
 
     def _close(self, candidate: Candidate) -> None:
-        """TPE ranks pruned trials by rung and then score, and last of all those with neither."""
-        trial_id, standings = candidate.trial_id, candidate.standings
         if candidate.state == "finished":
-            self.storage.set_trial_state_values(trial_id, TrialState.COMPLETE, candidate.last)
-            return
-        # With several objectives, TPE raises on an intermediate value.
-        if candidate.state == "pruned" and len(self.study.directions) == 1:
-            self.storage.set_trial_intermediate_value(trial_id, len(standings), candidate.last[0])
-        self.storage.set_trial_state_values(trial_id, TrialState.PRUNED)
+            self.study.tell(candidate.trial_number, candidate.last)
+        else:
+            self.study.tell(candidate.trial_number, state=TrialState.PRUNED)
 
     def notes(self) -> Iterator[str]:
         if self.exhausted:

@@ -14,6 +14,7 @@ from optuna.distributions import (
     FloatDistribution,
     IntDistribution,
 )
+from optuna.trial import TrialState, create_trial
 from pydantic import JsonValue
 
 from orchestrator.study.plan import Levels, Plan
@@ -60,14 +61,13 @@ class Space:
     def random_draws(self, seed: int, near: Params) -> Iterator[tuple[Params, Levels]]:
         """Endless. They first differ from `near` in one parameter, then in two, up to all."""
         random, sampler = np.random.default_rng(seed), optuna.samplers.RandomSampler(seed)
-        # A random sampler asks for a study and a trial, and reads neither.
-        unread: Any = None
+        study, trial = optuna.create_study(sampler=sampler), create_trial(state=TrialState.RUNNING)
         kept: Params = {}
 
         def choose(name: str) -> Any:
             if name in kept:
                 return kept[name]
-            return sampler.sample_independent(unread, unread, name, self.distributions[name])
+            return sampler.sample_independent(study, trial, name, self.distributions[name])
 
         for count in itertools.count():
             names = random.permutation(list(near))[1 + count // NEAR_DRAWS :]

@@ -2,6 +2,7 @@ import itertools
 import math
 import statistics
 
+import optuna
 import pytest
 from optuna.trial import TrialState
 from sqlalchemy import Engine, event
@@ -158,6 +159,57 @@ def test_a_kill_before_any_write_changes_nothing(bench, request):
     left = math.inf
     assert kills > 50 and outcomes(search.candidates) == outcomes(whole)
     assert not search.study.get_trials(states=[TrialState.RUNNING, TrialState.WAITING])
+
+
+def test_a_kill_after_a_refused_point_changes_nothing(bench, monkeypatch):
+    space = RATE | {"model.width": {"choices": [0.25, 0.5, 1.0]}}
+    rules = {"trials": 16, "limits": {"parameters": 600}}
+    whole = bench.run(bench.open(space, name="whole", **rules), peaked)
+    add_trial, kills = optuna.Study.add_trial, 0
+
+    def add_and_die(study, trial):
+        add_trial(study, trial)
+        if study.study_name == "test" and trial.state == TrialState.PRUNED:
+            raise Killed
+
+    monkeypatch.setattr(optuna.Study, "add_trial", add_and_die)
+    while True:
+        try:
+            found = bench.run(bench.open(space, **rules), peaked)
+            break
+        except Killed:
+            kills += 1
+    assert kills and outcomes(found) == outcomes(whole)
+
+
+def test_a_seed_draws_what_it_drew_in_release_0_3(bench):
+    found = bench.run(bench.open(RATE, trials=14), peaked)
+    assert [each.levels["train.lr"] for each in found[8:]] == [
+        0.0003559,
+        0.0009911,
+        0.941,
+        0.006977,
+        0.00377,
+        0.1558,
+    ]
+
+
+def test_a_half_finished_search_of_format_2_continues(bench):
+    search = bench.open(RATE, trials=3)
+    older = [["finished", [[0.1], [0.2], [0.3]]], ["pruned", [[0.05]]], ["running", [[0.2]]]]
+    for progress in older:
+        trial = search.study.ask(search.space.distributions)
+        trial.set_user_attr("levels", trial.params)
+        trial.set_user_attr("progress", progress)
+    search.study.tell(0, 0.3)  # The second was killed before its trial was ended,
+    search.study.ask()  # and a fourth while it was being sampled.
+    search.study.set_user_attr("format", 2)
+    found = bench.run(bench.open(RATE, trials=3), lambda levels, epoch: 0.5)
+    assert bench.trained == [(3, 9), (3, 27)]
+    assert [each.state for each in found] == ["finished", "pruned", "finished"]
+    again = bench.open(RATE, trials=3)
+    assert outcomes(again.candidates) == outcomes(found)
+    assert not again.study.get_trials(states=[TrialState.RUNNING])
 
 
 def test_importance_finds_a_conditional_parameter(bench):
