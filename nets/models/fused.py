@@ -3,6 +3,9 @@
 Convolutions there already run near the core's peak, so what can be saved lies between them.
 PyTorch's element-wise kernels round to bf16 in software and crawl over slices of channels. oneDNN
 rounds in hardware, and can apply an activation or a sum as part of a convolution.
+
+PyTorch offers those two oneDNN kernels only as private operators. So they are tried once on a small
+example, and plain PyTorch is used if either is missing or gives a wrong answer.
 """
 
 import platform
@@ -31,11 +34,40 @@ def onednn_is_faster(dtype: torch.dtype) -> bool:
     return dtype == torch.bfloat16 and native and torch.backends.mkldnn.is_available()
 
 
+@cache
+def onednn_works(dtype: torch.dtype) -> bool:
+    """Whether the private operators exist and agree with plain PyTorch."""
+    generator = torch.Generator().manual_seed(0)
+
+    def random(*shape: int) -> Tensor:
+        # Quarters, so that bf16 holds them exactly and only the results are rounded.
+        return (torch.randint(-4, 5, shape, generator=generator, device="cpu") / 4).to(dtype)
+
+    def agrees(got: Tensor, wanted: Tensor) -> bool:
+        return got.shape == wanted.shape and torch.allclose(got.float(), wanted, 0.02, 0.02)
+
+    x, total = (random(2, 8, 6, 6).contiguous(memory_format=_LAST) for _ in range(2))
+    weight, bias, scale = random(8, 8, 3, 3), random(8), random(8)
+    with torch.no_grad(), torch.autocast("cpu", enabled=False):
+        y = F.conv2d(x.float(), weight.float(), bias.float(), stride=2, padding=1)
+        activated = {"none": y, "leaky": F.leaky_relu(y, LEAK), "silu": F.silu(y)}
+        summed = total.float() + x.float() * scale.view(-1, 1, 1) + bias.view(-1, 1, 1)
+        try:
+            _add_affine_in_one_pass(total, x, scale, bias)
+            return agrees(total, summed) and all(
+                agrees(activated_conv(x, weight, bias, 2, name), wanted)
+                for name, wanted in activated.items()
+            )
+        except (AttributeError, RuntimeError, TypeError):  # Removed, or with other arguments.
+            return False
+
+
 def suits_inference(weight: Tensor) -> bool:
     """On one thread, PyTorch would give small fp32 batches to a library that is slow on AMD."""
     x86 = platform.machine() == "x86_64" and torch.backends.mkldnn.is_available()
     fp32 = weight.dtype == torch.float32
-    return weight.is_cpu and x86 and (fp32 or onednn_is_faster(weight.dtype))
+    faster = weight.is_cpu and x86 and (fp32 or onednn_is_faster(weight.dtype))
+    return faster and onednn_works(weight.dtype)
 
 
 def activated_conv(x: Tensor, weight: Tensor, bias: Tensor, stride: int, activation: str) -> Tensor:
@@ -151,11 +183,16 @@ def _joined(parts: Sequence[Tensor]) -> Tensor:
 
 
 def _add_affine(total: Tensor, y: Tensor, scale: Tensor, shift: Tensor) -> None:
-    if onednn_is_faster(y.dtype):  # A depthwise 1×1 convolution is a scale and shift per channel.
-        conv = y, scale.view(-1, 1, 1, 1), shift.to(y.dtype), [0, 0], [1, 1], [1, 1], len(scale)
-        _onednn._convolution_pointwise_.binary(total, *conv, "add", 1.0, None, [], None)
+    if onednn_is_faster(y.dtype) and onednn_works(y.dtype):
+        _add_affine_in_one_pass(total, y, scale, shift)
     else:
         total.addcmul_(y, scale.view(-1, 1, 1)).add_(shift.view(-1, 1, 1))
+
+
+def _add_affine_in_one_pass(total: Tensor, y: Tensor, scale: Tensor, shift: Tensor) -> None:
+    """A depthwise 1×1 convolution is a scale and shift per channel."""
+    conv = y, scale.view(-1, 1, 1, 1), shift.to(y.dtype), [0, 0], [1, 1], [1, 1], len(scale)
+    _onednn._convolution_pointwise_.binary(total, *conv, "add", 1.0, None, [], None)
 
 
 def _kernel_gradient(dy: Tensor, x: Tensor, weight: Tensor, stride: int) -> Tensor:

@@ -1,11 +1,13 @@
 import copy
+import platform
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 from nets.models import fused
 from nets.models.build import build
-from nets.models.layers import Conv, join_kernels, precast
+from nets.models.layers import Conv, FoldedConv, join_kernels, precast
 
 NEVER = 2**62
 
@@ -81,3 +83,61 @@ def test_joined_kernels_are_as_exact_as_autocast(spec, images, settle, arch):
         ours, plain = joined(images), model.folded()(images)
     for got, usual, wanted in zip(ours, plain, exact, strict=True):
         assert error(got, wanted) < 1.5 * error(usual, wanted)
+
+
+@pytest.fixture
+def operators(monkeypatch):
+    """Gives `fused` other oneDNN operators, on a CPU that it takes to be fast in bf16."""
+
+    def use(namespace):
+        monkeypatch.setattr(fused, "_onednn", namespace)
+        monkeypatch.setattr(fused, "onednn_is_faster", lambda dtype: dtype == torch.bfloat16)
+        fused.onednn_works.cache_clear()
+
+    yield use
+    fused.onednn_works.cache_clear()
+
+
+def changed_operators(convolve=None, add=None):
+    real = torch.ops.mkldnn
+    return SimpleNamespace(
+        _convolution_pointwise=convolve or real._convolution_pointwise,
+        _convolution_pointwise_=SimpleNamespace(binary=add or real._convolution_pointwise_.binary),
+    )
+
+
+def without_activation(*arguments):
+    return torch.ops.mkldnn._convolution_pointwise(*arguments[:7], "none", [], "")
+
+
+@pytest.mark.parametrize(
+    "broken",
+    [
+        lambda: torch.ops.no_such_library,
+        lambda: changed_operators(convolve=torch.ops.aten.relu),
+        lambda: changed_operators(convolve=without_activation),
+        lambda: changed_operators(add=lambda total, *rest: total),
+    ],
+    ids=["removed", "other arguments", "wrong activation", "wrong sum"],
+)
+def test_plain_pytorch_stands_in_for_broken_operators(differentiate, operators, broken):
+    operators(broken())
+    assert not fused.onednn_works(torch.float32) and not fused.onednn_works(torch.bfloat16)
+    torch.manual_seed(0)
+    layer, inputs = Conv(8, 16, "silu", 3), [torch.randn(4, 8, 12, 12) + 0.5]
+    layer.conv.draw()
+    ours, exact = differentiate(layer, inputs, 0, mixed=True), differentiate(layer, inputs, NEVER)
+    assert max(map(error, ours, exact)) < 0.03
+    folded = FoldedConv(torch.randn(16, 8, 3, 3), torch.randn(16), 1, "silu")
+    plain = folded(inputs[0])
+    assert torch.equal(join_kernels(folded)(inputs[0]), plain)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="oneDNN is used on x86 only")
+def test_the_check_accepts_working_operators_and_draws_no_random_numbers():
+    fused.onednn_works.cache_clear()
+    state = torch.get_rng_state()
+    with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16):
+        assert fused.onednn_works(torch.float32)
+        assert fused.onednn_works(torch.bfloat16) or not fused.onednn_is_faster(torch.bfloat16)
+    assert torch.equal(torch.get_rng_state(), state)
