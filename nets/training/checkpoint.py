@@ -74,7 +74,7 @@ def load_checkpoint(trainer: Trainer, path: Path) -> History:
             f"{path} was written by a newer release or for another model. "
             "Upgrade, or delete it to train this trial from the start."
         )
-    if "checksum" in record and record["checksum"] != _checksum(tensors):
+    if record["checksum"] != _checksum(tensors):
         raise Damaged(path)
     trainer.state.values.copy_(tensors.pop("values"))
     trainer.average_state.values.copy_(tensors.pop("average"))
