@@ -69,7 +69,7 @@ def made_up_study(workspace: Workspace, count: int) -> Study:
 def measure(workspace: Workspace, count: int) -> None:
     study = made_up_study(workspace, count)
     with timed("Importing MLflow"):
-        import_module("mlflow.store.tracking.sqlalchemy_store")
+        import_module("mlflow")
     with timed("Creating the database"):
         connect(workspace)
     with timed("Each trial", count), Tracker(workspace, study):

@@ -2,12 +2,13 @@
 
 import logging
 import os
-import sqlite3
+import shutil
+import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from logging.handlers import RotatingFileHandler
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote
 
 from filelock import FileLock
 
@@ -22,12 +23,6 @@ if TYPE_CHECKING:
 
 DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
 LOG_BYTES = 10 << 20
-_ARTIFACT_COLUMNS = (
-    ("experiments", "artifact_location"),
-    ("runs", "artifact_uri"),
-    ("model_versions", "source"),
-    ("model_versions", "storage_location"),
-)
 log = logging.getLogger("orchestrator.tracking")
 log.addHandler(logging.NullHandler())
 
@@ -43,9 +38,13 @@ def chosen_uri() -> str:
 
 
 def tracking_uri(workspace: Workspace) -> str:
+    return chosen_uri() or _sqlite_uri(workspace.mlflow_database)
+
+
+def _sqlite_uri(path: Path) -> str:
     from sqlalchemy import URL
 
-    return chosen_uri() or str(URL.create("sqlite", database=str(workspace.mlflow_database)))
+    return str(URL.create("sqlite", database=str(path)))
 
 
 def describe(workspace: Workspace) -> str:
@@ -62,13 +61,6 @@ def reason(error: BaseException) -> str:
     return " ".join(redact(str(error) or type(error).__name__).split())[:300].rstrip(".")
 
 
-def artifact_location(workspace: Workspace, experiment: str) -> str | None:
-    """A server places artifacts itself. With a bare database MLflow would choose ./mlruns."""
-    if not tracking_uri(workspace).startswith(DATABASES):
-        return None
-    return f"{workspace.artifacts.as_uri()}/{quote(experiment, safe='')}"
-
-
 def connect(workspace: Workspace) -> "MlflowClient":
     """A client, after creating the workspace's database if it is needed and absent."""
     log_to_file(workspace)
@@ -82,10 +74,7 @@ def connect(workspace: Workspace) -> "MlflowClient":
     with FileLock(workspace.root / ".mlflow.lock"):
         if not chosen_uri() and not workspace.mlflow_database.exists():
             _create_database(workspace)
-        client = MlflowClient(uri, os.environ.get("MLFLOW_REGISTRY_URI") or uri)
-        if not chosen_uri():
-            _follow_move(workspace)
-        return client
+        return MlflowClient(uri, os.environ.get("MLFLOW_REGISTRY_URI") or uri)
 
 
 @contextmanager
@@ -132,33 +121,11 @@ def log_to_file(workspace: Workspace) -> None:
 
 
 def _create_database(workspace: Workspace) -> None:
-    """Migrate in memory: no disk sync per statement, and no half-migrated file after Ctrl-C."""
-    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+    """MLflow makes its tables one by one, and cannot open a file that it left half done."""
+    from mlflow import MlflowClient
 
-    engine = SqlAlchemyStore("sqlite:///:memory:", workspace.artifacts.as_uri()).engine
-    try:
-        with (
-            atomic(workspace.mlflow_database) as path,
-            closing(sqlite3.connect(path)) as file,
-            closing(engine.raw_connection()) as memory,
-        ):
-            memory.backup(file)
-    finally:
-        engine.dispose()
-
-
-def _follow_move(workspace: Workspace) -> None:
-    """MLflow stores absolute artifact paths, which go stale when a workspace is moved or copied."""
-    new = f"{workspace.artifacts.as_uri()}/"
-    with closing(sqlite3.connect(workspace.mlflow_database, timeout=20)) as database, database:
-        query = "SELECT artifact_location FROM experiments WHERE experiment_id = 0"
-        (default,) = database.execute(query).fetchone()
-        old = default.removesuffix("0")
-        if old == new or not old.endswith(f"/{workspace.artifacts.name}/"):
-            return
-        for table, column in _ARTIFACT_COLUMNS:
-            database.execute(
-                f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
-                f"WHERE substr({column}, 1, length(:old)) = :old",
-                {"old": old, "new": new},
-            )
+    with tempfile.TemporaryDirectory() as folder:
+        uri = _sqlite_uri(empty := Path(folder, "mlflow.db"))
+        MlflowClient(uri, uri).search_experiments()
+        with atomic(workspace.mlflow_database) as path:
+            shutil.copyfile(empty, path)

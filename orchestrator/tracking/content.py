@@ -1,9 +1,7 @@
 """What the runs of a study say: names, parameters, tags and metrics."""
 
-import base64
 import json
 import time
-import zlib
 from dataclasses import dataclass
 
 from pydantic import JsonValue
@@ -22,7 +20,6 @@ PARENT = "mlflow.parentRunId"
 DESCRIPTION = "mlflow.note.content"
 VIEW = "trials"
 VIEW_TAG = f"mlflow.sharedViewState.{VIEW}"
-_COMPRESSED = "deflate;"
 RUN_STATUS = {
     "running": "RUNNING",
     "finished": "FINISHED",
@@ -117,14 +114,6 @@ def table_view(study: Study) -> str:
     }
     now = round(1000 * time.time())
     return json.dumps({"name": "Trials", "createdAt": now, "state": json.dumps(state)})
-
-
-def read_view(tag: str) -> dict[str, JsonValue]:
-    """The state in a `table_view`. Release 0.1 stored it bare, and MLflow's UI compresses it."""
-    state = json.loads(tag).get("state", tag)
-    if state.startswith(_COMPRESSED):
-        state = zlib.decompress(base64.b64decode(state.removeprefix(_COMPRESSED)))
-    return json.loads(state)
 
 
 def lineage(study: Study) -> dict[str, str]:

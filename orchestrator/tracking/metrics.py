@@ -4,12 +4,13 @@ import time
 from math import isnan, nan
 
 from mlflow.entities import Metric, Run
-from mlflow.utils.validation import MAX_METRICS_PER_BATCH
 
 from nets.evaluation.names import METRICS
 from orchestrator.tracking.content import FILES, Snapshot
 from orchestrator.tracking.text import key_name
 
+MAX_METRICS_PER_BATCH = 1000
+"""The limit of MLflow's REST API."""
 SCORE_PREFIXES = ("class/", "set/", "test/", "best_epoch/")
 
 

@@ -13,6 +13,7 @@ from filelock import FileLock
 from nets.errors import InputError, suggest
 from orchestrator.storage.files import TrialFiles
 from orchestrator.study.record import Study, Trial
+from orchestrator.tracking.artifacts import local_folder, upload
 from orchestrator.tracking.connection import describe, existing, pages
 from orchestrator.tracking.content import IDENTITY, REUSED_FROM, STATUS, TRAINING, lineage
 from orchestrator.tracking.promotion import objection, score_tags
@@ -115,10 +116,9 @@ class Registry:
         with tempfile.TemporaryDirectory() as folder:
             package = Path(folder) / "model"
             save_package(package, weights, run_id, {"study": study.name, **tags})
-            self._client.log_artifacts(run_id, str(package), place)
+            source = upload(self._client, self._workspace, run_id, package, place)
         if not exists:
             self._client.create_registered_model(self.name, description=value_text(study.question))
-        source = f"{run.info.artifact_uri}/{place}"
         tags |= {UNDECIDED: "true"} if undecided else {}
         version = self._client.create_model_version(
             self.name, source, run_id, tags, description=run.info.run_name
@@ -254,21 +254,19 @@ def _run_weights(client: "MlflowClient", workspace: Workspace, run_id: str) -> P
 
 
 def _fetch(client: "MlflowClient", workspace: Workspace, folder: str, model: str) -> Path:
-    """The weights of a run or package: in place if it is local, and otherwise downloaded once."""
-    from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
-    from mlflow.store.artifact.local_artifact_repo import LocalArtifactRepository
+    """The weights of a run or package: in place in the workspace, or else downloaded once."""
+    from mlflow.artifacts import download_artifacts, list_artifacts
 
-    store = get_artifact_repository(folder, tracking_uri=client.tracking_uri)
-    local = workspace.root / "models" / digest(folder)
-    if isinstance(store, LocalArtifactRepository):
-        local = Path(store.artifact_dir)
-    elif not local.is_dir():
-        names = {file.path for file in store.list_artifacts()}
+    own = local_folder(workspace, folder)
+    local = own or workspace.root / "models" / digest(folder)
+    if not own and not local.is_dir():
+        server = client.tracking_uri
+        names = {Path(file.path).name for file in list_artifacts(folder, tracking_uri=server)}
         local.parent.mkdir(exist_ok=True)
         with tempfile.TemporaryDirectory(dir=local.parent) as partial:
             (copy := Path(partial, "model")).mkdir()
             for name in names & {WEIGHTS, TrialFiles(Path()).code.name, "artifacts", "code"}:
-                store.download_artifacts(name, str(copy))
+                download_artifacts(f"{folder}/{name}", dst_path=str(copy), tracking_uri=server)
             if _weights_in(copy):
                 with suppress(OSError):  # Another process has just done the same.
                     copy.rename(local)

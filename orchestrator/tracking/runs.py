@@ -13,7 +13,8 @@ from mlflow.entities import Dataset, DatasetInput, Param, Run, RunTag, ViewType
 from orchestrator.storage.files import TrialFiles
 from orchestrator.study.record import Study
 from orchestrator.tracking import content, metrics
-from orchestrator.tracking.connection import artifact_location, connect, pages
+from orchestrator.tracking.artifacts import experiment_location, upload
+from orchestrator.tracking.connection import connect, pages
 from orchestrator.tracking.content import (
     DESCRIPTION,
     FILES,
@@ -141,8 +142,7 @@ class Runs:
 
     def attach(self, path: Path, folder: str, fingerprint: str) -> None:
         self.choose_parent(fingerprint)
-        upload = self._client.log_artifacts if path.is_dir() else self._client.log_artifact
-        upload(self.parent_id, str(path), folder or None)
+        upload(self._client, self._workspace, self.parent_id, path, folder)
 
     def close(self, status: str, fingerprint: str) -> None:
         self.choose_parent(fingerprint)
@@ -162,7 +162,7 @@ class Runs:
                 "mlflow.experimentKind": "custom_model_development",
                 FORMAT: "1",
             }
-            location = artifact_location(self._workspace, name)
+            location = experiment_location(self._workspace, name)
             return self._client.create_experiment(name, location, tags)
         if experiment.tags.get(FORMAT, "1") != "1":
             raise ValueError(f"a newer release wrote the experiment '{name}'; upgrade")
@@ -256,13 +256,13 @@ class Runs:
         """Returns the `FILES` tag, which is empty if the trial's files are not there yet."""
         files = TrialFiles.of(self._workspace, snapshot.trial.identity)
         if files.figures.is_dir():
-            self._client.log_artifacts(run.info.run_id, str(files.figures), "figures")
+            upload(self._client, self._workspace, run.info.run_id, files.figures, "figures")
         if FILES in run.data.tags or REUSED_FROM in run.data.tags:
             return run.data.tags.get(FILES, "figures")
         if not files.weights.is_file():
             return ""
         for file in filter(Path.is_file, (files.code, files.weights)):
-            self._client.log_artifact(run.info.run_id, str(file))
+            upload(self._client, self._workspace, run.info.run_id, file)
         return "weights"
 
     def _end(self, run: _Known, status: str, fingerprint: str = "") -> None:

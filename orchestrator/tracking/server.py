@@ -1,8 +1,14 @@
-"""MLflow's UI, served from this process so that nothing can outlive it."""
+"""MLflow's UI: `mlflow server` on loopback, in a process that cannot outlive ours."""
 
-import logging
 import os
 import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterable
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,10 +28,20 @@ from orchestrator.workspace import Workspace, require_local_disk
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
-    from starlette.types import ASGIApp, Receive, Scope, Send
 
 LOOPBACK = "127.0.0.1"
 STUDIES_SHOWN = 20
+_NO_OUTSIDE_CALLS = {
+    "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+    "MLFLOW_ENABLE_AI_GATEWAY": "false",
+    "MLFLOW_MODEL_CATALOG_URI": "",  # Otherwise it is fetched from GitHub.
+}
+_GUNICORN = "--threads 8 --timeout 0 --graceful-timeout 2 --no-control-socket"
+"""MLflow's default server adds an AI assistant that sends runs to language models, and has no
+switch for it. Under gunicorn there is none."""
+_UNTIL_INPUT_ENDS = 'exec 3<&0; (read -r _ <&3; kill 0) & exec "$@"'
+"""A shell script that runs a command, and ends its process group once standard input closes.
+That happens however we end, even by SIGKILL."""
 
 
 def listen(port: int) -> socket.socket:
@@ -65,33 +81,60 @@ def serve(workspace: Workspace, port: int, *, create: bool = False) -> None:
     if served_elsewhere(workspace):
         return
     _check_disk(workspace)
-    listener = listen(port)
-    os.environ["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
-    os.environ["MLFLOW_ENABLE_AI_GATEWAY"] = "false"
-    os.environ["MLFLOW_MODEL_CATALOG_URI"] = ""  # otherwise it is fetched from GitHub
+    with listen(port) as free:
+        port = free.getsockname()[1]
     if create:
         connect(workspace)
-    with listener, existing(workspace) as client:
-        logging.captureWarnings(True)
-        for name in ("uvicorn", "py.warnings"):
-            logging.getLogger(name).handlers = log.handlers
-        import uvicorn
-        from mlflow.server import constants
+    with existing(workspace) as client:
+        server = _start(workspace, port)
+        logger = threading.Thread(target=_log_lines, args=[server.stdout], daemon=True)
+        logger.start()
+        try:
+            while server.poll() is None and not _answers(port):
+                time.sleep(0.1)
+            if server.poll() is None:
+                announce(client, port)
+            server.wait()
+        finally:
+            assert server.stdin
+            server.stdin.close()
+            server.wait()
+            logger.join()
+    raise InputError(f"MLflow's server has ended. Details are in {workspace.logs / 'mlflow.log'}.")
 
-        uri = tracking_uri(workspace)
-        os.environ[constants.BACKEND_STORE_URI_ENV_VAR] = uri
-        os.environ[constants.REGISTRY_STORE_URI_ENV_VAR] = uri
-        os.environ[constants.ARTIFACT_ROOT_ENV_VAR] = workspace.artifacts.as_uri()
-        os.environ["MLFLOW_TRACKING_URI"] = uri  # for handlers that make a client of their own
-        # Importing it starts MLflow's application, which reads the variables above.
-        from orchestrator.tracking.browser import set_defaults
 
-        set_defaults(client)
-        config = uvicorn.Config(
-            _application(), lifespan="off", log_config=None, timeout_graceful_shutdown=2
-        )
-        announce(client, listener.getsockname()[1])
-        uvicorn.Server(config).run([listener])
+def _start(workspace: Workspace, port: int) -> "subprocess.Popen[str]":
+    command = [sys.executable, "-m", "mlflow", "server", "--host", LOOPBACK, "--port", str(port)]
+    command += ["--workers", "1", "--gunicorn-opts", _GUNICORN, "--no-serve-artifacts"]
+    command += ["--default-artifact-root", workspace.artifacts.as_uri()]
+    # Not an argument, which would show its password to the machine's other users.
+    database = {"MLFLOW_BACKEND_STORE_URI": tracking_uri(workspace)}
+    return subprocess.Popen(
+        ["sh", "-c", _UNTIL_INPUT_ENDS, "sh", *command],
+        # The server imports from its current folder, where a user's `yaml.py` would break it. But
+        # a URI that the user chose may be a relative path.
+        cwd=None if chosen_uri() else workspace.logs,
+        env=os.environ | _NO_OUTSIDE_CALLS | database,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        errors="replace",
+        start_new_session=True,
+    )
+
+
+def _log_lines(lines: Iterable[str]) -> None:
+    for line in lines:
+        log.warning("mlflow server: %s", line.rstrip())
+
+
+def _answers(port: int) -> bool:
+    with closing(HTTPConnection(LOOPBACK, port, timeout=5)) as connection:
+        try:
+            connection.request("GET", "/health")
+            return connection.getresponse().status == 200
+        except OSError:
+            return False
 
 
 def announce(client: "MlflowClient", port: int) -> None:
@@ -103,17 +146,3 @@ def announce(client: "MlflowClient", port: int) -> None:
             page = f"#/experiments/{each.experiment_id}/runs?{query}"
             lines.append(f"  {each.name}: {address}/{page}")
     print(*lines, "Ctrl-C stops it.", sep="\n", flush=True)
-
-
-def _application() -> "ASGIApp":
-    """MLflow's server without its AI assistant, which looks for language models to send runs to."""
-    from mlflow.server.fastapi_app import create_fastapi_app
-    from starlette.responses import Response
-
-    mlflow = create_fastapi_app()
-
-    async def application(scope: "Scope", receive: "Receive", send: "Send") -> None:
-        refused = "/mlflow/assistant/" in scope["path"]
-        await (Response(status_code=404) if refused else mlflow)(scope, receive, send)
-
-    return application

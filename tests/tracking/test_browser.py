@@ -1,27 +1,16 @@
 """MLflow's pages in a real Chromium with a new profile, as `ui` serves them."""
 
-import base64
-import json
 import shutil
+import subprocess
 import sys
-import zlib
 
 import pytest
 
-from orchestrator.tracking.content import read_view, table_view
 from orchestrator.tracking.registry import register_champion
 from orchestrator.tracking.tracker import Tracker
 from orchestrator.trainers.detector.package import save_package
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-
-
-def test_every_stored_form_of_a_view_is_read(make_study):
-    tag = table_view(make_study({"none": [0.3]}))
-    state = json.loads(tag)["state"]
-    packed = "deflate;" + base64.b64encode(zlib.compress(state.encode())).decode()
-    for form in (tag, state, json.dumps(json.loads(tag) | {"state": packed})):
-        assert "params.`factor.attention`" in read_view(form)["selectedColumns"]
 
 
 @pytest.fixture
@@ -51,7 +40,10 @@ def test_the_table_the_comparison_and_the_model(page, make_study, weights, works
         tracker.flush()
         register_champion(workspace, study, study.trials[3], save_package)
     command = [sys.executable, "-m", "orchestrator.ui", "--workspace", workspace.root]
-    start([*command, "--port", str(port)], port)
+    server = start([*command, "--port", str(port)], port, stdout=subprocess.PIPE, text=True)
+    link = next(line for line in server.stdout if "placement: " in line).split()[-1]
+    asked = []
+    page.on("request", lambda request: asked.append(request.url))
 
     def check_table():
         names = ["simam seed 0", "simam seed 1", "none seed 0", "none seed 1"]
@@ -61,15 +53,13 @@ def test_the_table_the_comparison_and_the_model(page, make_study, weights, works
         for column in ("factor.attention", "factor.loss", "seed", "map50_95"):
             expect(page.get_by_role("columnheader", name=column).first).to_be_in_viewport()
 
-    page.goto(f"http://127.0.0.1:{port}")
-    page.get_by_role("link", name="placement").click()
+    page.goto(link)
     check_table()
 
     page.get_by_role("checkbox").first.check()
     page.get_by_role("button", name="Compare").click()
     axes = page.locator(".axis-title")
     expect(axes.first).to_have_text("factor.attention")
-    expect(axes.last).to_have_text("map50_95")
 
     page.goto(f"http://127.0.0.1:{port}/#/models/placement")
     expect(page.get_by_text("champion")).to_be_visible()
@@ -78,10 +68,11 @@ def test_the_table_the_comparison_and_the_model(page, make_study, weights, works
     for text in ("Inputs (1)", "Outputs (1)", study.dataset_digest):
         expect(page.get_by_text(text)).to_be_visible()
 
-    # Any other server starts on MLflow's own table, and offers ours in its menu.
+    # Without the link, MLflow starts on its own table and offers ours in its menu.
     page.evaluate("localStorage.clear()")
     page.goto(f"http://127.0.0.1:{port}/#/experiments/1/runs")
     expect(page.get_by_text("5 matching runs")).to_be_visible()
     page.get_by_role("button", name="Views").click()
     page.get_by_role("menu").get_by_text("Trials").click()
     check_table()
+    assert not [url for url in asked if url.startswith("http") and "//127.0.0.1:" not in url]

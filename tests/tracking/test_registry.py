@@ -3,9 +3,11 @@ import shlex
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
+from mlflow.artifacts import download_artifacts
 
 from nets.errors import InputError
 from orchestrator import register
@@ -13,8 +15,9 @@ from orchestrator.analysis.findings import champion
 from orchestrator.storage.files import TrialFiles
 from orchestrator.tracking.connection import connect
 from orchestrator.tracking.promotion import objection, score_tags
-from orchestrator.tracking.registry import Registry, resolve_model
+from orchestrator.tracking.registry import Registry, register_champion, resolve_model
 from orchestrator.tracking.tracker import Tracker
+from orchestrator.trainers.detector.package import save_package
 from orchestrator.workspace import Workspace
 
 
@@ -186,13 +189,32 @@ def test_a_plain_path_does_not_import_mlflow(weights):
     assert output == f"{weights} False\n"
 
 
-def test_a_moved_workspace_still_has_its_models(tmp_path, sweep, workspace):
-    sweep({"none": [0.3]})
-    moved = Workspace(tmp_path / "moved")
+def test_a_moved_workspace_keeps_its_models_and_its_new_files(
+    tmp_path, sweep, make_study, workspace, weights
+):
+    earlier, _ = sweep({"none": [0.3]})
+    study = make_study({"none": [0.3], "simam": [0.5]})
+    shutil.copy(weights, TrialFiles.of(workspace, "simam0").weights)
+    moved = Workspace(tmp_path / "artifacts" / "50% é #1")
+    moved.root.parent.mkdir()
     shutil.move(workspace.root, moved.root)
-    assert resolve_model(moved, "models:/placement@champion").is_relative_to(moved.root)
-    location = connect(moved).get_experiment_by_name("placement").artifact_location
-    assert location.startswith(moved.artifacts.as_uri())
+    with Tracker(moved, study) as tracker:
+        tracker.attach(weights, "report")
+        assert tracker.flush()
+        assert "version 2" in register_champion(moved, study, study.trials[1], save_package)
+    assert study.trials[0].run_id == earlier.trials[0].run_id
+    runs = [f"runs:/{trial.run_id}" for trial in study.trials]
+    for uri in ("models:/placement/1", "models:/placement@champion", *runs):
+        found = resolve_model(moved, uri)
+        assert found.is_relative_to(moved.artifacts) and found.read_bytes() == weights.read_bytes()
+    assert not workspace.root.exists()
+
+    # MLflow's own tools find a new version, and everything else through a link at the old place.
+    client = connect(moved)
+    source = client.get_model_version_download_uri("placement", "2")
+    assert Path(download_artifacts(source), "MLmodel").is_file()
+    workspace.root.symlink_to(moved.root)
+    assert client.list_artifacts(study.parent_run_id, "report")
 
 
 @pytest.mark.slow

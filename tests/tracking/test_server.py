@@ -4,6 +4,7 @@ import socket
 import subprocess
 import sys
 
+import psutil
 import pytest
 import requests
 
@@ -37,12 +38,21 @@ def test_the_ui_listens_on_loopback_and_stops_on_ctrl_c(workspace, make_study, s
     if sys.platform == "linux":  # where this fails if the UI listens on every address
         socket.create_server(("127.0.0.2", port)).close()
 
+    output = server.stdout.readline() + server.stdout.readline()
     server.send_signal(signal.SIGINT)
-    output, errors = server.communicate()
+    _, errors = server.communicate()
     assert (server.returncode, errors) == (130, "")
-    with pytest.raises(ProcessLookupError):
-        os.killpg(server.pid, 0)
+    socket.create_server(("127.0.0.1", port)).close()
     assert f"placement: http://127.0.0.1:{port}/#/experiments/1/runs" in output
+
+
+@pytest.mark.slow
+def test_the_server_ends_with_a_killed_command(start_ui):
+    command = start_ui()
+    started = psutil.Process(command.pid).children(recursive=True)
+    command.kill()
+    _, alive = psutil.wait_procs(started, timeout=60)
+    assert started and all(each.status() == psutil.STATUS_ZOMBIE for each in alive)
 
 
 def test_a_taken_port_is_refused(workspace, port):
@@ -89,7 +99,7 @@ def test_everything_arrives_once_the_server_is_back(
     server = start_ui()
     with Tracker(laptop, study, patience=0) as tracker:
         assert tracker.flush()
-        server.kill()
+        server.send_signal(signal.SIGINT)
         server.wait()
         study.trials[1].history.append({"epoch": 4, "loss": 0.1})
         study.trials[1].status = "finished"

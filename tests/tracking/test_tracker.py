@@ -1,3 +1,4 @@
+import json
 import math
 import random
 import subprocess
@@ -7,7 +8,7 @@ import pytest
 
 from orchestrator.storage.files import TrialFiles
 from orchestrator.tracking.connection import connect
-from orchestrator.tracking.content import VIEW_TAG, read_view
+from orchestrator.tracking.content import VIEW_TAG
 from orchestrator.tracking.registry import resolve_model
 from orchestrator.tracking.runs import Runs
 from orchestrator.tracking.tracker import Tracker
@@ -251,13 +252,12 @@ def test_two_sweeps_open_a_new_workspace_together(tmp_path, make_study):
     assert [(each.communicate()[0], each.returncode) for each in sweeps] == [(b"", 0)] * 2
     client = connect(workspace)
     assert [len(runs_of(client, name)[1]) for name in ("one", "two")] == [1, 1]
-    assert client.get_experiment("0").artifact_location.startswith(workspace.artifacts.as_uri())
 
 
 def table(client, order="DESC"):
     """The runs that a study's page lists, best first."""
     experiment = client.get_experiment_by_name("placement")
-    view = read_view(experiment.tags[VIEW_TAG])
+    view = json.loads(json.loads(experiment.tags[VIEW_TAG])["state"])
     ranking = [f"{view['orderByKey']} {order}"]
     return client.search_runs([experiment.experiment_id], view["searchFilter"], order_by=ranking)
 
