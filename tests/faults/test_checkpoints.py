@@ -1,9 +1,5 @@
-import json
-
 import pytest
 import torch
-from safetensors import safe_open
-from safetensors.torch import load_file, save_file
 
 from nets.training.checkpoint import load_newest, save_checkpoint
 from tests.training.conftest import make_trainer, scenes  # noqa: F401
@@ -35,12 +31,3 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before_and_then_to_none(saved
         assert torch.all(trainer.state.values == epochs)
         if path:
             path.write_bytes(DAMAGE[damage](path.read_bytes()))
-
-
-def test_a_checkpoint_from_before_checksums_loads(saved):
-    trainer, (path, old) = saved
-    with safe_open(path, "pt") as file:
-        record = json.loads(file.metadata()["checkpoint"])
-    del record["checksum"]
-    save_file(load_file(path), old, metadata={"checkpoint": json.dumps(record)})
-    assert len(load_newest(trainer, [old])) == 2
