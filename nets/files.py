@@ -4,9 +4,27 @@ import errno
 import os
 import tempfile
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+
+_guards: list[tuple[Path, Callable[[], None]]] = []
+
+
+@contextmanager
+def guarded(path: Path, check: Callable[[], None]) -> Iterator[None]:
+    """Have `atomic` call `check`, which may raise, before it replaces `path` or a file in it."""
+    _guards.append((path, check))
+    try:
+        yield
+    finally:
+        _guards.remove((path, check))
+
+
+def check_guards(path: Path) -> None:
+    for guarded_path, check in _guards.copy():
+        if path.is_relative_to(guarded_path):
+            check()
 
 
 @contextmanager
@@ -18,6 +36,7 @@ def atomic(path: Path) -> Iterator[Path]:
         yield partial
         with partial.open("rb") as written:
             os.fsync(written.fileno())
+        check_guards(path)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

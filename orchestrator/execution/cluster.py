@@ -131,12 +131,13 @@ class Cluster:
         if not self.address:
             return storage
         folder = f"probes/{uuid.uuid4().hex}"
+        probed = Storage(storage.uri, patience=0)
 
         def fault(has: dict[str, float]) -> str:
             try:
-                if not storage.exists(f"{folder}/driver"):
+                if not probed.exists(f"{folder}/driver"):
                     return "does not see what this machine writes to"
-                storage.put(Path(release.__file__), f"{folder}/{uuid.uuid4().hex}")
+                probed.put(Path(release.__file__), f"{folder}/{uuid.uuid4().hex}")
             except OSError as error:
                 return f"cannot write ({error.strerror or error}) to"
             return ""

@@ -3,16 +3,25 @@
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import cache, wraps
 from pathlib import Path
+from typing import Concatenate, ParamSpec, TypeVar
 
 import pyarrow as pa
 from pyarrow import fs
 
 from nets.errors import InputError
-from nets.files import atomic
+from nets.files import atomic, check_guards, guarded
+from orchestrator.storage.mounts import refresh, refresh_tree
+from orchestrator.storage.outages import PATIENCE_SECONDS, StorageError, patiently
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_connect = cache(fs.FileSystem.from_uri)
 
 
 def has_credentials(location: str) -> bool:
@@ -22,11 +31,23 @@ def has_credentials(location: str) -> bool:
     )
 
 
+def _patient(
+    method: Callable[Concatenate["Storage", P], T],
+) -> Callable[Concatenate["Storage", P], T]:
+    @wraps(method)
+    def repeated(storage: "Storage", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return patiently(lambda: method(storage, *args, **kwargs), storage.patience)
+
+    return repeated
+
+
 @dataclass(frozen=True)
 class Storage:
     """Names are relative paths with forward slashes. A written file appears whole or not at all."""
 
     uri: str
+    patience: float = PATIENCE_SECONDS
+    """For how many seconds an operation waits out an outage."""
 
     @classmethod
     def at(cls, location: str) -> "Storage":
@@ -38,14 +59,22 @@ class Storage:
             )
         storage = cls(location if "://" in location else str(Path(location).expanduser().resolve()))
         try:
-            system, root = storage._open()
-            system.create_dir(root)
+            # A storage that has never answered is more likely mistyped than down.
+            replace(storage, patience=0)._create()
+        except StorageError as error:
+            raise InputError(f"--storage: {error}") from None
         except (OSError, pa.ArrowException) as error:
             raise InputError(f"--storage: cannot write there ({error}).") from None
         return storage
 
+    @_patient
+    def _create(self) -> None:
+        system, root = self._open()
+        system.create_dir(root)
+
+    @_patient
     def _open(self, name: str = "") -> tuple[fs.FileSystem, str]:
-        system, root = fs.FileSystem.from_uri(self.uri)
+        system, root = _connect(self.uri)
         return system, f"{root.rstrip('/')}/{name}".rstrip("/")
 
     def address(self, name: str) -> str:
@@ -58,33 +87,69 @@ class Storage:
         system, path = self._open(name)
         return Path(path) if isinstance(system, fs.LocalFileSystem) else None
 
-    def exists(self, name: str) -> bool:
+    @_patient
+    def _info(self, name: str) -> fs.FileInfo:
+        if local := self.local(name):
+            refresh(local)
         system, path = self._open(name)
-        return system.get_file_info(path).type != fs.FileType.NotFound
+        return system.get_file_info(path)
 
+    def exists(self, name: str) -> bool:
+        return self._info(name).type != fs.FileType.NotFound
+
+    def modified(self, name: str) -> float:
+        """When the file was last written, in seconds by the storage's clock. 0 if it is absent."""
+        return (self._info(name).mtime_ns or 0) / 1e9
+
+    @_patient
+    def names(self, folder: str) -> list[str]:
+        """Of what is directly in `folder`."""
+        if local := self.local(folder):
+            refresh(local)
+            return [f"{folder}/{path.name}" for path in local.glob("*")]
+        system, path = self._open(folder)
+        found = system.get_file_info(fs.FileSelector(path, allow_not_found=True))
+        return [f"{folder}/{each.base_name}" for each in found]
+
+    def guarded(self, name: str, check: Callable[[], None]) -> AbstractContextManager[None]:
+        """Call `check`, which may raise, before this process stores `name` or a file in it."""
+        return guarded(Path(self._open(name)[1]), check)
+
+    @_patient
     def put(self, source: Path, name: str) -> None:
         if (target := self.local(name)) is None:
             system, path = self._open(name)
+            check_guards(Path(path))
             fs.copy_files(str(source), path, destination_filesystem=system)
         elif target != source:
+            refresh(target.parent)
             with atomic(target) as partial:
                 shutil.copyfile(source, partial)
 
+    @_patient
     def touch(self, name: str) -> None:
+        """Write an empty file."""
+        if local := self.local(name):
+            refresh(local.parent)
+            local.parent.mkdir(parents=True, exist_ok=True)
         system, path = self._open(name)
         system.open_output_stream(path).close()
 
+    @_patient
     def delete(self, name: str) -> None:
-        system, path = self._open(name)
-        kind = system.get_file_info(path).type
-        if kind == fs.FileType.Directory:
-            system.delete_dir(path)
-        elif kind == fs.FileType.File:
-            system.delete_file(path)
+        kind, (system, path) = self._info(name).type, self._open(name)
+        with suppress(FileNotFoundError):  # Another process was quicker.
+            if kind == fs.FileType.Directory:
+                system.delete_dir(path)
+            elif kind == fs.FileType.File:
+                system.delete_file(path)
 
+    @_patient
     def fetch(self, name: str, target: Path, *, skip: str = "", last: str = "") -> None:
         """Copy the folder `name`, less the file called `skip`, and the one called `last` last."""
-        if self.local(name) == target:
+        if local := self.local(name):
+            refresh_tree(local)
+        if local == target:
             return
         system, path = self._open(name)
         files = system.get_file_info(fs.FileSelector(path, allow_not_found=True, recursive=True))
@@ -97,6 +162,7 @@ class Storage:
     def folder(self, name: str) -> Iterator[Path]:
         """The folder itself, or a temporary copy of a remote one. `put` what you change in it."""
         if path := self.local(name):
+            refresh_tree(path)
             yield path
             return
         with tempfile.TemporaryDirectory() as copy:

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ValidationError
 
 from nets.errors import InputError
 from nets.files import atomic
+from orchestrator.storage.mounts import refresh
 from orchestrator.workspace import Workspace
 
 RESULT = "result.json"
@@ -61,7 +62,7 @@ class Result(BaseModel):
 
     @classmethod
     def read(cls, folder: Path) -> "Result":
-        path = folder / RESULT
+        refresh(path := folder / RESULT)
         try:
             return cls.model_validate_json(path.read_bytes()) if path.exists() else cls()
         except ValidationError:

@@ -5,22 +5,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from orchestrator.storage.backend import Storage
 from orchestrator.storage.files import RESULT, Result
+from orchestrator.storage.locks import Busy as Busy
+from orchestrator.storage.locks import is_locked, locked
+from orchestrator.storage.mounts import refresh_tree
 
 CHECKPOINT = "checkpoint.safetensors"
 PREVIOUS = ".previous-checkpoint.safetensors"
 """For when the latest is damaged. Like every name with a leading dot, it is never copied."""
 PAUSE = ".pause"
-LOCK = ".lock"
 LOCK_SECONDS = 2
 """Long enough to outlast another driver's `in_use`."""
-
-
-class Busy(Exception):
-    """Another process holds it."""
 
 
 @dataclass(frozen=True)
@@ -42,32 +38,19 @@ class TrialStore:
         return Result.read(folder)
 
     def in_use(self) -> bool:
-        """Whether a process holds the folder. Only a folder can be locked, and not a URI."""
-        lock = self.storage.local(self.name(LOCK))
-        if not (lock and lock.parent.exists()):
-            return False
-        try:
-            with FileLock(lock, blocking=False):
-                return False
-        except Timeout:
-            return True
+        return is_locked(self.storage, self.name())
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """Keeps a second sweep from redoing the work, and clears what a killed writer left."""
-        if (folder := self.storage.local(self.name())) is None:
+        """Raises `Busy` if another process has the trial. Clears what a killed writer left."""
+        with locked(self.storage, self.name(), LOCK_SECONDS):
             self.storage.delete(self.name(PAUSE))
-            yield
-            return
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(folder / LOCK).acquire(timeout=LOCK_SECONDS)
-        except Timeout:
-            raise Busy from None
-        with lock:
-            for pattern in (".partial-*", ".tmp*", PAUSE):  # The second is safetensors' own.
-                for abandoned in folder.rglob(pattern):
-                    abandoned.unlink()
+            if folder := self.storage.local(self.name()):
+                refresh_tree(folder)
+                folder.mkdir(parents=True, exist_ok=True)
+                for pattern in (".partial-*", ".tmp*"):  # The second is safetensors' own.
+                    for abandoned in folder.rglob(pattern):
+                        abandoned.unlink(missing_ok=True)
             yield
 
     def ask_to_pause(self) -> None:

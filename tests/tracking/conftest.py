@@ -1,11 +1,6 @@
 import contextlib
 import json
-import os
 import shutil
-import signal
-import socket
-import subprocess
-import time
 from functools import partial
 
 import numpy as np
@@ -192,33 +187,6 @@ def predicted(tmp_path, images):
     return run
 
 
-@pytest.fixture(scope="session")
-def running():
-    """A context in which a server's command runs and `ready()` has stopped failing."""
-
-    @contextlib.contextmanager
-    def run(command, ready, stop=signal.SIGTERM, **options):
-        server = subprocess.Popen(command, start_new_session=True, **options)
-        try:
-            deadline = time.monotonic() + 300
-            while True:
-                assert server.poll() is None, f"{command} exited with {server.returncode}"
-                try:
-                    ready()
-                    break
-                except Exception:  # each client has errors of its own for "not yet"
-                    if time.monotonic() > deadline:
-                        raise
-                    time.sleep(0.2)
-            yield server
-        finally:
-            if server.poll() is None:
-                os.killpg(server.pid, stop)
-            server.wait()
-
-    return run
-
-
 @pytest.fixture
 def start(running):
     """Runs a server's command until it answers on `port`, and stops it after the test."""
@@ -229,20 +197,6 @@ def start(running):
             return stack.enter_context(running(command, health, **options))
 
         yield run
-
-
-@pytest.fixture(scope="session")
-def free_ports():
-    """So many different free ports on loopback."""
-
-    def find(count):
-        with contextlib.ExitStack() as stack:
-            held = [
-                stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
-            ]
-            return [each.getsockname()[1] for each in held]
-
-    return find
 
 
 @pytest.fixture

@@ -3,7 +3,6 @@
 Debian's `postgresql` and conda-forge's `seaweedfs` provide the programs, which must be on PATH.
 """
 
-import json
 import os
 import shutil
 import signal
@@ -27,7 +26,6 @@ from orchestrator.tracking.tracker import Tracker
 from orchestrator.trainers.detector.package import save_package
 from orchestrator.workspace import Workspace
 
-boto3 = pytest.importorskip("boto3")
 psycopg = pytest.importorskip("psycopg")
 pytestmark = [
     pytest.mark.slow,
@@ -77,43 +75,13 @@ def postgres(running, free_ports):
 
 
 @pytest.fixture(scope="module")
-def s3(running, free_ports, tmp_path_factory):
-    """A client of the server. The usual variables are set while it runs."""
-    folder = tmp_path_factory.mktemp("s3")
-    account = {"credentials": [{"accessKey": KEY, "secretKey": SECRET}], "actions": ["Admin"]}
-    (folder / "s3.json").write_text(json.dumps({"identities": [{"name": "ada", **account}]}))
-    parts = ("s3", "master", "volume", "filer")
-    names = [f"{part}.port{kind}" for part in parts for kind in ("", ".grpc")]
-    ports = dict(zip(names, free_ports(len(names)), strict=True))
-    command = [
-        "weed",
-        "server",
-        "-dir=.",
-        "-ip=127.0.0.1",
-        "-s3",
-        "-s3.config=s3.json",
-        "-s3.port.iceberg=0",
-        "-master.telemetry=false",
-        "-master.volumeSizeLimitMB=64",
-        "-volume.max=64",
-        "-volume.preStopSeconds=0",
-        "-filer.localSocket=filer.sock",
-        "-s3.localSocket=s3.sock",
-    ] + [f"-{name}={port}" for name, port in ports.items()]
-    with pytest.MonkeyPatch.context() as patch, (folder / "log").open("w") as log:
-        for name in [name for name in os.environ if name.startswith(("AWS_", "MLFLOW_S3_"))]:
-            patch.delenv(name)
-        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{ports['s3.port']}")
-        patch.setenv("AWS_ACCESS_KEY_ID", KEY)
-        patch.setenv("AWS_SECRET_ACCESS_KEY", SECRET)
-        client = boto3.Session().client("s3")
-        with running(command, client.list_buckets, cwd=folder, stderr=log):
-            for bucket in BUCKETS:
-                client.create_bucket(Bucket=bucket)
-                keep = {"Status": "Enabled"}  # so that files that were deleted can be searched
-                client.put_bucket_versioning(Bucket=bucket, VersioningConfiguration=keep)
-            yield client
+def s3(serve_s3, tmp_path_factory):
+    with serve_s3(tmp_path_factory.mktemp("s3"), KEY, SECRET) as client:
+        for bucket in BUCKETS:
+            client.create_bucket(Bucket=bucket)
+            keep = {"Status": "Enabled"}  # so that files that were deleted can be searched
+            client.put_bucket_versioning(Bucket=bucket, VersioningConfiguration=keep)
+        yield client
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
 from gan.labelling import DOUBT, Judge, Opinion
 from gan.scenes import Scene
@@ -20,7 +20,8 @@ from nets.models.weights import load_model
 from nets.samples import Image
 from orchestrator.engine.jobs import Context
 from orchestrator.storage.files import Result, TrialFiles
-from orchestrator.storage.trials import Busy, TrialStore
+from orchestrator.storage.locks import locked
+from orchestrator.storage.trials import TrialStore
 from orchestrator.trainers.consingan import folder as layout
 from orchestrator.trainers.consingan.generators import GanTask, Model
 from orchestrator.trainers.consingan.options import RECORD
@@ -127,12 +128,7 @@ def make(draw: Draw, context: Context, device: torch.device) -> Iterator[None]:
     Yields after each image. Raises `Busy` if another process is making it.
     """
     storage, name = context.storage, f"{draw.name}/{ARCHIVE}"
-    lock = FileLock(f"{storage.local(draw.name) or context.cache / draw.name}.making")
-    try:
-        held = lock.acquire(blocking=False)
-    except Timeout:
-        raise Busy from None
-    with held, tempfile.TemporaryDirectory() as scratch:
+    with locked(storage, draw.name), tempfile.TemporaryDirectory() as scratch:
         if not draw.stored(storage):
             yield from _write(draw, context, device, folder := Path(scratch, "samples"))
             storage.put(Path(shutil.make_archive(str(folder), "zip", folder)), name)
