@@ -88,7 +88,7 @@ def find_landmarks(grey: NDArray[np.uint8]) -> NDArray[np.void]:
     ends = np.array([x[first], y[first], x[second[first]], y[second[first]]])
     columns, rows = ends.T @ _PATTERN
     bright = cv2.remap(cv2.compare(fine, coarse, cv2.CMP_GT), columns, rows, cv2.INTER_NEAREST)
-    found["bits"][: len(first)] = np.packbits(bright).view("<u8").reshape(-1, 2)
+    found["bits"][: len(first)] = np.packbits(bright > 0).view("<u8").reshape(-1, 2)
     level_of = lefts.searchsorted(ends[0], "right") - 1
     scale, lag = np.array([place for place, _ in levels])[level_of].T
     ends[::2] -= lefts[level_of]

@@ -86,7 +86,7 @@ def objects_differ(first: Objects, second: Objects, laid: Overlay) -> bool:
         return False
     second = second.mapped(np.linalg.inv(laid.map))
     some, others = first.sample(), second.sample()
-    both = Objects(*map(np.concatenate, zip(some, others, strict=True)))
+    both = Objects(np.vstack([some.boxes, others.boxes]), np.append(some.labels, others.labels))
     windows = both.windows()
     shared = np.array([laid.shared[window].any() for window in windows])
     if not shared.any():
