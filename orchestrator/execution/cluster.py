@@ -20,9 +20,9 @@ import torch
 from nets.config import Precision
 from nets.errors import InputError
 from orchestrator import release
-from orchestrator.execution import readiness
+from orchestrator.execution import gpus, readiness
 from orchestrator.execution.cluster_file import HEAD_COPY, HEAD_LABEL, ClusterFile
-from orchestrator.execution.machine import Node, local_cpus, probe, usable_gpus
+from orchestrator.execution.machine import Node, local_cpus, probe
 from orchestrator.execution.nodes import alive, on_every_node, refuse
 from orchestrator.storage.backend import Storage
 from orchestrator.tracking.connection import LOG_BYTES
@@ -100,7 +100,10 @@ class Cluster:
         elif (min_nodes or 1) > 1:
             raise InputError(f"--min-nodes {min_nodes}: no cluster is running here. Start one.")
         else:
-            nodes = [probe(local_cpus(), torch.cuda.device_count())]
+            counted = torch.cuda.device_count()
+            if fault := gpus.fault(counted):
+                raise InputError(f"This machine {fault}.")
+            nodes = [probe(local_cpus(), counted)]
         self.nodes = [node for node in nodes if node.gpus] or [node for node in nodes if node.cpus]
         if not self.nodes:
             raise InputError(
@@ -231,20 +234,16 @@ class Cluster:
         advice = "Run `ray up` again" if self.file else "Install the same there"
         refuse([(host, found and f"has {found}. {advice}") for host, found in differences])
 
-        def look(has: dict[str, float]) -> tuple[Node, int, int]:
+        def look(has: dict[str, float]) -> tuple[Node, str, int]:
             node = probe(int(has.get("CPU", 0)), int(has.get("GPU", 0)))
-            return node, usable_gpus(), readiness.nvidia_cards()
+            return node, gpus.fault(node.gpus), gpus.cards()
 
         # In a process that then ends, since looking at a GPU takes some of its memory.
         found = on_every_node(look, max_calls=1)
+        refuse([(host, fault) for host, (_, fault, _) in found])
         if expected := self.file.metadata.gpus_per_node if self.file else 0:
             if any(node.gpus or cards for _, (node, _, cards) in found):
-                refuse(
-                    [
-                        (host, readiness.gpu_fault(expected, node.gpus, usable))
-                        for host, (node, usable, _) in found
-                    ]
-                )
+                refuse([(host, gpus.too_few(node.gpus, expected)) for host, (node, _, _) in found])
             else:
                 self.notes.append(
                     f"cluster.yaml expects {plural(expected, 'GPU')} per node, but no node has "

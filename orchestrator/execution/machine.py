@@ -41,7 +41,3 @@ def _container_limit(name: str) -> list[int]:
     path = Path("/sys/fs/cgroup", name)
     words = path.read_text().split() if path.exists() else ["max"]
     return [] if "max" in words else [int(word) for word in words]
-
-
-def usable_gpus() -> int:
-    return torch.cuda.device_count() if torch.cuda.is_available() else 0

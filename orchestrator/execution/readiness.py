@@ -11,7 +11,6 @@ from nets.files import writable
 from orchestrator.execution.cluster_file import ClusterFile
 
 WAIT_SECONDS = 180
-_NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
 
 
 def await_nodes(
@@ -44,30 +43,6 @@ def _ip(host: str) -> str:
         return socket.gethostbyname(host)
     except OSError:
         return host
-
-
-def nvidia_cards() -> int:
-    """The cards that are plugged in, whether or not a driver works."""
-    return sum(
-        (device / "vendor").read_text().startswith(_NVIDIA)
-        and (device / "class").read_text().startswith(_DISPLAY_CLASS)
-        for device in Path("/sys/bus/pci/devices").glob("*")
-    )
-
-
-def gpu_fault(expected: int, offered: int, usable: int) -> str:
-    """`offered` is Ray's count of the node's GPUs, and `usable` is PyTorch's."""
-    if offered < expected:
-        return (
-            f"has {offered} GPU(s), not {expected}. Check nvidia-smi there, "
-            "or change metadata.gpus_per_node in cluster.yaml"
-        )
-    if usable < expected:
-        return (
-            f"has {offered} GPU(s), of which PyTorch can use {usable}. "
-            "Check that its NVIDIA driver suits PyTorch's CUDA version"
-        )
-    return ""
 
 
 def path_fault(files: Sequence[str], cache: Path) -> str:

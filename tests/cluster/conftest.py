@@ -213,3 +213,22 @@ def lab(tmp_path_factory):
         lab.check_out()
         lab.laptop.run("ray up --yes cluster.yaml")
         yield lab
+
+
+@pytest.fixture
+def nvidia_smi(tmp_path, monkeypatch):
+    """Puts a program on the PATH that answers as nvidia-smi does on a machine with two GPUs."""
+    program = tmp_path / "nvidia/nvidia-smi"
+    program.parent.mkdir()
+    monkeypatch.setenv("PATH", f"{program.parent}:{os.environ['PATH']}")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+
+    def install(driver, capability="8.9"):
+        program.write_text(
+            f'#!/bin/sh\ncase "$1" in *compute_cap) value={capability};; *) value={driver};; esac\n'
+            "echo $value; echo $value\n"
+        )
+        program.chmod(0o755)
+        return program
+
+    return install

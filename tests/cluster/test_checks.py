@@ -27,12 +27,6 @@ def test_late_nodes_are_waited_for_and_absent_ones_named(capsys):
     readiness.await_nodes(lambda: restarted, FILE, 7, wait=0)
 
 
-def test_a_lost_gpu_and_an_unsuitable_driver_are_told_apart():
-    assert "3 GPU(s), not 4" in readiness.gpu_fault(4, offered=3, usable=3)
-    assert "driver" in readiness.gpu_fault(4, offered=4, usable=0)
-    assert not readiness.gpu_fault(4, offered=8, usable=8)
-
-
 def test_an_empty_mount_point_is_not_a_dataset(tmp_path):
     (tmp_path / "ships").mkdir()
     assert "empty" in readiness.path_fault([str(tmp_path / "ships")], tmp_path)
