@@ -1,7 +1,15 @@
 #!/usr/bin/env bash
 # Installs the project on one node, from the files that `ray up` copied. Takes `head` or `worker`.
+# After `head` may come more requirements for pip, such as a release of PyTorch.
 set -euo pipefail
 cd ~/.orchestrator
+role=$1
+shift
+
+refuse() {
+  echo "error: $(uname -n) $*" >&2
+  exit 2
+}
 
 # Nodes that share a home folder take turns.
 exec 9> install.lock
@@ -16,24 +24,57 @@ if [ -r ~/.orchestrator/environment ]; then set -a; . ~/.orchestrator/environmen
 END
 mv activate.new activate
 
-if [ ! -x venv/bin/pip ]; then
-  python=python3
-  for candidate in python3 python3.12 python3.11; do
-    if "$candidate" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2> /dev/null; then
-      python=$candidate
-      break
+# Ubuntu 22.04's python3.11 is a release candidate, which lacks functions that PyTorch calls.
+suitable() {
+  "$1" -c 'from sys import exit, version_info as v; exit(v < (3, 11) or v.releaselevel != "final")'
+} 2> /dev/null
+
+if [ ! -x venv/bin/pip ] || ! suitable venv/bin/python; then
+  python= found=
+  while read -r candidate; do
+    if suitable "$candidate"; then python=$(realpath "$candidate"); break; fi
+    found+="$candidate is $("$candidate" --version 2>&1 || true). "
+  done < <(type -aP python3 python3.12 python3.11)
+  [ -n "$python" ] || refuse "needs a final release of Python 3.11 or 3.12. ${found}Install one," \
+    "such as with \`uv python install 3.12\`, and put it on the PATH."
+  "$python" -m venv --clear venv
+fi
+. ./activate
+
+# The lowest value that nvidia-smi gives for a field, or nothing without a working GPU.
+lowest() {
+  nvidia-smi --query-gpu="$1" --format=csv,noheader | grep '^[0-9]' | sort -V | sed -n 1p || true
+} 2> /dev/null
+driver=$(lowest driver_version | cut -d. -f1)
+capability=$(lowest compute_cap | tr -dc 0-9)
+
+if [ -n "$driver" ] && [ "${CUDA_VISIBLE_DEVICES-all}" != "" ]; then
+  # execution/gpus.py checks the result by the same figures.
+  ((driver >= 525)) || refuse "has NVIDIA driver $driver. Install driver 580 or later."
+  if ((driver < 580 || ${capability:-75} < 75)); then
+    # From 2.11 on, pip's default build is for CUDA 13, which needs driver 580 and a Turing GPU.
+    set -- "$@" 'torch<2.11'
+    if [ "$role" = worker ] && ! grep -qE '^torch==2\.(9|10)\.' versions.txt; then
+      refuse "has NVIDIA driver $driver, and the head's $(grep ^torch== versions.txt) needs" \
+        "driver 580 and a Turing or later GPU. Install that driver, or put 'torch<2.11' after" \
+        "\`install.sh head\` in cluster.yaml and run \`ray up\` again."
     fi
-  done
-  "$python" -c 'import sys; sys.version_info < (3, 11) and sys.exit("Install Python 3.11 or 3.12.")'
-  "$python" -m venv venv
+  fi
+
+  missing=
+  type -P "${CC:-gcc}" > /dev/null && type -P "${CXX:-g++}" > /dev/null || missing+=" gcc g++"
+  headers=$(python -c 'import sysconfig; print(sysconfig.get_path("include"))')
+  version=$(python -c 'import sysconfig; print(sysconfig.get_python_version())')
+  [ -f "$headers/Python.h" ] || missing+=" python$version-dev"
+  [ -z "$missing" ] || refuse "lacks the C compiler or Python headers that torch.compile needs." \
+    "On Debian or Ubuntu: sudo apt-get install$missing"
 fi
 
-. ./activate
 export PIP_DISABLE_PIP_VERSION_CHECK=1
 # As a plain path entry, the source wins over any folder of the user's called `orchestrator`.
 install=(python -m pip install --quiet --config-settings editable_mode=compat --editable)
-if [ "$1" = head ]; then
-  "${install[@]}" './source[services]'
+if [ "$role" = head ]; then
+  "${install[@]}" './source[services]' "$@"
   # Workers take the head's versions, however much later they are set up.
   python -m pip list --format=freeze | grep -iE '^(numpy|pyarrow|ray|timm|torch|torchvision)==' \
     | cut -d+ -f1 > versions.txt
