@@ -42,10 +42,8 @@ class Bundle:
             for level, keys in levels.items():
                 content["factors"][factor][level] = self._section(f"factors.{factor}.{level}", keys)
         keys = {key: self._move(key, value, given.base) for key, value in given.keys.items()}
-        self.arguments = [
-            f"./{path.name}",
-            *(f"--set={_assignment(self._schema, *e)}" for e in keys.items()),
-        ]
+        self.sets = [_assignment(self._schema, key, value) for key, value in keys.items()]
+        self.arguments = [f"./{path.name}", *(f"--set={each}" for each in self.sets)]
         """The file and the command line's keys, as the head must be given them."""
 
     def _section(self, origin: str, keys: Mapping[str, Any]) -> dict[str, Any]:

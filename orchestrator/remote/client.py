@@ -15,11 +15,12 @@ from zipfile import ZipFile
 from nets.errors import InputError
 from nets.files import writable
 from orchestrator import __version__, release
-from orchestrator.cli import INTERRUPTED
+from orchestrator.cli import INTERRUPTED, TYPED_COMMAND
 from orchestrator.execution.cluster_file import NO_CREDENTIALS
-from orchestrator.remote.request import Request
 from orchestrator.remote.ssh import UNREACHABLE, Connection
+from orchestrator.remote.submission import Request
 from orchestrator.storage.backend import has_credentials
+from orchestrator.study.plan import Overrides
 from orchestrator.workspace import Workspace
 
 _PASSED_ON = ("seeds", "max_seeds", "trials", "name", "storage", "min_nodes", "wait")
@@ -48,8 +49,10 @@ def submit(args: Namespace, command: str) -> int:
     arguments += [f"--{name.replace('_', '-')}" for name in _FLAGS if getattr(args, name)]
     request = Request(
         arguments=[*bundle.arguments, *arguments],
-        command=command,
-        variables=_tracking_variables(),
+        overrides=Overrides(
+            bundle.sets, None, args.quick, args.seeds, args.max_seeds, args.trials, args.name
+        ),
+        variables={**_tracking_variables(), TYPED_COMMAND: command},
         version=__version__,
         checksums=release.checksums(),
         cluster=connection.file.in_effect(),
@@ -74,7 +77,7 @@ def _tracking_variables() -> dict[str, str]:
             "MLFLOW_TRACKING_URI names a place on this machine, which the head cannot reach. "
             "Unset it to use the head's MLflow, or name a server."
         )
-    return {name: value for name, value in os.environ.items() if name.startswith("MLFLOW_")}
+    return {name: text for name, text in os.environ.items() if re.fullmatch(r"MLFLOW_\w+", name)}
 
 
 def follow(connection: Connection, name: str, workspace: Workspace) -> int:

@@ -3,31 +3,52 @@
 import argparse
 import os
 import socket
+import subprocess
 import sys
 import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from zipfile import ZipFile
 
+import psutil
 from filelock import FileLock
 
 from nets.errors import InputError
-from orchestrator.cli import run
+from orchestrator.cli import INTERRUPTED, run
 from orchestrator.execution.cluster_file import ClusterFile
-from orchestrator.remote import submissions
-from orchestrator.remote.background import POLL_SECONDS, Background
+from orchestrator.remote import jobs
+from orchestrator.remote.submission import submit
 from orchestrator.workspace import require_local_disk
 
-SWEEP_PATIENCE = 120
-"""Seconds for a stopped sweep to send its last metrics and close its runs."""
-MLFLOW_PATIENCE = 10
 LOST = 1
+MLFLOW_STOP_SECONDS = 10
+_SERVE = ["-m", "orchestrator.remote.head", "serve"]
+_SERVER = Path("~/.orchestrator/mlflow").expanduser()
+"""Outside the workspace, so that MLflow is still found after cluster.yaml names another."""
 
 
-def _server() -> Background:
-    """Outside the workspace, so that it is still found after cluster.yaml names another."""
-    return Background(Path("~/.orchestrator/mlflow").expanduser())
+def _server() -> psutil.Process | None:
+    """MLflow, if it runs. After a reboot, its number may belong to another program."""
+    with suppress(FileNotFoundError, psutil.Error):
+        process = psutil.Process(int((_SERVER / "pid").read_text()))
+        return process if process.cmdline()[1:] == _SERVE else None
+    return None
+
+
+def _submitted(cluster: ClusterFile) -> dict[str, Path]:
+    """The folder of each study that was sent here."""
+    logs = sorted(cluster.workspace.submissions.glob("*/errors.log"))
+    return {log.parent.name: log.parent for log in logs}
+
+
+def _folder(cluster: ClusterFile, name: str) -> Path:
+    known = _submitted(cluster)
+    if name not in known:
+        others = f"It has: {', '.join(known)}." if known else "Submit one with sweep --cluster."
+        raise InputError(f"No sweep named '{name}' was submitted to this cluster. {others}")
+    return known[name]
 
 
 def address(cluster: ClusterFile) -> None:
@@ -38,17 +59,26 @@ def address(cluster: ClusterFile) -> None:
 
 def mlflow(cluster: ClusterFile) -> None:
     """Start MLflow unless it runs. Its database is whole before any sweep can open it."""
-    workspace, server = cluster.workspace, _server()
-    require_local_disk(workspace.mlflow_database, "metadata.workspace in cluster.yaml")
-    with FileLock(server.folder.with_suffix(".lock")):
-        if not server.running:
-            server.start([sys.executable, "-m", __spec__.name, "serve"], Path.home(), {})
-        while server.running and not server.output.read_bytes():
-            time.sleep(POLL_SECONDS)
-    if server.code:
+    require_local_disk(cluster.workspace.mlflow_database, "metadata.workspace in cluster.yaml")
+    output, errors = _SERVER / "output.log", _SERVER / "errors.log"
+    with FileLock(_SERVER / "start.lock"):
+        if _server():
+            return
+        with output.open("w") as stdout, errors.open("w") as stderr:
+            server = subprocess.Popen(
+                [sys.executable, *_SERVE],
+                stdin=subprocess.DEVNULL,
+                stdout=stdout,
+                stderr=stderr,
+                start_new_session=True,
+            )
+        (_SERVER / "pid").write_text(str(server.pid))
+        while server.poll() is None and not output.read_bytes():
+            time.sleep(jobs.POLL_SECONDS)
+    if server.returncode:
         raise InputError(
             "MLflow did not start on the head. Check metadata.mlflow_port and metadata.workspace "
-            f"in cluster.yaml. It said: {server.errors.read_text().strip()}"
+            f"in cluster.yaml. It said: {errors.read_text().strip()}"
         )
 
 
@@ -71,14 +101,14 @@ def links(cluster: ClusterFile, port: str) -> None:
     sys.stdin.read()
 
 
-def submit(cluster: ClusterFile) -> int:
-    return submissions.accept(cluster, sys.stdin.buffer)
-
-
 def follow(cluster: ClusterFile, name: str) -> int:
-    code = submissions.named(cluster.workspace, name).follow()
-    if code is None or code > 130:
-        cause = "the head went down" if code is None else f"it was killed by signal {code - 128}"
+    folder = _folder(cluster, name)
+    jobs.follow(folder)
+    code = jobs.exit_code(folder)
+    if code is None and (job := jobs.latest().get(name)):
+        print(f"Ray could not run the sweep: {job.message}", file=sys.stderr)
+    elif code is None or code > INTERRUPTED:
+        cause = "the cluster went down" if code is None else f"it was killed by signal {code - 128}"
         print(f"The sweep ended when {cause}. Submit it again to continue.", file=sys.stderr)
     return LOST if code is None else code
 
@@ -87,9 +117,9 @@ def report(cluster: ClusterFile, name: str) -> None:
     """An archive of the report, or nothing if this submission wrote none."""
     from orchestrator.remote.bundle import add
 
-    folder, sweep = cluster.workspace.report(name), submissions.every(cluster.workspace).get(name)
+    folder, sent = cluster.workspace.report(name), _submitted(cluster).get(name)
     page = folder / "report.html"
-    if sweep and page.exists() and page.stat().st_mtime >= (sweep.started or 0):
+    if sent and page.exists() and page.stat().st_mtime >= (sent / "digest").stat().st_mtime:
         with ZipFile(sys.stdout.buffer, "w") as archive:
             add(archive, [(folder, "")])
 
@@ -97,33 +127,36 @@ def report(cluster: ClusterFile, name: str) -> None:
 def status(cluster: ClusterFile) -> None:
     from orchestrator.study.record import Study
 
-    workspace = cluster.workspace
-    sweeps = submissions.every(workspace)
-    for name, sweep in sweeps.items():
-        state = "lost when the head went down" if sweep.code is None else f"exit code {sweep.code}"
+    workspace, sweeps, running = cluster.workspace, _submitted(cluster), jobs.running()
+    for name, folder in sweeps.items():
+        code = jobs.exit_code(folder)
+        state = "lost" if code is None else f"exit code {code}"
         trials = Study.load(workspace, name).trials if workspace.study_file(name).exists() else []
         counts = sorted(Counter(trial.status for trial in trials).items())
         tally = ", ".join(f"{count} {kind}" for kind, count in counts) or "no trials yet"
-        print(f"{name}: {'running' if sweep.running else state}; {tally}")
+        print(f"{name}: {'running' if name in running else state}; {tally}")
     if not sweeps:
         print("No sweep has been submitted.")
 
 
 def stop(cluster: ClusterFile, name: str) -> None:
-    sweep = submissions.named(cluster.workspace, name)
-    if not sweep.running:
+    _folder(cluster, name)
+    if job := jobs.running().get(name):
+        jobs.stop(job)
+        print(f"Stopped '{name}'. Submit it again to continue from the checkpoints.")
+    else:
         print(f"'{name}' is not running.")
-        return
-    sweep.stop(SWEEP_PATIENCE)
-    print(f"Stopped '{name}'. Submit it again to continue from the checkpoints.")
 
 
 def halt(cluster: ClusterFile) -> None:
-    """Stop what `ray stop` does not."""
-    for name, sweep in submissions.every(cluster.workspace).items():
-        if sweep.running:
-            stop(cluster, name)
-    _server().stop(MLFLOW_PATIENCE)
+    """Before `ray stop`, which would give the sweeps no time to end, and leave MLflow running."""
+    for name in jobs.running():
+        stop(cluster, name)
+    if server := _server():
+        with suppress(psutil.NoSuchProcess):
+            server.terminate()
+            for slow in psutil.wait_procs([server], MLFLOW_STOP_SECONDS)[1]:
+                slow.kill()
 
 
 ACTIONS: list[Callable[..., int | None]] = [

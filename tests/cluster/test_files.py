@@ -1,5 +1,6 @@
 """cluster.yaml, its cloud variant, and the commands' answers to bad ones."""
 
+import json
 import re
 from pathlib import Path
 
@@ -15,14 +16,26 @@ ROOT = Path(__file__).parents[2]
 SHIPPED = (ROOT / "cluster.yaml").read_text()
 
 
+def documented(language):
+    page = (ROOT / "docs/cluster.md").read_text()
+    return re.search(rf"```{language}\n(.*?)```", page, re.DOTALL)[1]
+
+
+def test_the_aws_head_has_a_role_of_its_own_that_may_pass_on_the_workers():
+    kinds = yaml.safe_load(documented("yaml"))["available_node_types"]
+    head, worker = (kinds[k]["node_config"]["IamInstanceProfile"] for k in ("head", "worker"))
+    (statement,) = json.loads(documented("json"))["Statement"]
+    assert (statement["Effect"], statement["Action"]) == ("Allow", "iam:PassRole")
+    assert statement["Resource"].endswith(f":role/{worker['Name']}") and head != worker
+
+
 @pytest.mark.parametrize("cloud", [False, True])
 def test_both_variants_pass_rays_schema_and_describe_32_gpus(cloud, tmp_path):
     from ray.autoscaler._private.util import prepare_config, validate_config
 
     config = yaml.safe_load(SHIPPED)
     if cloud:
-        page = (ROOT / "docs/cluster.md").read_text()
-        config |= yaml.safe_load(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1])
+        config |= yaml.safe_load(documented("yaml"))
     prepared = prepare_config(config)
     validate_config(prepared)
     assert not any("ray-wheels" in line for line in prepared["worker_setup_commands"])

@@ -6,8 +6,9 @@ import os
 import re
 import shutil
 import signal
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
+import psutil
 import pytest
 from PIL import Image, ImageDraw
 
@@ -45,6 +46,7 @@ class Gate(torch.nn.Module):
 """
 SWEEP = "python -m orchestrator.sweep study/ships.yaml --data /srv/shared/ships"
 SUBMIT = f"{SWEEP} --cluster cluster.yaml"
+SECRET = "hush $HOME; hush"
 CLUSTER = "python -m orchestrator.cluster"
 GET = (
     "python -c 'import sys, requests; r = requests.get(sys.argv[1]); print(r.status_code, r.text)'"
@@ -85,6 +87,16 @@ def checkpointed(lab, storage):
     """The epochs that are safe in the storage."""
     files = (lab.shared / storage).glob("trials/*/result.json")
     return sum(len(json.loads(file.read_text())["history"]) for file in files)
+
+
+def holders(lab, secret):
+    """For each process that was given `secret`, its command line and those of its parents."""
+    lines = []
+    for process in (p for node in lab.nodes for p in node.init.children(recursive=True)):
+        with suppress(psutil.Error):
+            if secret in str([process.cmdline(), process.environ()]):
+                lines.append(str([each.cmdline() for each in (process, *process.parents())]))
+    return lines
 
 
 def until(lab, process, condition):
@@ -169,12 +181,16 @@ def test_a_sweep_is_stopped_continued_and_survives_losing_a_host(lab, first):
     shutil.rmtree(lab.head.home / "runs/trials")  # So that the same trial is trained again.
     stores = {path: path.stat().st_mtime for n in lab.nodes for path in n.home.rglob("*-64.arrow")}
     command = f"{SUBMIT} --name again --storage /srv/shared/again --json"
-    submission = lab.laptop.start(command)
+    tracking = f"MLFLOW_TRACKING_URI=http://{lab.head.address}:9 MLFLOW_TRACKING_TOKEN='{SECRET}'"
+    submission = lab.laptop.start(f"{tracking} {command}")
     until(lab, submission, lambda: training(lab))
+    assert holders(lab, SECRET) and all("orchestrator.sweep" in c for c in holders(lab, SECRET))
+    assert "again: running" in lab.laptop.run(f"{CLUSTER} status")[0]
     assert "other options" in lab.laptop.run(f"{command} --seeds 2", code=2)[1]
     lab.laptop.run(f"{CLUSTER} stop again")
-    submission.communicate()
+    assert "Stopped" in submission.communicate()[1]
     assert submission.returncode == 130
+    lab.head.run(f"! grep -rlsF '{SECRET}' /dev/shm /tmp ~/runs")
     lab.wait_for(lambda: not training(lab))
 
     before, submission = checkpointed(lab, "again"), lab.laptop.start(command)
@@ -193,13 +209,17 @@ def test_a_missing_node_is_named_and_down_stops_the_rest(lab, first):
     if all(worker.on for worker in lab.workers):
         pytest.skip("needs the host that the test before it loses")
     (lost,) = (worker for worker in lab.workers if not worker.on)
-    _, errors = lab.laptop.run(f"{SUBMIT} --wait 0", code=2)
+    _, errors = lab.laptop.run(f"{SUBMIT} --name late --wait 0", code=2)
     assert f"2 of 3 nodes have joined. Missing: {lost.address}" in errors
 
     output, _ = lab.laptop.run(f"{CLUSTER} down", code=1)
     assert f"{lost.address}: could not be stopped" in output and output.count(": stopped") == 2
     ours = re.compile("python|ray")
     lab.wait_for(lambda: not any(ours.search(p) for n in lab.nodes for p in n.processes()), 60)
+
+    assert "ships: exit code 0" in lab.laptop.run(f"{CLUSTER} status")[0]
+    assert "Ray does not answer" in lab.laptop.run(SUBMIT, code=2)[1]
+    assert lab.laptop.run(f"{CLUSTER} follow ships") == (first["output"], first["errors"])
 
 
 def test_nothing_outside_was_contacted_and_no_secret_was_written_down(lab, first):

@@ -1,4 +1,4 @@
-"""The head's record of the sweeps that were sent to it: the latest of each study."""
+"""What `sweep --cluster` sends to the head: a `Request` on one line, then a zip archive."""
 
 import hashlib
 import json
@@ -9,61 +9,61 @@ import sys
 import tempfile
 from contextlib import chdir
 from pathlib import Path
-from typing import IO
+from typing import IO, Any, Literal
 from zipfile import ZipFile
 
 from filelock import FileLock
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from nets.errors import InputError
-from orchestrator import release, sweep
-from orchestrator.cli import TYPED_COMMAND
+from orchestrator import release, trainers
 from orchestrator.execution.cluster_file import ClusterFile
-from orchestrator.remote.background import Background
-from orchestrator.remote.request import Request
-from orchestrator.workspace import Workspace
+from orchestrator.study.plan import Overrides
 
 _UPDATE = "Run `ray up` again: it restarts the cluster, and stops any running sweep."
 
 
-def every(workspace: Workspace) -> dict[str, Background]:
-    found = {path.name: Background(path) for path in sorted(workspace.submissions.glob("[!.]*"))}
-    return {name: each for name, each in found.items() if each.started}
+class Request(BaseModel):
+    """It travels on standard input and is never stored, since it may hold credentials."""
+
+    format: Literal[2] = 2
+    arguments: list[str]
+    """For `orchestrator.sweep`, run in the unpacked archive. The first is the study's file."""
+    overrides: Overrides
+    """The same arguments as the plan takes them, for the head to find the study's name."""
+    variables: dict[str, str]
+    version: str
+    checksums: dict[str, int]
+    cluster: dict[str, Any]
+    """`ClusterFile.in_effect` of the sender's file."""
 
 
-def named(workspace: Workspace, name: str) -> Background:
-    known = every(workspace)
-    if name not in known:
-        others = f"It has: {', '.join(known)}." if known else "Submit one with sweep --cluster."
-        raise InputError(f"No sweep named '{name}' was submitted to this cluster. {others}")
-    return known[name]
+def submit(cluster: ClusterFile) -> int:
+    """Start the sweep on standard input, and print its study's name. A dry run is done at once."""
+    from orchestrator.remote import jobs
 
-
-def accept(cluster: ClusterFile, stream: IO[bytes]) -> int:
-    """Start the sweep in `stream` and print its study's name. A dry run is done on the spot."""
-    request, workspace = _read_request(cluster, stream), cluster.workspace
+    jobs.client()  # While Ray is down, refuse before the last submission is replaced.
+    request, workspace = _read_request(cluster, sys.stdin.buffer), cluster.workspace
     command = [sys.executable, "-m", "orchestrator.sweep", *request.arguments]
     command += ["--workspace", str(workspace.root), "--address", "auto"]
-    variables = request.variables | {TYPED_COMMAND: request.command}
     workspace.submissions.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".", dir=workspace.submissions) as scratch:
         files = Path(scratch, "files")
-        contents = _unpack(stream, files)
-        args = sweep.arguments(request.arguments)
-        if args.dry_run:
-            return subprocess.run(command, cwd=files, env=os.environ | variables).returncode
+        contents = _unpack(sys.stdin.buffer, files)
+        if "--dry-run" in request.arguments:
+            return subprocess.run(command, cwd=files, env=os.environ | request.variables).returncode
         with chdir(files):
-            name = sweep.read_plan(args).name
+            name = trainers.read_plan(Path(request.arguments[0]), request.overrides).name
         digest = hashlib.sha256(json.dumps([request.arguments, contents]).encode()).hexdigest()
-        run = Background(workspace.submissions / name)
-        stamp = run.folder / "digest"
+        folder = workspace.submissions / name
         with FileLock(workspace.submissions / ".lock"):
-            if not run.running:
-                shutil.rmtree(run.folder, ignore_errors=True)
-                run.folder.mkdir()
-                stamp.write_text(digest)
-                run.start(command, files.rename(run.folder / "files"), variables)
-            elif stamp.read_text() != digest:
+            if name not in jobs.running():
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir()
+                files.rename(folder / "files")
+                (folder / "digest").write_text(digest)
+                jobs.start(folder, command, request.variables)
+            elif (folder / "digest").read_text() != digest:
                 raise InputError(
                     f"The study '{name}' is running on the cluster with other options or files. "
                     f"Run `python -m orchestrator.cluster follow {name}`, or `stop {name}`, "
