@@ -5,7 +5,6 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import import_module
 from pathlib import Path
 
 from nets.config import DetectorConfig
@@ -15,7 +14,6 @@ from orchestrator.study.record import Study, Trial, Variant
 from orchestrator.tracking.connection import connect
 from orchestrator.tracking.registry import register_champion
 from orchestrator.tracking.tracker import Tracker
-from orchestrator.trainers.detector.package import save_package
 from orchestrator.workspace import Workspace
 
 
@@ -68,9 +66,7 @@ def made_up_study(workspace: Workspace, count: int) -> Study:
 
 def measure(workspace: Workspace, count: int) -> None:
     study = made_up_study(workspace, count)
-    with timed("Importing MLflow"):
-        import_module("mlflow")
-    with timed("Creating the database"):
+    with timed("Importing MLflow and creating the database"):
         connect(workspace)
     with timed("Each trial", count), Tracker(workspace, study):
         pass
@@ -83,6 +79,8 @@ def measure(workspace: Workspace, count: int) -> None:
 
     model = build(ModelSpec(config=DetectorConfig().model, classes=("ship",), image_size=640))
     save_model(model, TrialFiles.of(workspace, study.trials[0].identity).weights)
+    from orchestrator.trainers.detector.package import save_package  # It imports MLflow.
+
     with timed("Registering YOLOv7"):
         print(register_champion(workspace, study, study.trials[0], save_package))
 
