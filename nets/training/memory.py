@@ -12,11 +12,24 @@ STATE_COPIES = 6
 """Weights, gradients, the average, two optimiser moments and the folded copy for validation."""
 HEADROOM = 1.5
 """For the backward pass's temporaries, the augmentation and the allocator."""
+RESIDENT_BYTES = 2 << 30
+"""The most that training images may take of a GPU, if they are to stay there."""
+RESIDENT_SHARE = 0.1
+"""The same limit as a share of the GPU's whole memory, which is the lower one on a small GPU."""
 
 
-def training_bytes(spec: ModelSpec, micro_batch: int, bytes_per_value: int) -> int:
+def stay_resident(image_bytes: int, gpu_bytes: int) -> bool:
+    """Whether training images stay on a GPU. What else is running there has no say."""
+    return image_bytes <= min(RESIDENT_BYTES, RESIDENT_SHARE * gpu_bytes)
+
+
+def training_bytes(
+    spec: ModelSpec, micro_batch: int, bytes_per_value: int, gpu_images: int = 0
+) -> int:
+    """`gpu_images` is the number of training images when the device is a GPU."""
     parameters, activations = _sizes(spec.model_dump_json())
-    return int(
+    resident = min(gpu_images * 3 * spec.image_size**2, RESIDENT_BYTES)  # At most, if square.
+    return resident + int(
         4 * STATE_COPIES * parameters + HEADROOM * bytes_per_value * micro_batch * activations
     )
 

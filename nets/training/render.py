@@ -16,9 +16,7 @@ from nets.hardware import upload
 from nets.images import GREY
 from nets.samples import Image, Samples
 from nets.training.layout import Layout
-
-RESIDENT_SHARE = 0.1
-"""The training images stay on a GPU when they take less than this share of its free memory."""
+from nets.training.memory import stay_resident
 
 
 def _tensor(image: Image) -> Tensor:
@@ -113,5 +111,5 @@ class BatchRenderer:
 
 
 def _fits(images: Sequence[Image], device: torch.device) -> bool:
-    free, _ = torch.cuda.mem_get_info(device)
-    return sum(image.nbytes for image in images) < RESIDENT_SHARE * free
+    _, total = torch.cuda.mem_get_info(device)
+    return stay_resident(sum(image.nbytes for image in images), total)

@@ -3,6 +3,7 @@
 import copy
 import os
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,13 +17,14 @@ from nets.models.base import Detector, ModelSpec
 from nets.models.build import build
 from nets.models.weights import load_starting_weights
 from nets.models.yolo import Yolo
-from nets.samples import Samples, Targets
+from nets.samples import Image, Samples, Targets
 from nets.training.anchors import fit_anchors
 from nets.training.flat import FlatState
-from nets.training.layout import Composer
+from nets.training.layout import Composer, Layout
 from nets.training.muon import Muon, hidden_matrices
 from nets.training.passes import EagerPass, GraphedPass, Network
 from nets.training.photometric import distort
+from nets.training.readahead import reading_ahead
 from nets.training.render import BatchRenderer, SceneRenderer
 from nets.training.schedule import Rates, Schedule
 from nets.usercode import Code
@@ -157,25 +159,42 @@ class Trainer:
         per_batch = self.config.train.batch // self.micro_batch
         return np.resize(order, (self.schedule.batches_per_epoch, per_batch, self.micro_batch))
 
-    def augmented(self, indices: np.ndarray, epoch: int, number: int) -> tuple[Tensor, Targets]:
-        """The epoch's micro-batch of that `number`. Also seeds PyTorch for the rest of its step."""
+    def _drawn(
+        self, indices: np.ndarray, epoch: int, number: int
+    ) -> tuple[int, Layout, np.random.Generator]:
+        """A micro-batch's seed for PyTorch, its layout, and the generator of its other draws."""
         rng = np.random.default_rng([self.seed, epoch, 1 + number])
         noise_seed = int(rng.integers(2**63))
+        epochs, augment = self.config.train.epochs, self.config.augment
+        mosaics = epoch < epochs - round(epochs * augment.close_mosaic)
+        return noise_seed, self.composer.compose(indices, rng, mosaics), rng
+
+    def augmented(self, indices: np.ndarray, epoch: int, number: int) -> tuple[Tensor, Targets]:
+        """The epoch's micro-batch of that `number`. Also seeds PyTorch for the rest of its step."""
+        noise_seed, layout, rng = self._drawn(indices, epoch, number)
         torch.default_generator.manual_seed(noise_seed)
         if self.device.type == "cuda":
             torch.cuda.manual_seed(noise_seed)
-        epochs, augment = self.config.train.epochs, self.config.augment
-        mosaics = epoch < epochs - round(epochs * augment.close_mosaic)
-        layout = self.composer.compose(indices, rng, mosaics)
-        return distort(self.renderer.render(layout), augment, rng), layout.targets
+        return distort(self.renderer.render(layout), self.config.augment, rng), layout.targets
+
+    def _own(self, batches: np.ndarray, batch: int) -> list[tuple[np.ndarray, int, int]]:
+        """The arguments of `augmented` for each of this worker's micro-batches in a batch."""
+        parts = batches[batch]
+        own = range(self.rank, len(parts), self.workers)
+        return [(parts[part], self.epoch, batch * len(parts) + part) for part in own]
+
+    def _images(self, batches: np.ndarray, batch: int) -> list[Image]:
+        """Those that this worker reads for a batch."""
+        layouts = [self._drawn(*each)[1] for each in self._own(batches, batch)]
+        return [self.renderer.images[tile[1]] for layout in layouts for tile in layout.tiles]
 
     def train_epoch(self, after_batch: Callable[[int], None] | None = None) -> dict[str, float]:
         """Returns `lr`, the mean `loss` per image, and each `loss/<term>`."""
         batches = self.micro_batches(self.epoch)
         totals, pending = torch.zeros((), device=self.device), 0
-        for batch, parts in enumerate(batches):
-            for part in range(self.rank, len(parts), self.workers):
-                images, targets = self.augmented(parts[part], self.epoch, batch * len(parts) + part)
+        for batch in reading_ahead(range(len(batches)), partial(self._images, batches)):
+            for micro_batch in self._own(batches, batch):
+                images, targets = self.augmented(*micro_batch)
                 terms = self.accumulate(images, targets)
                 totals = totals + torch.stack(list(terms.values())).detach()
             rates, pending = self.schedule.at(self.epoch, batch), pending + 1

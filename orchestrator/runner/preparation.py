@@ -62,9 +62,10 @@ class Preparation:
         for each in self.extremes:
             train = each.settings.train
             images = min(train.micro_batch, train.batch)
-            memory = max(
-                memory, training_bytes(each.spec, images, DTYPES[train.precision].itemsize)
-            )
+            total = len(self.dataset.train) + (each.addition.images if each.addition else 0)
+            gpu_images = total if self.cluster.gpus else 0
+            itemsize = DTYPES[train.precision].itemsize
+            memory = max(memory, training_bytes(each.spec, images, itemsize, gpu_images))
             gflops = max(gflops, images * each.record.cost["gflops"])
         search = self.plan.search
         return place(

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from nets.training import render
+from nets.training import memory
 from nets.training.checkpoint import load_checkpoint, save_checkpoint
 from nets.training.loop import fit
 from nets.training.passes import EagerPass, GraphedPass
@@ -56,7 +56,7 @@ def test_graphs_train_exactly_like_eager_mode(make_trainer, monkeypatch, precisi
 @pytest.mark.parametrize("resident", [True, False])
 @pytest.mark.parametrize("keys", [{}, ADAMW | {"train.clip_norm": 1.0}, MUON, NOISY])
 def test_no_step_waits_for_the_gpu(make_trainer, monkeypatch, keys, resident):
-    monkeypatch.setattr(render, "RESIDENT_SHARE", float(resident))
+    monkeypatch.setattr(memory, "RESIDENT_SHARE", float(resident))
     trainer = make_trainer(keys | {"train.precision": "bf16"}, device="cuda")
     last = trainer.schedule.batches_per_epoch
     torch.cuda.set_sync_debug_mode("error")
