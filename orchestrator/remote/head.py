@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -23,7 +24,7 @@ from orchestrator.remote.submission import submit
 from orchestrator.workspace import require_local_disk
 
 LOST = 1
-MLFLOW_STOP_SECONDS = 10
+MLFLOW_STOP_SECONDS = 30
 _SERVE = ["-m", "orchestrator.remote.head", "serve"]
 _SERVER = Path("~/.orchestrator/mlflow").expanduser()
 """Outside the workspace, so that MLflow is still found after cluster.yaml names another."""
@@ -85,6 +86,8 @@ def mlflow(cluster: ClusterFile) -> None:
 def serve(cluster: ClusterFile) -> None:
     from orchestrator.tracking import server
 
+    # As after Ctrl-C, so that the port is free by the time this process has ended.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     server.serve(cluster.workspace, cluster.metadata.mlflow_port, create=True)
 
 
