@@ -86,6 +86,8 @@ class Copies:
         self.gallery, self.used, self.exact_only = gallery, used, exact_only
         self._maps: dict[tuple[int, int], Map] = {}
         """Of the overlaps confirmed since this was last emptied."""
+        self._unlike: set[int] = set()
+        """Hashes of the overlays that failed, as a made split has each proposed again."""
 
     @small_images()
     def between(self, queries: Indices, references: Indices) -> dict[int, tuple[int, str]]:
@@ -218,8 +220,11 @@ class Copies:
         below, above = (second, first) if swap else (first, second)
         thumbnail = self.gallery.looks.thumbnail
         guess = np.linalg.inv(guess) if swap else guess
+        if (key := hash((below, above, guess.astype(np.float32).tobytes(), bar))) in self._unlike:
+            return None
         overlay, score = align(thumbnail(below), thumbnail(above), guess, bar.plain)
         if score < bar.score or (evidence := overlay.evidence(score)) < bar.evidence:
+            self._unlike.add(key)
             return None
         doubtful = evidence < bar.ample_evidence
         if doubtful and not backdrop_agrees(self.gallery.objects(below), overlay, bar.plain):

@@ -1,14 +1,13 @@
 """What is kept of each image's pixels for the search for copies."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
-import cv2
 import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
-from nets.samples import Image
 from orchestrator.datasets.alignment import SIDE, Thumbnail, thumbnail
 from orchestrator.datasets.duplicates import FINGERPRINT_BYTES, Fingerprints, fingerprint
 from orchestrator.datasets.landmarks import COUNT, LANDMARK, find_landmarks
@@ -21,10 +20,10 @@ COLUMNS = {
 }
 
 
-def look_at(image: Image) -> tuple[bytes, ...]:
-    """A value for each of `COLUMNS`."""
-    grey = np.asarray(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), np.uint8)
-    return tuple(look(grey).tobytes() for look in (fingerprint, find_landmarks, thumbnail))
+def look_at(greys: Sequence[NDArray]) -> Iterator[tuple[bytes, ...]]:
+    """For each grey image, a value for each of `COLUMNS`."""
+    looks = (fingerprint, find_landmarks, thumbnail)
+    return zip(*([look(grey).tobytes() for grey in greys] for look in looks), strict=True)
 
 
 @dataclass(frozen=True)
@@ -51,9 +50,12 @@ class Looks:
         return self._array("landmarks", LANDMARK)
 
     def thumbnail(self, index: int) -> Thumbnail:
-        return np.frombuffer(self.table["thumbnail"][self.rows[index]].as_py(), np.uint8).reshape(
-            SIDE, SIDE
-        )
+        pixels = self._thumbnails[int(self.rows[index])].as_py()
+        return np.frombuffer(pixels, np.uint8).reshape(SIDE, SIDE)
+
+    @cached_property
+    def _thumbnails(self) -> pa.ChunkedArray:
+        return self.table["thumbnail"]
 
     def _array(self, name: str, dtype: DTypeLike) -> NDArray:
         chunks = [

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from typing import TypeVar
 
 import cv2
@@ -14,7 +15,7 @@ from rich.progress import Progress
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 MAX_THREADS = 16
-CHUNK = 8
+CHUNK = 16
 
 
 @contextmanager
@@ -32,6 +33,16 @@ def in_parallel(
     work: Callable[[Item], Result], items: Sequence[Item], title: str, progress: bool
 ) -> Iterator[Result]:
     """Results in order. Only a few are computed ahead of the reader, which bounds memory."""
+    return in_chunks(partial(map, work), items, title, progress)
+
+
+def in_chunks(
+    work: Callable[[Sequence[Item]], Iterator[Result]],
+    items: Sequence[Item],
+    title: str,
+    progress: bool,
+) -> Iterator[Result]:
+    """As `in_parallel`, for lazy `work` that takes several items and yields a result for each."""
     threads = min(os.cpu_count() or 1, MAX_THREADS)
     starts = deque(range(0, len(items), CHUNK))
     running: deque[Future[list[Result]]] = deque()
@@ -42,7 +53,7 @@ def in_parallel(
         while starts or running:
             while starts and len(running) < 2 * threads:
                 start = starts.popleft()
-                running.append(pool.submit(list, map(work, items[start : start + CHUNK])))
+                running.append(pool.submit(list, work(items[start : start + CHUNK])))
             results = running.popleft().result()
             bar.advance(task, len(results))
             yield from results

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pyarrow as pa
 import xxhash
@@ -15,10 +16,11 @@ from nets.images import MAX_IMAGE_BYTES, Decoded, decode
 from orchestrator.datasets.cache import load_table, save_batches
 from orchestrator.datasets.folders import read_bytes, stamp
 from orchestrator.datasets.looks import COLUMNS, Looks, look_at
-from orchestrator.datasets.parallel import in_parallel, small_images
+from orchestrator.datasets.parallel import in_chunks, small_images
 from orchestrator.datasets.problems import raise_all
 
 BATCH = 1024
+HELD_PIXELS = 1 << 22
 SCHEMA = pa.schema(
     {
         "stamp": pa.string(),
@@ -46,15 +48,24 @@ def content_digest(data: bytes, image: Decoded) -> str:
     return xxhash.xxh3_128_hexdigest(data, seed=int(image.stretched_colour))
 
 
-def _probe(file: str) -> tuple[object, ...] | InputError:
-    try:
-        data = read_bytes(file, MAX_IMAGE_BYTES)
-        image = decode(data, file)
-    except InputError as error:
-        return InputError(str(error))  # Without the traceback, which holds the file's bytes.
-    height, width, _ = image.pixels.shape
-    looks = look_at(image.pixels)
-    return content_digest(data, image), width, height, image.orientation, image.flaw, *looks
+def _probe(files: Sequence[str]) -> Iterator[tuple[object, ...] | InputError]:
+    """Each step runs on several small images in turn, which keeps its code in the CPU's cache."""
+    rows: list[tuple[object, ...] | InputError] = []
+    greys = []
+    for count, file in enumerate(files, 1):
+        try:
+            data = read_bytes(file, MAX_IMAGE_BYTES)
+            image = decode(data, file)
+        except InputError as error:
+            rows.append(InputError(str(error)))  # The traceback would hold the file's bytes.
+        else:
+            height, width, _ = image.pixels.shape
+            rows.append((content_digest(data, image), width, height, image.orientation, image.flaw))
+            greys.append(cv2.cvtColor(image.pixels, cv2.COLOR_RGB2GRAY))
+        if count == len(files) or sum(grey.size for grey in greys) > HELD_PIXELS:
+            looks = look_at(greys)
+            yield from (row if isinstance(row, InputError) else row + next(looks) for row in rows)
+            rows, greys = [], []
 
 
 def probe_images(files: Sequence[str], path: Path, progress: bool) -> Probes:
@@ -90,7 +101,7 @@ def _rows(
     """A row for each file that is known or can be decoded. The others add to `errors`."""
     rows = {key: row for row, key in enumerate(known["stamp"].to_pylist())}
     new = [file for key, file in zip(stamps, files, strict=True) if key not in rows]
-    results = in_parallel(_probe, new, "Reading images", progress)
+    results = in_chunks(_probe, new, "Reading images", progress)
     for key in stamps:
         if key in rows:
             yield known.slice(rows[key], 1).to_pylist()[0]
