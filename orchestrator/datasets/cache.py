@@ -8,7 +8,7 @@ import pyarrow as pa
 from nets.errors import InputError
 from nets.files import atomic
 
-VERSION = 3
+VERSION = 4
 """Raise it with any change to what is cached, or to how that is computed."""
 
 

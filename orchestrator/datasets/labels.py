@@ -15,7 +15,7 @@ from nets.samples import Truth
 from orchestrator.datasets.cache import cached_table
 from orchestrator.datasets.folders import base, stamp
 from orchestrator.datasets.formats.base import Annotation, Entry, Listing
-from orchestrator.datasets.formats.geometry import Corners
+from orchestrator.datasets.formats.geometry import LARGEST_FRACTION, Corners
 from orchestrator.datasets.options import DrawnOn
 from orchestrator.datasets.orientation import (
     Frame,
@@ -97,6 +97,7 @@ def _parse_all(listing: Listing, probes: Probes, drawn_on: DrawnOn) -> pa.Table:
                 errors.append(str(error))
     raise_all(errors)
     boxes_read = sum(len(annotation.boxes) for annotation in annotations.values())
+    _refuse_fractions(annotations, listing.entries)
 
     turned = {
         image: evidence(annotation, tuple(sizes[image]), orientations[image])
@@ -164,6 +165,17 @@ def _check(annotation: Annotation, entry: Entry, classes: dict[str, int]) -> Non
             )
         elif label >= MAX_CLASSES:
             raise InputError(f"{place(file, line)}: class {label} is over the limit of 9,999.")
+
+
+def _refuse_fractions(annotations: Mapping[int, Annotation], entries: list[Entry]) -> None:
+    """In a format of pixels, they would all be read as specks in the top left corner."""
+    in_pixels = {i: own.boxes for i, own in annotations.items() if own.boxes and not own.relative}
+    largest = max((max(box.corners) for own in in_pixels.values() for box in own), default=0)
+    if 0 < largest <= LARGEST_FRACTION:
+        raise InputError(
+            f"{entries[min(in_pixels)].annotation}: no coordinate in the dataset is over "
+            f"{largest:g}, and this format takes pixels. Multiply fractions by the image's sides."
+        )
 
 
 def _lookalike_notes(classes: Sequence[str]) -> list[str]:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Iterator, Sequence
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
@@ -21,7 +21,10 @@ FIXED_LIKENESS = 0.5
 SHORT = 12
 """A sequence of fewer frames has no distant ones."""
 SAMPLE = 64
-_NUMBERED = re.compile(r"(.*\D|)(\d+)([^\d/]*)")
+_NUMBERED = [re.compile(rf"(.*\D|)(\d+)((?:[^\d/]+\d+){{{later}}}[^\d/]*)") for later in range(3)]
+"""A frame's number is the last in its name, or else an earlier one, as in `frame_12_cam1`."""
+_TIME = re.compile(r"((?:19|20)\d\d)\D?(\d\d)\D?(\d\d)\D(\d\d)\D(\d\d)\D(\d\d)(?:\.(\d{3,}))?")
+"""A date and time, whose parts count as one number."""
 
 
 class Run(NamedTuple):
@@ -32,25 +35,29 @@ class Run(NamedTuple):
     called_video: bool
 
 
-def numbered_runs(names: Sequence[str], skipped: set[int] | None = None) -> list[Run]:
+def numbered_runs(names: Sequence[str], skipped: Container[int] = ()) -> Iterator[Run]:
     """A run that was dealt out among the folders of a split is put together again."""
-    runs: dict[tuple[str, str], list[tuple[int, int, str]]] = defaultdict(list)
-    for index, name in enumerate(names):
-        if index not in (skipped or ()) and (match := _NUMBERED.fullmatch(bare(name))):
-            runs[without_split(match[1]), match[3]].append((int(match[2]), index, match[1]))
-    found = []
-    for run in runs.values():
-        run.sort()
-        parts = [run]
-        if not _dealt_out(run, has_versions(names[run[0][1]])):
-            by_folder = sorted(run, key=lambda frame: frame[2])
-            parts = [list(part) for _, part in groupby(by_folder, lambda frame: frame[2])]
-        for part in parts:
-            if len(part) > 2:
+    rest = {
+        index: _TIME.sub(lambda time: "".join(time.groups("")), bare(name))
+        for index, name in enumerate(names)
+        if index not in skipped
+    }
+    for pattern in _NUMBERED:
+        runs: dict[tuple[str, str], list[tuple[int, int, str]]] = defaultdict(list)
+        for index, name in rest.items():
+            if match := pattern.fullmatch(name):
+                runs[without_split(match[1]), match[3]].append((int(match[2]), index, match[1]))
+        for run in (sorted(run) for run in runs.values() if len(run) > 2):
+            parts = [run]
+            if not _dealt_out(run, has_versions(names[run[0][1]])):
+                by_folder = sorted(run, key=lambda frame: frame[2])
+                parts = [list(part) for _, part in groupby(by_folder, lambda frame: frame[2])]
+            for part in (part for part in parts if len(part) > 2 and part[0][0] != part[-1][0]):
                 ranks = np.cumsum([0, *(a[0] != b[0] for a, b in pairwise(part))])
-                frames = np.array([index for _, index, _ in part])
-                found.append(Run(frames, ranks, bool(VIDEO_WORDS.search(part[0][2].lower()))))
-    return found
+                frames = [index for _, index, _ in part]
+                yield Run(np.array(frames), ranks, bool(VIDEO_WORDS.search(part[0][2].lower())))
+                for index in frames:
+                    del rest[index]
 
 
 def _dealt_out(run: list[tuple[int, int, str]], versions: bool) -> bool:

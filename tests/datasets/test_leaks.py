@@ -352,3 +352,22 @@ def test_tiny_thin_and_blank_images_are_searched_too(files, root, read, size):
     pictures = {f"{i}_{i}_flip.png": rng.randint(0, 256, size, np.uint8) for i in range(10)}
     pictures |= {f"{i}_{i}.png": np.full(size, i, np.uint8) for i in range(10)}
     assert sum(shares(read(files.flat(root, pictures)))) == 20
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        lambda i: f"frame_{i:04}_cam1",
+        lambda i: f"ulm_000001_{i:06}_leftImg8bit",
+        lambda i: f"{i}_1920x1080",
+        lambda i: f"2023-01-05_12-30-{i // 5:02}.{i % 5 * 200:03}",
+    ],
+)
+def test_a_frame_number_need_not_be_the_last_in_its_name(files, root, read, name):
+    places = dealt({f"{name(i)}.png": 4 + 2 * i for i in range(50)}, seed=1)
+    for path, x in places.items():
+        files.put(root / "images" / path, cv2.rectangle(scene(5), (x, 40), (x + 20, 60), 255, -1))
+        row = f"0 {(x + 10) / 128} {50 / 96} {20 / 128} {20 / 96}"
+        files.put((root / "labels" / path).with_suffix(".txt"), row)
+    assert "from a video split at random" in read(root).audit["leak"]
+    assert "50 video frames in contiguous blocks" in str(read(root, resplit=True).audit["notes"])

@@ -350,3 +350,39 @@ def test_an_own_reader_follows_its_code_and_its_files(own, root):
 def test_an_own_readers_mistakes_are_named(own, body, cause):
     with pytest.raises(InputError, match=cause):
         own(body)
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "label"),
+    [
+        ("x1,y1,x2,y2,x3,y3,x4,y4,class", "8,10,20,6,28,18,16,22,raft", "raft"),
+        ("x0,y0,x1,y1,x2,y2,x3,y3,class", "8,10,20,6,28,18,16,22,raft", "raft"),
+        ("x0,y0,x1,y1,width,height,class", "8,6,28,22,64,48,raft", "raft"),
+        ("xmin,ymin,xmax,ymax,target", "8,6,28,22,3", "3"),
+    ],
+)
+def test_csv_corners_and_missing_values(write, read, header, row, label):
+    table = f"image,{header}\na.png,{row}\nb.png{',NaN' * 4}"
+    found = read(write(["a.png", "b.png"], {"boxes.csv": table}))
+    assert boxes(found) == {"a.png": [(label, BOX)], "b.png": []}
+
+
+FRACTIONS = {
+    "images": [{"id": 1, "file_name": "a.png"}],
+    "categories": [{"id": 1, "name": "raft"}],
+    "annotations": [{"image_id": 1, "category_id": 1, "bbox": [0.2, 0.2, 0.5, 0.5]}],
+}
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        ({"a.csv": "image,cx,cy,w,h,theta\na.png,20,20,16,8,1.2"}, "an angle of 1.2"),
+        ({"a.csv": "a.png,0,8,6,28,22\na.png,0,9,7,30,25\nb.png,0,4,5,20,30"}, "has no header"),
+        ({"a.csv": "a.png,20,20,16,8,raft"}, "has no header"),
+        ({"coco.json": FRACTIONS}, "coco.json: no coordinate in the dataset is over 0.7"),
+    ],
+)
+def test_boxes_in_another_convention_are_refused(write, read, labels, message):
+    with pytest.raises(InputError, match=message):
+        read(write(["a.png", "b.png"], labels))

@@ -13,22 +13,23 @@ from nets.errors import InputError
 from nets.images import IMAGE_SUFFIXES
 from orchestrator.datasets.folders import Tree, read_text, split_named, suffix
 from orchestrator.datasets.formats.base import Annotation, Box, Listing, numbers
-from orchestrator.datasets.formats.geometry import Corners
+from orchestrator.datasets.formats.geometry import LARGEST_FRACTION, Corners, hull
 from orchestrator.datasets.formats.jsonfile import MAX_BYTES
 from orchestrator.datasets.formats.per_dataset import Record, around, label_files, listed
 from orchestrator.datasets.formats.per_image import head, is_number
-from orchestrator.datasets.formats.yolo_rows import LARGEST_FRACTION
 from orchestrator.datasets.problems import place
 
 HEADERS = {
     "image": "filename imagename imagepath filepath imgname imgpath imagefile "
     "file image path img imageid frame",
     "class": "classname labelname categoryname class label category name type "
-    "celltype objecttype objectclass classlabel species cls classid categoryid labelid",
+    "celltype objecttype objectclass classlabel species cls classid categoryid labelid "
+    "classes labels target",
     "x1": "xmin x1 left xtl bboxleft",
     "y1": "ymin y1 top ytl bboxtop",
     "x2": "xmax x2 right xbr",
     "y2": "ymax y2 bottom ybr",
+    **{name: name for name in ("x0", "y0", "x3", "y3", "x4", "y4")},
     "x": "x bboxx",
     "y": "y bboxy",
     "cx": "xcenter centerx xcentre centrex cx xc",
@@ -41,12 +42,15 @@ HEADERS = {
     "split": "split subset set",
     "crowd": "iscrowd isgroupof",
     "difficult": "difficult",
-    "angle": "angle rotation",
+    "angle": "angle rotation theta",
     "score": "score confidence conf",
 }
 """Each column's names, the surest first, in lower case and with only their letters and digits."""
 GEOMETRIES = (
+    ("x1", "y1", "x2", "y2", "x3", "y3", "x4", "y4"),
+    ("x0", "y0", "x1", "y1", "x2", "y2", "x3", "y3"),
     ("x1", "y1", "x2", "y2"),
+    ("x0", "y0", "x1", "y1"),
     ("x1", "y1", "w", "h"),
     ("cx", "cy", "w", "h"),
     ("x", "y", "w", "h"),
@@ -55,6 +59,7 @@ GEOMETRIES = (
 NO_HEADER = ("image", "x1", "y1", "x2", "y2", "class", "width", "height")
 TITLE_ROWS = 10
 ONLY_CLASS = "object"
+NO_VALUE = ("", "[]", "nan", "na")
 Cells = dict[str, str]
 
 
@@ -100,7 +105,7 @@ def _layout(file: str) -> Layout | None:
                     and len([*filter(None, row)]) in (6, 8)
                 ):
                     columns = {name: index for index, name in enumerate(NO_HEADER[: len(row)])}
-                    return Layout(delimiter, 0, columns, GEOMETRIES[0], len(row))
+                    return Layout(delimiter, 0, columns, NO_HEADER[1:5], len(row))
     return None
 
 
@@ -119,7 +124,7 @@ def _columns(header: list[str]) -> dict[str, int]:
         if name := next((name for name in names.split() if name in plain), None):
             columns[column] = plain.index(name)
     # With nothing else to end the box, `width` and `height` are its own and not the image's.
-    if not columns.keys() & {"x2", "w", "bbox"} and {"width", "height"} <= set(plain):
+    if not columns.keys() & {"x0", "x2", "w", "bbox"} and {"width", "height"} <= set(plain):
         for side in ("width", "height"):
             columns[side[0]] = plain.index(side)
             if columns[side] == columns[side[0]]:
@@ -174,7 +179,7 @@ def _records(file: str, layout: Layout) -> list[Record]:
         key = (cells["image"], split_named(cells.get("split", "")))
         firsts.setdefault(key, (line, cells))
         # A row with only an image marks it as background.
-        if any(cells[name].strip("[]") for name in layout.geometry):
+        if any(cells[name].lower() not in NO_VALUE for name in layout.geometry):
             if layout.maybe_class:
                 raise InputError(
                     f"{file}: no column is called `class`. If {layout.maybe_class[0]!r} holds the "
@@ -189,11 +194,17 @@ def _records(file: str, layout: Layout) -> list[Record]:
             boxes[key].append(
                 Box(line, label, _corners(cells, layout.geometry, where), crowd, difficult)
             )
-    relative = all(max(box.corners) <= LARGEST_FRACTION for own in boxes.values() for box in own)
+    every_box = [box for own in boxes.values() for box in own]
+    relative = all(max(box.corners) <= LARGEST_FRACTION for box in every_box)
     if boxes and relative and layout.geometry[0] in ("x", "bbox"):
         raise InputError(
             f"{file}: with fractions, x and y may be a box's centre or its corner. Give the "
             "columns as x_center, y_center, w and h, or as left, top, w and h."
+        )
+    if not layout.skipped and _out_of_order(every_box):
+        raise InputError(
+            f"{file}: has no header, and its rows are not `path,x1,y1,x2,y2,class`. Add a first "
+            "row that names the columns, such as `path,class,x,y,w,h`."
         )
     records = []
     for (name, split), (line, cells) in firsts.items():
@@ -202,6 +213,13 @@ def _records(file: str, layout: Layout) -> list[Record]:
         annotation = Annotation(boxes[name, split], relative, (width, height))
         records.append(Record(file, line, name, annotation, split))
     return records
+
+
+def _out_of_order(boxes: list[Box]) -> bool:
+    """Whether x2 and y2 seem to be sides, or x1 seems to be the class and the class to be y2."""
+    backwards = sum(x2 < x1 or y2 < y1 for x1, y1, x2, y2 in (box.corners for box in boxes))
+    numbered = {box.label for box in boxes if is_number(str(box.label))}
+    return backwards > len(boxes) / 10 or len(numbered) > 2 * len({box.corners[0] for box in boxes})
 
 
 def _corners(cells: Cells, geometry: tuple[str, ...], where: str) -> Corners:
@@ -216,8 +234,10 @@ def _corners(cells: Cells, geometry: tuple[str, ...], where: str) -> Corners:
             raise InputError(f"{where}: `bbox` must be [x, y, width, height].")
     else:
         values = numbers([cells[name] for name in geometry], where)
+    if len(values) == 8:
+        return hull(values)
     x, y, a, b = values
-    if "x2" in geometry:
+    if "x0" in geometry or "x2" in geometry:
         return x, y, a, b
     return (
         (x - a / 2, y - b / 2, x + a / 2, y + b / 2) if "cx" in geometry else (x, y, x + a, y + b)

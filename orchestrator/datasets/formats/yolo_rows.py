@@ -13,11 +13,9 @@ from numpy.typing import NDArray
 from nets.errors import InputError
 from orchestrator.datasets.folders import parent, read_lines
 from orchestrator.datasets.formats.base import Annotation, Box, Entry, numbers, sample
-from orchestrator.datasets.formats.geometry import hull, rotated_hull
+from orchestrator.datasets.formats.geometry import LARGEST_FRACTION, hull, rotated_hull
 from orchestrator.datasets.problems import place
 
-LARGEST_FRACTION = 1.5
-"""Anything above this is pixels, not an overhanging box."""
 ROWS_SAMPLED = 500
 MOST = 0.8
 """The share of rows, or of a row's keypoints, from which a pattern holds for all of them."""
