@@ -17,7 +17,7 @@ from nets import jpeg, tiff
 from nets.errors import InputError
 from nets.samples import Image
 
-IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
+IMAGE_SUFFIXES = frozenset({".bmp", ".jfif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
 GREY = 114
 """The padding, which must be the same in training and prediction."""
 MAX_PIXELS = 80_000_000
@@ -35,6 +35,7 @@ TURNS = {
 """What makes each EXIF orientation upright: whether to swap the axes, then mirror x, then y."""
 _DECODERS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF")
 _EXIF = b"Exif\0\0"
+_ZEROS = bytes(512)
 _TOO_LARGE = f"larger than the limit of {MAX_PIXELS // 10**6} megapixels. Cut it into tiles."
 _MALFORMED = (OSError, ValueError, SyntaxError, EOFError, TypeError, LookupError, struct.error)
 
@@ -94,6 +95,9 @@ def _decode(data: bytes) -> Decoded:
             orientation, turn = _orientation(image.getexif), 1
             deep = np.max(image.getexif().get(Tag.BitsPerSample, 1)).item() > 8
         else:
+            if image.format == "PNG" and _ZEROS in data:
+                # The decoder takes zeros for data, and only this compares the checksums.
+                PIL.Image.open(BytesIO(data), formats=["PNG"]).verify()
             image.load()
             orientation = turn = _orientation(image.getexif)
             deep = image.format == "PNG" and data[24] > 8  # The header's bit depth.

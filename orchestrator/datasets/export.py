@@ -142,7 +142,7 @@ def _write_pair(part: Part, stems: list[str], images: Path, labels: Path, index:
     row = int(part.rows[index])
     source = Path(part.pool.files[row])
     data, image = original_file(part.pool, row)
-    target = images / f"{name}{source.suffix.lower()}"
+    target = images / f"{name}{source.suffix.lower().replace('.jfif', '.jpg')}"
     if not data or image.orientation != 1 or image.flaw or not image.portable:
         PIL.Image.fromarray(image.pixels).save(images / f"{name}.png", compress_level=1)
     elif data.startswith(jpeg.START) and not data.endswith(jpeg.END):

@@ -15,6 +15,8 @@ from orchestrator.datasets.parts import Indices
 NEIGHBOURS = 12
 SAMPLE = 15
 MIN_SIDE = 16
+WIDE, THIN = 0.16, 0.08
+"""Shares of a tile. Thin overlaps are harder to judge, and are tried if none is wide."""
 _END = r"(?:_[a-z]+)?"  # Roboflow turns `.png` into `_png`.
 _NUMBER = r"[-_]+[a-z]?(\d{1,7})"
 _DOTA = re.compile(rf"(.*)__(\d+(?:\.\d+)?)__(\d+)___(\d+){_END}", re.IGNORECASE)
@@ -121,12 +123,15 @@ def _overlaps(
 
 def _borne_out(gallery: Gallery, tiles: dict[int, Tile], pairs: Indices) -> bool:
     """Whether most of a sample of the pairs have the same pixels where their names say."""
-    verdicts: list[bool] = []
+    guesses = []
     for first, second in pairs[:: len(pairs) // (8 * SAMPLE) + 1].tolist():
         a, b = tiles[first], tiles[second]
         x, y = (a.x - b.x) / b.width, (a.y - b.y) / b.height
-        if len(verdicts) < SAMPLE and (1 - abs(x)) * (1 - abs(y)) > 0.16:
-            guess = np.array([[a.width / b.width, 0, x], [0, a.height / b.height, y], [0, 0, 1]])
-            thumbnails = gallery.looks.thumbnail(first), gallery.looks.thumbnail(second)
-            verdicts.append(align(*thumbnails, guess)[1] >= SAME_PIXELS)
+        guess = np.array([[a.width / b.width, 0, x], [0, a.height / b.height, y], [0, 0, 1]])
+        guesses.append(((1 - abs(x)) * (1 - abs(y)), first, second, guess))
+    sample = [g for g in guesses if g[0] > WIDE] or [g for g in guesses if g[0] > THIN]
+    verdicts = []
+    for _, first, second, guess in sample[:SAMPLE]:
+        laid, _ = align(gallery.looks.thumbnail(first), gallery.looks.thumbnail(second), guess)
+        verdicts.append((laid.correlation(laid.shared, plain=False) or 0) >= SAME_PIXELS)
     return 2 * sum(verdicts) > len(verdicts)

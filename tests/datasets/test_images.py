@@ -229,3 +229,13 @@ def test_only_images_that_were_decoded_black_get_a_new_digest(files, root, read)
     assert original_image(pool, 0).max() == 255
     (problem,) = found.audit["problems"]
     assert (problem["kind"], problem["file"][-5:]) == ("damaged image", "c.jpg")
+
+
+def test_a_png_with_zeros_for_its_second_half_is_refused(files, root):
+    data = files.put(root / "a.png", files.picture(0)).read_bytes()
+    with pytest.raises(InputError, match="corrupt or unreadable"):
+        read_image(data[: len(data) // 2].ljust(len(data), b"\0"))
+    black = np.zeros((2000, 2000, 3), np.uint8)
+    data = files.put(root / "black.png", black).read_bytes()
+    assert bytes(512) in data
+    assert not read_image(data).any()

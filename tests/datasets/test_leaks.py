@@ -371,3 +371,13 @@ def test_a_frame_number_need_not_be_the_last_in_its_name(files, root, read, name
         files.put((root / "labels" / path).with_suffix(".txt"), row)
     assert "from a video split at random" in read(root).audit["leak"]
     assert "50 video frames in contiguous blocks" in str(read(root, resplit=True).audit["notes"])
+
+
+@pytest.mark.parametrize("overlapping", [True, False])
+def test_a_thin_overlap_bears_out_two_numbers_in_a_name(files, root, read, overlapping):
+    places = [(x, y) for x in range(0, 500, 115) for y in range(0, 500, 115)]
+    tiles = {
+        f"P1_{x}_{y}.png": scene(0 if overlapping else x + 9 * y, 600, 600)[y:, x:][:128, :128]
+        for x, y in places
+    }
+    assert bool(read(files.flat(root, dealt(tiles))).audit["pairs"]) == overlapping

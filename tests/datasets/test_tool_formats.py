@@ -386,3 +386,18 @@ FRACTIONS = {
 def test_boxes_in_another_convention_are_refused(write, read, labels, message):
     with pytest.raises(InputError, match=message):
         read(write(["a.png", "b.png"], labels))
+
+
+def test_an_example_submission_is_no_second_description(write, read):
+    labels = {
+        "boxes.csv": "image,xmin,ymin,xmax,ymax\na.png,8,6,28,22\nb.png,8,6,28,22",
+        "sample_submission.csv": "image,xmin,ymin,xmax,ymax\nb.png,0,0,9,9",
+    }
+    assert boxes(read(write(["a.png", "b.png"], labels)))["b.png"] == [("object", BOX)]
+
+
+def test_a_labelled_image_of_another_type_is_read_or_reported(write, read):
+    labels = dict.fromkeys(["a.txt", "b.txt", "c.txt"], "0 0.5 0.5 0.2 0.2")
+    found = read(write(["a.png", "b.jfif", "c.ppm"], labels))
+    assert list(boxes(found)) == ["a.png", "b.jfif"]
+    assert kinds(found) == ["label without image"]

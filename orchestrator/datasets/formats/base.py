@@ -180,7 +180,7 @@ def orphans(label_files: Iterable[str], entries: list[Entry]) -> list[Problem]:
     return [
         Problem("unused label", file, None, "lies too far from the image of this name")
         if stem(file) in stems
-        else Problem("label without image", file, None, "no image has this name")
+        else Problem("label without image", file, None, "no image of a known type has this name")
         for file in spare
     ]
 

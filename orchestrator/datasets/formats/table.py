@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from nets.errors import InputError
 from nets.images import IMAGE_SUFFIXES
-from orchestrator.datasets.folders import Tree, read_text, split_named, suffix
+from orchestrator.datasets.folders import Tree, read_text, split_named, stem, suffix
 from orchestrator.datasets.formats.base import Annotation, Box, Listing, numbers
 from orchestrator.datasets.formats.geometry import LARGEST_FRACTION, Corners, hull
 from orchestrator.datasets.formats.jsonfile import MAX_BYTES
@@ -76,6 +76,7 @@ class Layout(NamedTuple):
 
 def find(tree: Tree) -> Listing | None:
     tree, files = around(tree), label_files(tree, ".csv", ".tsv")
+    files = [file for file in files if "submission" not in stem(file)]  # Kaggle's example answer.
     records = [r for file in files if (layout := _layout(file)) for r in _records(file, layout)]
     if not records:
         return None

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from nets.images import IMAGE_SUFFIXES
 from orchestrator.datasets.folders import Tree, base, list_folder, parent, stem, suffix
 from orchestrator.datasets.formats import ignored, yolo_yaml
 from orchestrator.datasets.formats.base import (
@@ -167,9 +168,8 @@ def _pair(entries: list[Entry], root: Path) -> tuple[list[Entry], list[Problem]]
         files = [file for place in fitting[parent(image)] if (file := labels_in(place).get(name))]
         found = [Entry(image, file, split, listed_in) for file in files]
         paired += found or [Entry(image, None, split, listed_in)]
-    present = {
-        stem(file) for folder in stems for file in listed(folder)[0] if suffix(file) != ".txt"
-    }
+    beside = (file for folder in stems for file in listed(folder)[0])
+    present = {stem(file) for file in beside if suffix(file) in IMAGE_SUFFIXES}
     spare = {
         file
         for place in {place for places in fitting.values() for place in places}
