@@ -30,7 +30,7 @@ def main() -> None:
     from rich.console import Console
 
     from orchestrator.datasets.export import check_destination, export_splits
-    from orchestrator.datasets.load import load_dataset, survey
+    from orchestrator.datasets.load import survey, trainable
     from orchestrator.datasets.parts import digest_of
     from orchestrator.datasets.printing import print_audit
     from orchestrator.datasets.sheet import draw_pairs, draw_splits
@@ -41,7 +41,7 @@ def main() -> None:
     found = survey(options, cache, progress=True)
     written = {}
     if args.export:
-        load_dataset(options, cache)  # What a sweep refuses, no other trainer gets.
+        trainable(found)  # What a sweep refuses, no other trainer gets.
         written["export"] = str(export_splits(found.splits, args.export, progress=True))
     digest = digest_of([part.digest for part in found.splits.values()])
     sheet = cache / "sheets" / f"{Path(found.audit['source']).stem}-{digest[:8]}.jpg"

@@ -1,13 +1,11 @@
-"""The audit as JSON: what `data --json` prints and each sweep logs."""
+"""What the audit says about each split."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from orchestrator.datasets.parts import Part
-from orchestrator.datasets.problems import Problem
 
 COCO_SIZES = {"small": 0, "medium": 32**2, "large": 96**2}
 
@@ -41,37 +39,3 @@ def absent_classes(splits: Mapping[str, Part]) -> list[str]:
             names = ", ".join(truth.classes[label] for label in labels)
             notes.append(f"Classes with boxes in {other} but none in {lacking}: {names}.")
     return notes
-
-
-def audit(
-    *,
-    source: str,
-    format: str,
-    images: int,
-    boxes: int,
-    given: Mapping[str, int],
-    splits: Mapping[str, Part],
-    sets: Mapping[str, Part],
-    made: bool,
-    problems: Sequence[Problem],
-    pairs: Sequence[Mapping[str, str]],
-    leak: str | None,
-    notes: Sequence[str],
-) -> dict[str, Any]:
-    """`images`, `boxes` and `given` are counts as read; the splits' are of what is used."""
-    return {
-        "images": images,
-        "boxes": boxes,
-        "classes": list(next(iter(splits.values())).truth.classes),
-        "splits": {name: describe(part) for name, part in splits.items()},
-        "problems": [problem._asdict() for problem in problems],
-        "problem_counts": dict(Counter(problem.kind for problem in problems)),
-        "sets": {name: describe(part) for name, part in sets.items()},
-        "splits_given": dict(given),
-        "split_made": made,
-        "pairs": list(pairs),
-        "leak": leak,
-        "notes": list(notes),
-        "source": source,
-        "format": format,
-    }

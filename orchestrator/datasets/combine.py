@@ -39,7 +39,8 @@ def combine(
         first.classes = class_names(options.names, f"{key}.names")
     elif first.class_conflict:
         raise InputError(f"{first.class_conflict} Or give the right list as {key}.names.")
-    if tree.root.is_file() and first.exhaustive and not _complete(first):
+    complete = first.classes and all(entry.annotation for entry in first.entries)
+    if tree.root.is_file() and first.exhaustive and not complete:
         # The labels or names that a description lacks may lie beside its images.
         files = [file for entry in first.entries for file in entry[:2] if file]
         folder = Path(os.path.commonpath(files))
@@ -68,10 +69,6 @@ def _state_if_several(tree: Tree, name: str, first: Listing, found: Found, cache
         return ""
     stamps = [_stamp(file) for file in tree.files if file in own]
     return digest_of(state, stamps, first.entries, first.classes, first.variant)
-
-
-def _complete(listing: Listing) -> bool:
-    return bool(listing.classes) and all(entry.annotation for entry in listing.entries)
 
 
 def _stamp(file: str) -> str:

@@ -7,13 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from orchestrator.datasets.alignment import (
-    SAME_PIXELS,
-    Map,
-    Overlay,
-    align,
-    turns_about_centre,
-)
+from orchestrator.datasets.alignment import SAME_PIXELS, Map, Overlay, align, turns_about_centre
 from orchestrator.datasets.duplicates import (
     NEAR,
     exact_copies,
@@ -39,20 +33,23 @@ from orchestrator.datasets.regions import (
 from orchestrator.datasets.tiles import overlapping_tiles
 from orchestrator.datasets.video import FIXED_LIKENESS
 
-EXACT, NEAR_COPY, TURNED, CROPPED, AUGMENTED, OVERLAP = (
+KINDS = EXACT, NEAR_COPY, TURNED, CROPPED, AUGMENTED, OVERLAP, FRAME = (
     "exact copy",
     "near copy",
     "turned copy",
     "cropped copy",
     "augmented copy",
     "overlap",
+    "video frame",
 )
 MOSTLY = 0.7
 """An image is a copy of another if this share of it lies in the other. With less, they overlap."""
 MOST_NAMES = 0.6
+"""If the pixels bear out this share of the shared names, the other names are trusted too."""
 MAX_VERSIONS = 16
 """More images than this share a name because it is a common one, such as `image`."""
 HOPS = 8
+"""How many neighbours in a row an overlap is followed through."""
 TRIED_WHOLE = 2
 TRIED_BY_NAME = 3
 """How many proposals of each search are checked for one image, which bounds the time."""
@@ -79,6 +76,7 @@ class Proposal(NamedTuple):
     check: Callable[[], str | None]
     """Gives the kind of copy that the first is of the second, if any."""
     likely: bool = True
+    """Whether it can be taken for true where a check would change no group."""
 
 
 class Copies:

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from functools import cache
 
 from nets.errors import InputError
-from orchestrator.datasets.folders import Tree, parent, stem, without_split
+from orchestrator.datasets.folders import Tree, division_of, parent, stem
 from orchestrator.datasets.formats.base import Annotation, Entry, Listing
 from orchestrator.datasets.problems import Problem
 
@@ -58,7 +58,7 @@ class _Divisions:
     def __init__(self, entries: list[Entry], key: str | None) -> None:
         """Without the `key` that messages call the options, the first division always wins."""
         self._key = key
-        self._division = cache(lambda listed_in: without_split(listed_in or ""))
+        self._division = cache(lambda listed_in: division_of(listed_in or ""))
         self._held_out: dict[str, set[str]] = defaultdict(set)
         for listed_in, split in {(entry.listed_in, entry.split) for entry in entries}:
             if split and split != "train":

@@ -53,8 +53,8 @@ def split_named(path: str) -> str | None:
     return None
 
 
-def without_split(path: str) -> str:
-    """The same text for `2007_train.txt` and `2007_val.txt`. `trainval` is a thing apart."""
+def division_of(path: str) -> str:
+    """The same text for `2007_train.txt` and `2007_val.txt`, but another for `trainval`."""
     return _SPLIT_WORD.sub(lambda word: "+" if word[1] == "trainval" else "*", path.lower())
 
 

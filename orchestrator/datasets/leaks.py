@@ -8,20 +8,10 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from orchestrator.datasets.cache import cached_table
-from orchestrator.datasets.copies import (
-    AUGMENTED,
-    CROPPED,
-    EXACT,
-    NEAR_COPY,
-    OVERLAP,
-    TURNED,
-    Copies,
-)
+from orchestrator.datasets.copies import FRAME, KINDS, OVERLAP, Copies
 from orchestrator.datasets.parts import Indices, digest_of
 from orchestrator.datasets.video import shuffled_frames
 
-FRAME = "video frame"
-KINDS = (EXACT, NEAR_COPY, TURNED, CROPPED, AUGMENTED, OVERLAP, FRAME)
 FEW = 5
 """This many training images, or a third of them, can always be dropped while some remain."""
 PLENTY = 1.5

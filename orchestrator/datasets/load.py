@@ -1,5 +1,6 @@
 """From options to a dataset that is read, audited, split and free of leaks."""
 
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nets.errors import InputError
-from orchestrator.datasets.audit import absent_classes, audit
+from orchestrator.datasets.audit import absent_classes, describe
 from orchestrator.datasets.corpus import Corpus, read_corpus
 from orchestrator.datasets.lists import NameIndex
 from orchestrator.datasets.options import SPLITS, DataOptions, ExtraSet
@@ -28,17 +29,18 @@ class Survey:
     whole: Part | None
     """Every usable image once, whatever its split. None for simulated scenes."""
     audit: dict[str, Any]
-
-    def refuse_leak(self) -> None:
-        """Raise if the given split leaks beyond mending, and the user has not accepted that."""
-        if self.audit["leak"]:
-            raise InputError(f"{self.audit['source']}: {self.audit['leak']}")
+    """What `data --json` prints and each sweep logs."""
 
 
 def load_dataset(options: DataOptions, cache: Path, progress: bool = False) -> Dataset:
-    found = survey(options, cache, progress)
-    found.refuse_leak()
+    return trainable(survey(options, cache, progress))
+
+
+def trainable(found: Survey) -> Dataset:
+    """Raises if a split is missing or has no boxes, or leaks beyond mending."""
     source = found.audit["source"]
+    if found.audit["leak"]:
+        raise InputError(f"{source}: {found.audit['leak']}")
     if "train" not in found.splits:
         raise InputError(
             f"{source}: has no training split, only {' and '.join(found.splits)}. Give the whole "
@@ -87,11 +89,8 @@ def survey(options: DataOptions, cache: Path, progress: bool = False) -> Survey:
         corpus = read_corpus(options, cache, progress)
         selection = Selection(corpus, list(extras.values()), options, cache)
         whole = corpus.everything.take(selection.everything)
-        splits = {
-            s: corpus.everything.take(selection.members[s])
-            for s in SPLITS
-            if s in selection.members
-        }
+        members = selection.members
+        splits = {s: corpus.everything.take(members[s]) for s in SPLITS if s in members}
         sets = {}
         source, format_name, made = corpus.source, corpus.format, selection.made
         images, boxes = len(corpus.everything), corpus.boxes_read
@@ -112,20 +111,22 @@ def survey(options: DataOptions, cache: Path, progress: bool = False) -> Survey:
             f"Extra set {name}: {len(part)} images, with {len(sets[name].truth.boxes)} of their "
             f"{len(part.truth.boxes)} boxes in this dataset's classes."
         )
-    report = audit(
-        source=source,
-        format=format_name,
-        images=images,
-        boxes=boxes,
-        given={split: count for split, count in counts.items() if count},
-        splits=splits,
-        sets=sets,
-        made=made,
-        problems=problems,
-        pairs=pairs,
-        leak=leak,
-        notes=notes + absent_classes(splits),
-    )
+    report = {
+        "images": images,
+        "boxes": boxes,
+        "classes": list(classes),
+        "splits": {name: describe(part) for name, part in splits.items()},
+        "problems": [problem._asdict() for problem in problems],
+        "problem_counts": dict(Counter(problem.kind for problem in problems)),
+        "sets": {name: describe(part) for name, part in sets.items()},
+        "splits_given": {split: count for split, count in counts.items() if count},
+        "split_made": made,
+        "pairs": pairs,
+        "leak": leak,
+        "notes": notes + absent_classes(splits),
+        "source": source,
+        "format": format_name,
+    }
     return Survey(splits=splits, sets=sets, whole=whole, audit=report)
 
 

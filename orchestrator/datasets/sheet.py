@@ -11,7 +11,7 @@ from nets.files import atomic
 from nets.images import fit, read_image
 from nets.samples import Image
 from orchestrator.datasets.cache import unwritable
-from orchestrator.datasets.leaks import KINDS
+from orchestrator.datasets.copies import KINDS
 from orchestrator.datasets.parts import Dataset, Part
 from orchestrator.datasets.store import original_image
 

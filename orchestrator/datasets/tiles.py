@@ -36,7 +36,8 @@ class Tile(NamedTuple):
 def overlapping_tiles(gallery: Gallery, queries: Indices, references: Indices) -> Indices:
     """(P, 2) pairs of a query and one of the nearest references whose place it overlaps."""
     images = np.union1d(queries, references).tolist()
-    stems = {i: stem for i in images if _TWO.fullmatch(stem := _stem(gallery.names[i]))}
+    stems = {i: without_split(bare(gallery.names[i])) for i in images}
+    stems = {i: stem for i, stem in stems.items() if _TWO.fullmatch(stem)}
     sizes = gallery.sizes.tolist()
     certain = [*_dota(stems, sizes), *_corners(stems, sizes)]
     found = [_overlaps(certain, queries, references)]
@@ -48,10 +49,6 @@ def overlapping_tiles(gallery: Gallery, queries: Indices, references: Indices) -
         if _borne_out(gallery, {tile.image: tile for tile in tiles}, pairs):
             found.append(pairs)
     return np.vstack(found)
-
-
-def _stem(name: str) -> str:
-    return without_split(bare(name))
 
 
 def _dota(stems: dict[int, str], sizes: list[list[int]]) -> Iterator[Tile]:

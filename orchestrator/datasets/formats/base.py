@@ -13,13 +13,13 @@ from nets.errors import InputError
 from orchestrator.datasets.folders import (
     Tree,
     base,
+    division_of,
     list_folder,
     nearest,
     parent,
     read_lines,
     split_named,
     stem,
-    without_split,
 )
 from orchestrator.datasets.lists import NameIndex, list_lines
 from orchestrator.datasets.problems import Problem
@@ -233,7 +233,7 @@ def _split_lists(tree: Tree, entries: list[Entry]) -> list[dict[str, str]]:
             # VOC has lists for segmentation and other tasks beside those for detection.
             other_task = base(parent(folder)) == "imagesets" and base(folder) != "main"
             if not other_task and list_lines(file):
-                key = without_split(stem(file).replace("trainval", "train"))
+                key = division_of(stem(file).replace("trainval", "train"))
                 groups[f"{folder}/{key}"][match["word"]] = file
     return [
         {

@@ -7,14 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from nets.errors import InputError
-from orchestrator.datasets.folders import (
-    Tree,
-    list_folder,
-    read_bytes,
-    split_named,
-    stem,
-    suffix,
-)
+from orchestrator.datasets.folders import Tree, list_folder, read_bytes, split_named, stem, suffix
 from orchestrator.datasets.formats.base import (
     Annotation,
     Box,
@@ -24,7 +17,7 @@ from orchestrator.datasets.formats.base import (
     numbers,
     sample,
 )
-from orchestrator.datasets.formats.geometry import Corners, hull, rotated_hull
+from orchestrator.datasets.formats.geometry import Corners, centred, hull, rotated_hull
 from orchestrator.datasets.formats.jsonfile import MAX_BYTES
 from orchestrator.datasets.formats.per_dataset import around, images_called
 from orchestrator.datasets.lists import NameIndex
@@ -157,8 +150,7 @@ def _corners(item: dict[str, Any], where: str) -> Corners:
     if len(values) == 8:
         return hull(values)
     if len(values) == 5 and mode == _XYWHA:
-        x, y, width, height, degrees = values
-        return rotated_hull((x - width / 2, y - height / 2, x + width / 2, y + height / 2), degrees)
+        return rotated_hull(centred(*values[:4]), values[4])
     if isinstance(outlines := item.get("segmentation"), list) and outlines:
         parts = outlines if isinstance(outlines[0], list) else [outlines]
         if len(points := numbers((value for part in parts for value in part), where)) >= 6:

@@ -15,11 +15,9 @@ def find(tree: Tree) -> Listing | None:
         return None
     # `test.txt` numbers the unlabelled images in `testing`, which start from 0 again.
     held = {entry.image for entry in listing.entries if entry.split == "val"}
-    if wrong := {e.listed_in for e in listing.entries if e.split == "test" and e.image in held} - {
-        None
-    }:
-        listing.entries = [entry for entry in listing.entries if entry.listed_in not in wrong]
-        listing.problems = [problem for problem in listing.problems if problem.file not in wrong]
+    wrong = {e.listed_in for e in listing.entries if e.split == "test" and e.image in held} - {None}
+    listing.entries = [entry for entry in listing.entries if entry.listed_in not in wrong]
+    listing.problems = [problem for problem in listing.problems if problem.file not in wrong]
     return listing
 
 

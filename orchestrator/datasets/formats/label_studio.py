@@ -1,6 +1,5 @@
 """Label Studio's JSON and JSON-MIN exports, whose coordinates are percentages."""
 
-import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -11,7 +10,7 @@ from nets.errors import InputError
 from nets.images import IMAGE_SUFFIXES
 from orchestrator.datasets.folders import Tree, base, suffix
 from orchestrator.datasets.formats.base import Annotation, Box, Listing, numbers
-from orchestrator.datasets.formats.geometry import Corners, ellipse_hull, hull
+from orchestrator.datasets.formats.geometry import Corners, cos_sin, ellipse_hull, hull
 from orchestrator.datasets.formats.jsonfile import read_json
 from orchestrator.datasets.formats.per_dataset import (
     Record,
@@ -100,9 +99,8 @@ def _image(task: dict[str, Any]) -> str | None:
 
 def _attempts(task: dict[str, Any]) -> list[Attempt]:
     def rank(work: dict[str, Any]) -> tuple[bool, str]:
-        return bool(work.get("ground_truth")), str(
-            work.get("updated_at") or work.get("created_at") or ""
-        )
+        changed = work.get("updated_at") or work.get("created_at") or ""
+        return bool(work.get("ground_truth")), str(changed)
 
     if isinstance(task.get("data"), dict):
         return [
@@ -150,6 +148,6 @@ def _corners(region: Region, width: float, height: float, where: str) -> Corners
         return None
     # A rectangle turns clockwise about its first corner, and not about its centre.
     x, y, w, h = scaled([region[key] for key in ("x", "y", "width", "height")])
-    cos, sin = (round(f(math.radians(degrees)), 15) for f in (math.cos, math.sin))
+    cos, sin = cos_sin(degrees)
     offsets = [(0, 0), (w, 0), (w, h), (0, h)]
     return hull([v for a, b in offsets for v in (x + a * cos - b * sin, y + a * sin + b * cos)])

@@ -13,7 +13,7 @@ from nets.errors import InputError
 from nets.images import IMAGE_SUFFIXES
 from orchestrator.datasets.folders import Tree, read_text, split_named, stem, suffix
 from orchestrator.datasets.formats.base import Annotation, Box, Listing, numbers
-from orchestrator.datasets.formats.geometry import LARGEST_FRACTION, Corners, hull
+from orchestrator.datasets.formats.geometry import LARGEST_FRACTION, Corners, centred, hull
 from orchestrator.datasets.formats.jsonfile import MAX_BYTES
 from orchestrator.datasets.formats.per_dataset import Record, around, label_files, listed
 from orchestrator.datasets.formats.per_image import head, is_number
@@ -100,11 +100,8 @@ def _layout(file: str) -> Layout | None:
                     return Layout(delimiter, position + 1, columns, geometry, len(row), unknown)
                 row = [cell.strip() for cell in row]
                 is_image = len(row) >= 6 and suffix(row[0]) in IMAGE_SUFFIXES
-                if (
-                    is_image
-                    and all(map(is_number, row[1:5]))
-                    and len([*filter(None, row)]) in (6, 8)
-                ):
+                filled = sum(map(bool, row))
+                if is_image and all(map(is_number, row[1:5])) and filled in (6, 8):
                     columns = {name: index for index, name in enumerate(NO_HEADER[: len(row)])}
                     return Layout(delimiter, 0, columns, NO_HEADER[1:5], len(row))
     return None
@@ -143,12 +140,8 @@ def _rows(file: str, layout: Layout) -> Iterator[tuple[int, Cells]]:
         for position, row in enumerate(reader, 1):
             row = [cell.strip() for cell in row]
             header = row if position == layout.skipped else header
-            if (
-                position <= layout.skipped
-                or row == header
-                or not any(row)
-                or (row[0][:1] == "#" and not any(row[1:]))
-            ):
+            comment = row and row[0][:1] == "#" and not any(row[1:])
+            if position <= layout.skipped or row == header or not any(row) or comment:
                 continue
             if any(row[layout.length :]):
                 raise InputError(
@@ -192,9 +185,8 @@ def _records(file: str, layout: Layout) -> list[Record]:
                 cells.get(flag, "").lower() in ("1", "1.0", "true", "yes")
                 for flag in ("crowd", "difficult")
             )
-            boxes[key].append(
-                Box(line, label, _corners(cells, layout.geometry, where), crowd, difficult)
-            )
+            corners = _corners(cells, layout.geometry, where)
+            boxes[key].append(Box(line, label, corners, crowd, difficult))
     every_box = [box for own in boxes.values() for box in own]
     relative = all(max(box.corners) <= LARGEST_FRACTION for box in every_box)
     if boxes and relative and layout.geometry[0] in ("x", "bbox"):
@@ -240,6 +232,4 @@ def _corners(cells: Cells, geometry: tuple[str, ...], where: str) -> Corners:
     x, y, a, b = values
     if "x0" in geometry or "x2" in geometry:
         return x, y, a, b
-    return (
-        (x - a / 2, y - b / 2, x + a / 2, y + b / 2) if "cx" in geometry else (x, y, x + a, y + b)
-    )
+    return centred(x, y, a, b) if "cx" in geometry else (x, y, x + a, y + b)

@@ -18,7 +18,7 @@ from orchestrator.datasets.formats.base import (
     sample,
     without_masks,
 )
-from orchestrator.datasets.formats.geometry import Corners, hull, rotated_hull
+from orchestrator.datasets.formats.geometry import Corners, centred, hull, rotated_hull
 from orchestrator.datasets.formats.per_image import nearest_labels
 from orchestrator.datasets.formats.xmlfile import line_of, read_xml, root_tag
 from orchestrator.datasets.problems import place
@@ -85,10 +85,9 @@ def _values(element: Element | None, tags: tuple[str, ...], where: str) -> list[
 def _corners(item: Element, where: str) -> Corners | None:
     upright = _values(item.find("bndbox"), CORNERS, where)
     if turned := _values(item.find("robndbox"), ("cx", "cy", "w", "h", "angle"), where):
-        x, y, width, height, angle = turned
+        corners, angle = centred(*turned[:4]), turned[4]
         if abs(angle) > 2 * math.pi + 0.01:
             raise InputError(f"{where}: <angle> is {angle:g}, and <robndbox> takes radians.")
-        corners = (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
         # Beside a <robndbox>, a <bndbox> is either the box around it or the box before turning.
         if not upright or math.dist(upright, corners) < 2:
             return rotated_hull(corners, math.degrees(angle))

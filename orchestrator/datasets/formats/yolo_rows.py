@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from nets.errors import InputError
 from orchestrator.datasets.folders import parent, read_lines
 from orchestrator.datasets.formats.base import Annotation, Box, Entry, numbers, sample
-from orchestrator.datasets.formats.geometry import LARGEST_FRACTION, hull, rotated_hull
+from orchestrator.datasets.formats.geometry import LARGEST_FRACTION, centred, hull, rotated_hull
 from orchestrator.datasets.problems import place
 
 ROWS_SAMPLED = 500
@@ -76,11 +76,7 @@ class Rows:
                     f"{where}: class {label:g} is beyond the {len(indices)} names in its folder's "
                     "class list. Add its name, or correct the label."
                 )
-            if len(values) == 4:
-                x, y, width, height = values
-                corners = (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
-            else:
-                corners = hull(values)
+            corners = centred(*values) if len(values) == 4 else hull(values)
             index = indices[int(label)] if indices else int(label)
             boxes.append(Box(line, index, rotated_hull(corners, degrees)))
         return Annotation(boxes, relative=not in_pixels)
