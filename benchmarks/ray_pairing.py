@@ -1,10 +1,9 @@
 """Empty trials in Ray's documented pairing: Tune starts a TorchTrainer each, and MLflow logs."""
 
 import argparse
-import os
 from pathlib import Path
 
-import orchestrator  # noqa: F401 - turns the libraries' telemetry off
+from orchestrator.execution.offline import offline
 
 
 def main() -> None:
@@ -12,7 +11,6 @@ def main() -> None:
     parser.add_argument("trials", type=int)
     parser.add_argument("folder", type=Path)
     args = parser.parse_args()
-    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # Keeps every port on loopback.
 
     import ray
     from ray import train, tune
@@ -34,7 +32,8 @@ def main() -> None:
             run_config=train.RunConfig(name=name, storage_path=storage, callbacks=callbacks),
         ).fit()
 
-    ray.init(address="local", include_dashboard=False)
+    with offline():
+        ray.init(address="local", include_dashboard=False)
     logger = MLflowLoggerCallback(f"sqlite:///{storage}/mlflow.db", experiment_name="pairing")
     results = tune.Tuner(
         tune.with_resources(trial, {"cpu": 0.001}),

@@ -1,4 +1,4 @@
-"""How full the sweep's dispatch keeps a cluster, and what a trial costs the driver.
+"""How full the scheduler keeps a cluster, and what a trial costs the driver.
 
 A scheduling test, not a GPU measurement: Ray's nodes share this machine, their GPUs are only
 counted, and trials sleep in proportion to their model's arithmetic. All else is the sweep's own
@@ -9,7 +9,6 @@ code, with real Ray, Optuna and MLflow.
 
 import argparse
 import io
-import json
 import os
 import random
 import tempfile
@@ -17,7 +16,8 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, redirect_stdout
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, fields
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -27,13 +27,15 @@ from unittest.mock import patch
 import psutil
 from rich.console import Console
 
-from orchestrator.engine.jobs import Context, Job, Report, Work
+from orchestrator.execution.offline import offline
 from orchestrator.storage.backend import Storage
 from orchestrator.storage.files import Result
 from orchestrator.storage.trials import TrialStore
 from orchestrator.study.record import Study
+from orchestrator.trainers.contract import Context, Report, Task
 from orchestrator.workspace import Workspace
 
+During = Callable[["StandIn", Context, int], object]
 DATA = {"data.simulated": {"train": 16, "val": 4, "test": 0}}
 FULL_SIZE = {"model.width": 1.0, "train.image_size": 640, "train.batch": 64}
 MODELS = {
@@ -62,9 +64,8 @@ def logical_cluster(nodes: int, cpus: int, gpus: int = 0) -> Iterator[Any]:
     """Ray nodes on this machine's loopback. The first is the head."""
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as root,  # Short: it holds sockets.
-        patch.dict(os.environ, RAY_TMPDIR=root, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"),
-        patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
-        patch("ray._private.node.Node.start_api_server"),  # It queries cloud metadata addresses.
+        patch.dict(os.environ, RAY_TMPDIR=root),
+        offline(),
         patch.dict(
             os.environ, RAY_enable_worker_prestart="0", RAY_TRAIN_HEALTH_CHECK_INTERVAL_S="0.2"
         ),
@@ -87,91 +88,89 @@ def logical_cluster(nodes: int, cpus: int, gpus: int = 0) -> Iterator[Any]:
             cluster.shutdown()
 
 
-def stand_in(
-    job: Job,
-    context: Context,
-    report: Report,
-    during: Callable[[Job, Context, int], object] = lambda job, context, epoch: None,
-    leader: bool = True,
-) -> None:
+@dataclass(frozen=True, kw_only=True)
+class StandIn(Task):
     """Keeps the results and the reports of training, and calls `during` in place of each epoch."""
-    store, began = TrialStore(context.storage, job.identity), time.perf_counter()
-    folder = Path(context.storage.address(store.name()))
-    with store.held() if leader else context.storage.folder(store.name()):
-        result, skill = Result.read(folder), random.Random(job.identity).random()
-        result.training = result.training or job.training
-        report({"epochs": len(result.history), "rows": list(result.history)})
-        for epoch in range(len(result.history) + 1, job.until + 1):
-            during(job, context, epoch)
-            row = {"epoch": epoch, "loss": 1 / epoch, "map50_95": skill * epoch / (epoch + 1)}
-            result.history.append(row)
-            if epoch == job.config.train.epochs:
-                scores = {"map50_95": row["map50_95"]}
-                result.scores = {key: scores for _, key in job.scored(context.dataset).values()}
-            if leader:
-                result.seconds += (now := time.perf_counter()) - began
-                began = now
-                result.write(folder)
-                if epoch < job.until:
-                    store.pause_if_asked()
-            report({"epochs": epoch, "rows": [row]})
+
+    seed: int
+    during: During
+
+    def run(self, context: Context, report: Report) -> None:
+        store, began = TrialStore(context.storage, self.identity), time.perf_counter()
+        with store.held() if context.rank == 0 else nullcontext():
+            report({})
+            folder = Path(context.storage.address(store.name()))
+            result, skill = Result.read(folder), random.Random(self.identity).random()
+            result.training = result.training or self.training
+            report({"epochs": len(result.history), "rows": list(result.history)})
+            for epoch in range(len(result.history) + 1, self.until + 1):
+                self.during(self, context, epoch)
+                row = {"epoch": epoch, "loss": 1 / epoch, "map50_95": skill * epoch / (epoch + 1)}
+                result.history.append(row)
+                if epoch == self.epochs:
+                    result.scores = {"": {"map50_95": row["map50_95"]}}
+                if context.rank == 0:
+                    result.seconds += (now := time.perf_counter()) - began
+                    began = now
+                    result.write(folder)
+                report({"epochs": epoch, "rows": [row]})
+
+    def is_done(self, result: Result) -> bool:
+        return len(result.history) >= self.until
+
+    def metrics(self, result: Result) -> dict[str, float]:
+        return result.scores.get("", {})
 
 
 class Rehearsal:
-    """A study on the Ray cluster that this process has joined, with any `Work` for training."""
+    """A detector study on the Ray cluster that this process has joined, with stand-in trials."""
 
-    def __init__(self, folder: Path, space: dict[str, Any], keys: list[str]) -> None:
+    def __init__(self, folder: Path, space: dict[str, Any]) -> None:
         # Imported here, since the workers import this module and need no PyTorch.
         import ray
 
         from orchestrator.execution.cluster import Cluster
         from orchestrator.execution.machine import Node
         from orchestrator.runner.preparation import Preparation
-        from orchestrator.study.plan import Overrides
         from orchestrator.trainers import read_plan
 
-        (path := folder / "study.yaml").write_text(json.dumps({"name": "rehearsal"} | space))
         has = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         cards = [Node(int(n["CPU"]), int(n.get("GPU", 0)), 24 << 30, "GPU", "bf16") for n in has]
         self.workspace, self.output = Workspace(folder / "runs"), io.StringIO()
         with patch.object(Cluster, "_survey", return_value=cards):
             cluster = Cluster(ray.get_runtime_context().gcs_address, folder / "ray.log")
-        self.prepared = Preparation(read_plan(path, Overrides(keys)), cluster, self.workspace)
+        self.prepared = Preparation(
+            read_plan({"name": "rehearsal"} | space), cluster, self.workspace
+        )
         self.study: Study = self.prepared.study("rehearsal")
 
-    def run(self, work: Work, tracked: bool = True) -> None:
-        from orchestrator.engine.tuning import run_jobs
-        from orchestrator.runner.progress import Progress
-        from orchestrator.runner.recorder import Ledger
-        from orchestrator.runner.searching import Exploration
-        from orchestrator.runner.trials import Campaign
+    def run(self, during: During = lambda task, context, epoch: None, tracked: bool = True) -> None:
+        from orchestrator.runner.recorder import Recorder
+        from orchestrator.runner.sweep import Sweep
         from orchestrator.tracking.tracker import Tracker
+        from orchestrator.trainers.detector.configuration import DetectorConfiguration
 
-        prepared, workspace, study = self.prepared, self.workspace, self.study
-        placement, storage = prepared.placement, Storage.at(str(workspace.root))
-        context = Context(
-            prepared.dataset, workspace.datasets, storage, False, placement.workers, 1
-        )
-        tracker = Tracker(workspace, study)  # It sends nothing until it is entered.
-        ledger = Ledger(study, prepared.dataset, workspace, tracker)
-        campaign = Campaign(
-            ledger, context, Progress(Console(file=self.output), study, placement.slots)
-        )
-        if search := prepared.plan.search:
-            campaign.follow(
-                Exploration(search, prepared.describer, prepared.grid[0], campaign).steps()
-            )
-        else:
-            campaign.follow(campaign.compare(prepared.grid))
-        first = campaign.next_job()
-        assert first
-        with tracker if tracked else nullcontext(), redirect_stdout(io.StringIO()):
-            run_jobs(campaign, first, context, placement, work)
+        prepared, workspace, real = self.prepared, self.workspace, DetectorConfiguration.task
+
+        def stand_in(configuration: Any, seed: int, *rest: Any) -> StandIn:
+            task = real(configuration, seed, *rest)
+            shared = {field.name: getattr(task, field.name) for field in fields(Task)}
+            return StandIn(**shared, seed=seed, during=during)
+
+        context = Context(prepared.dataset, workspace, Storage.at(str(workspace.root)))
+        tracker = Tracker(workspace, self.study)  # It sends nothing until it is entered.
+        with (
+            tracker if tracked else nullcontext(),
+            patch.object(DetectorConfiguration, "task", stand_in),
+            patch.object(prepared.cluster, "start"),
+        ):
+            sweep = Sweep(prepared, context, Console(file=self.output))
+            sweep.train(Recorder(self.study, workspace, tracker))
 
 
-def sleep(seconds_per_pflop: float, spans: Path, job: Job, context: Context, epoch: int) -> None:
+def sleep(seconds_per_pflop: float, spans: Path, task: Task, context: Context, epoch: int) -> None:
     began = time.time()
-    time.sleep(job.pflop * seconds_per_pflop * random.uniform(0.9, 1.1))
+    time.sleep(task.epoch_cost * seconds_per_pflop * random.uniform(0.9, 1.1))
     with spans.open("a") as file:
         print(began, time.time(), file=file)
 
@@ -248,13 +247,12 @@ def main() -> None:
         import ray
 
         ray.init(cluster.address, log_to_driver=False, logging_level="ERROR")
-        rehearsal, spans = Rehearsal(Path(folder), space, []), Path(folder, "spans")
+        rehearsal, spans = Rehearsal(Path(folder), space), Path(folder, "spans")
         prepared, study = rehearsal.prepared, rehearsal.study
-        images = len(prepared.dataset.train.truth.names)
-        pace = longest / max(each.training_pflop(images) for each in prepared.grid)
+        pace = longest / max(each.pflop for each in prepared.grid)
         print(f"{args.nodes} nodes of {args.gpus} logical GPUs: {prepared.placement.describe()}")
         with sampled(study) as samples:
-            rehearsal.run(partial(stand_in, during=partial(sleep, pace, spans)))
+            rehearsal.run(partial(sleep, pace, spans))
             time.sleep(2)
         print(dict(Counter(trial.status for trial in study.trials)))
         if longest:
@@ -265,4 +263,6 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    from benchmarks import scheduling  # By this name, the workers can import its classes.
+
+    scheduling.main()

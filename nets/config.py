@@ -33,7 +33,7 @@ YOLO_ARCHS = ("yolov7", "yolov7-tiny")
 
 
 def _name_layer(place: object) -> object:
-    if place in map(str, PAPER_LAYERS):
+    if place in [str(layer) for layer in PAPER_LAYERS]:
         raise ValueError(f'"{place}" is not allowed. Remove the quotes')
     if not isinstance(place, int):
         return place

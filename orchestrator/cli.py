@@ -12,6 +12,7 @@ from typing import NoReturn
 
 from nets.errors import InputError
 from nets.files import disk_full
+from orchestrator.words import redact
 from orchestrator.workspace import Workspace
 
 TRIALS_FAILED = 1
@@ -38,8 +39,6 @@ def command_parser(name: str, description: str | None) -> argparse.ArgumentParse
 
 def typed_command(name: str) -> str:
     """As typed, less what only shapes the output and any credentials in a URI."""
-    from orchestrator.tracking.text import redact
-
     # In a single word, all before the @ can go, even a secret with a slash in it.
     words = [redact(re.sub(r"://.*@", "://", word)) for word in sys.argv[1:] if word != "--json"]
     return f"python -m orchestrator.{name} {shlex.join(words)}"

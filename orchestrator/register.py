@@ -10,6 +10,7 @@ from nets.errors import InputError, suggest
 from orchestrator.cli import command_parser, run
 from orchestrator.study.record import Study, Trial
 from orchestrator.tracking.registry import CHAMPION, Registry
+from orchestrator.trainers import trainer_class
 
 
 def _alias(text: str) -> str:
@@ -101,9 +102,7 @@ def main(argv: list[str] | None = None) -> None:
                 chosen = registry.run_of(_choose(study, args.variant, args.seed))
             else:
                 chosen = registry.run(args.run)
-            from orchestrator.trainers.detector.package import save_package
-
-            number, _ = registry.add(study, chosen, save_package)
+            number, _ = registry.add(study, chosen, trainer_class(study.trainer).package)
         registry.move(args.alias, number)
         trial = registry.version(number).description
     print(f"models:/{args.name}@{args.alias} is version {number}: {trial}")

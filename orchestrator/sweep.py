@@ -19,10 +19,8 @@ from orchestrator.cli import (
     run,
     typed_command,
 )
-from orchestrator.workspace import require_local_disk
 
 if TYPE_CHECKING:
-    from orchestrator.runner.preparation import Preparation
     from orchestrator.study.plan import Plan
 
 
@@ -77,72 +75,30 @@ def main() -> int:
         from orchestrator.remote.client import submit
 
         return submit(args, reproducing_command())
-    return run_here(args, read_plan(args))
 
-
-def run_here(args: argparse.Namespace, plan: "Plan") -> int:
-    from rich.console import Console
-
-    from orchestrator.execution.cluster import Cluster
+    from orchestrator import api
     from orchestrator.reporting.summary import summary_json
-    from orchestrator.runner.preparation import Preparation
-    from orchestrator.runner.sweep import conduct
-    from orchestrator.tracking.server import check_workspace
 
-    console = Console(
-        file=sys.stderr if args.json else sys.stdout, highlight=False, markup=False, emoji=False
-    )
-    workspace = args.workspace
-    check_workspace(workspace)
-    if plan.search:
-        require_local_disk(workspace.optuna_database)
-    log = workspace.logs / f"{plan.name}-ray.log"
-    with Cluster(args.address, log, min_nodes=args.min_nodes, wait=args.wait) as cluster:
-        what = "No dataset named: simulated SAR scenes, quick settings," if plan.demo else "Running"
-        lines = [f"{what} on {cluster.describe()}.", *cluster.notes]
-        if cluster.file and cluster.file.workspace != workspace:
-            lines.append(
-                f"The head's MLflow shows {cluster.file.workspace.root}, not this workspace."
-            )
-        if TYPED_COMMAND in os.environ and not args.dry_run:
-            lines.append("It runs on the head, and goes on after Ctrl-C or a lost connection.")
-        console.print("\n".join(lines), soft_wrap=True)
-        cluster.check_paths(plan.base.data.path, workspace.datasets)
-        if plan.kind == "consingan":
-            from orchestrator.synthesis.tuning import tune
-
-            return tune(args, plan, cluster, console, reproducing_command())
-        prepared = Preparation(plan, cluster, workspace)
-        prepared.show(console)
-        cluster.check_paths(None, workspace.datasets, _some_images(prepared))
-        storage = cluster.storage(args.storage, workspace.root)
-        if args.dry_run:
-            if args.json:
-                print(json.dumps(prepared.as_json(), indent=2))
-            return 0
-        study = prepared.study(reproducing_command())
-        try:
-            conduct(prepared, study, storage, console)
-        except KeyboardInterrupt:
-            console.print("Stopped. Run the same command to continue from the checkpoints.")
-            return INTERRUPTED
+    output = sys.stderr if args.json else sys.stdout
+    if TYPED_COMMAND in os.environ and not args.dry_run:
+        print("It runs on the head, and goes on after Ctrl-C or a lost connection.", file=output)
+    options = {key: value for key, value in vars(args).items() if key not in ("cluster", "json")}
+    study, dry_run = options.pop("space"), options.pop("dry_run")
+    if dry_run:
+        plan = api.check(study, output=output, **options)
+        if args.json:
+            print(json.dumps(plan, indent=2))
+        return 0
+    try:
+        result = api.run(study, output=output, command=reproducing_command(), **options)
+    except KeyboardInterrupt:
+        print("Stopped. Run the same command to continue from the checkpoints.", file=output)
+        return INTERRUPTED
     if args.json:
-        print(json.dumps(summary_json(study), indent=2))
+        print(json.dumps(summary_json(result.record), indent=2))
     # A search expects some of its candidates to diverge.
-    faults = (t for t in study.trials if t.stage == "compare" or not t.diverged)
+    faults = (t for t in result.record.trials if t.stage == "compare" or not t.diverged)
     return TRIALS_FAILED if any(trial.status == "failed" for trial in faults) else 0
-
-
-def _some_images(prepared: "Preparation") -> list[str]:
-    """The first and last file of each part: a folder may be there and still lack them."""
-    from orchestrator.datasets.simulated import PREFIX
-    from orchestrator.engine.jobs import scored_parts
-
-    given = [each.addition.given for each in prepared.extremes if each.addition]
-    parts = (prepared.dataset.train, *scored_parts(prepared.dataset), *filter(None, given))
-    pools = [part.pool.files for part in parts]
-    files = {files[end] for files in pools if files for end in (0, -1)}
-    return sorted(file for file in files if not file.startswith(PREFIX))
 
 
 if __name__ == "__main__":

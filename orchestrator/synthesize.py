@@ -44,11 +44,11 @@ def main() -> int:
 
     from rich.console import Console
 
-    from orchestrator.synthesis.request import Request
+    from orchestrator.synthesis.request import Options
 
     if args.seed < 0:
         raise InputError(f"--seed {args.seed}: give 0 or more.")
-    request = Request.read(args)
+    request = Options.read(args)
 
     from orchestrator.synthesis.delivery import synthesize
 

@@ -1,6 +1,14 @@
-"""Counts, lists and durations in plain English."""
+"""Counts, lists and durations in plain English, and text without its secrets."""
 
+import os
+import re
 from collections.abc import Iterable
+from urllib.parse import unquote
+
+_USER_IN_URI = re.compile(r"(?<=://)[^/\s]+@")
+_SECRET_IN_QUERY = re.compile(
+    r"(?i)(?<=[?&;])([\w-]*(?:password|pwd|token|secret|key|sig|credential)[\w-]*)=[^&;\s'\"]+"
+)
 
 
 def plural(count: int, noun: str) -> str:
@@ -17,3 +25,11 @@ def duration(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"
+
+
+def redact(text: str) -> str:
+    """`text` without the credentials of any URI in it, or the tracking server's."""
+    # A password with an unescaped slash or space escapes the general pattern.
+    if own := re.search(r"://(.+@)", os.environ.get("MLFLOW_TRACKING_URI", "")):
+        text = text.replace(own[1], "***@").replace(unquote(own[1]), "***@")
+    return _SECRET_IN_QUERY.sub(r"\1=***", _USER_IN_URI.sub("***@", text))

@@ -6,6 +6,7 @@ import shutil
 import signal
 import socket
 import tempfile
+import threading
 import uuid
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +14,6 @@ from contextlib import chdir, contextmanager
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 from typing import Any, Self, TypeVar
-from unittest.mock import patch
 
 import torch
 
@@ -24,15 +24,17 @@ from orchestrator.execution import gpus, readiness
 from orchestrator.execution.cluster_file import HEAD_COPY, HEAD_LABEL, ClusterFile
 from orchestrator.execution.machine import Node, local_cpus, probe
 from orchestrator.execution.nodes import alive, on_every_node, refuse
+from orchestrator.execution.offline import offline
 from orchestrator.storage.backend import Storage
 from orchestrator.tracking.connection import LOG_BYTES
+from orchestrator.trainers.contract import Hardware
 from orchestrator.words import plural
 
 Value = TypeVar("Value")
 ALONE_SECONDS = 900
 """Another sweep may hold every device for days."""
 RAY_SETTINGS = {
-    # A Train worker waits at each report until it is polled, which is every 2 s by default.
+    # Ray Train notices that its workers have ended when it polls them, by default every 2 s.
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     # Trials run on a side thread, whose own malloc arena hands large tensors back to the system at
@@ -116,6 +118,10 @@ class Cluster:
         # Which node a trial lands on must not decide its arithmetic.
         self.precision: Precision = precisions.pop() if len(precisions) == 1 else "fp32"
 
+    @property
+    def hardware(self) -> Hardware:
+        return Hardware(self.device, bool(self.gpus), self.precision)
+
     def describe(self) -> str:
         where = "this machine"
         if self.address:
@@ -173,9 +179,6 @@ class Cluster:
             return
         for name, value in RAY_SETTINGS.items():
             os.environ.setdefault(name, value)
-        if not self.address:
-            # Read when Ray is imported: keeps every port on loopback.
-            os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
         import ray
         import ray.tune
 
@@ -188,9 +191,7 @@ class Cluster:
             if self.address:
                 self._join(options)
             else:
-                # Even with the dashboard and usage statistics off, this step starts a process
-                # whose only act is to query cloud metadata addresses. No option skips it.
-                with patch("ray._private.node.Node.start_api_server"):
+                with offline():
                     options |= {
                         "num_cpus": self.cpus,
                         "num_gpus": self.gpus,
@@ -198,7 +199,8 @@ class Cluster:
                     }
                     started: Any = ray.init("local", object_store_memory=256 << 20, **options)
                     self._own_session = started.address_info["session_dir"]
-        signal.signal(signal.SIGTERM, handler)  # Ray's own aborts without cleaning up.
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)  # Ray's own aborts without cleaning up.
 
     def _join(self, options: dict[str, Any]) -> None:
         import ray

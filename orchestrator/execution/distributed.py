@@ -1,10 +1,9 @@
-"""One trial on several devices, under Ray Train."""
+"""One task on several workers, under Ray Train."""
 
 import os
 import socket
-import traceback
 import uuid
-from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
@@ -16,17 +15,16 @@ from ray import train
 from ray.train.backend import Backend
 from ray.train.collective import broadcast_from_rank_zero
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
-from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
-from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
-from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
-from ray.tune.integration.ray_train import TuneReportCallback
 
-from orchestrator.engine.attempt import NODE_LABEL, end_with_head, own_device
-from orchestrator.engine.jobs import Context, Job, Work
-from orchestrator.engine.outcomes import Setback
+from orchestrator.execution.failures import Failure
+from orchestrator.execution.placement import Size
+from orchestrator.execution.worker import check_in
+from orchestrator.trainers.contract import Context, Report, Task
 
-TIMEOUT = timedelta(days=7)
-"""The other workers wait for the first while it validates. The driver decides what is too long."""
+EXCHANGE_TIMEOUT = timedelta(minutes=5)
+"""For exchanging gradients, which workers reach within moments of each other."""
+WAITING_TIMEOUT = timedelta(days=7)
+"""For waiting while one validates or builds its images. The scheduler decides what is too long."""
 
 
 class _Unconnected(Backend):
@@ -41,101 +39,75 @@ class _OwnRendezvous(TorchConfig):
         return _Unconnected
 
 
-class _Reports(TuneReportCallback):
-    """Passes on the first worker's reports, with every worker's device."""
-
-    def after_report(
-        self, run_context: Any, metrics: list[dict[str, Any]], checkpoint: Any
-    ) -> None:
-        if devices := [device for each in metrics for device in each.get("devices", ())]:
-            metrics = [{"devices": devices}]
-        super().after_report(run_context, metrics, checkpoint)
-
-
-class _Trainer(TorchTrainer):
-    def _create_default_callbacks(self) -> list[Any]:
-        """Less Ray's cleaner, a process that can outlive the sweep. The dispatcher does its job."""
-        callbacks = super()._create_default_callbacks()  # type: ignore[misc]
-        return [each for each in callbacks if not isinstance(each, PlacementGroupCleanerCallback)]
-
-
-def train_on_workers(
-    work: Work, job: Job, context: Context, nodes: tuple[str, ...], bundle: dict[str, float]
-) -> None:
-    """Call from a Tune function. There is a worker on each of `nodes`, holding `bundle`."""
-    shared = ray.put((work, job, context))
-    run_on_workers(lambda: _work(*ray.get(shared)), context, bundle, nodes, [_Reports()])
-
-
-def run_on_workers(
-    loop: Callable[[], None],
-    context: Context,
-    bundle: dict[str, float],
-    nodes: Sequence[str] = (),
-    callbacks: Sequence[Any] = (),
-) -> None:
-    """Run `loop` in `context.workers` workers. Raises a `Setback` for any failure."""
-    # One process fewer. A node that is taken away is the dispatcher's business.
-    os.environ["RAY_TRAIN_ENABLE_PREEMPTION_WATCHER"] = "0"
-    name = uuid.uuid4().hex
-    configs: dict[str, Any] = {
-        "scaling_config": ScalingConfig(
-            num_workers=context.workers,
-            use_gpu=bool(bundle["GPU"]),
-            resources_per_worker=bundle,
-            label_selector=[{NODE_LABEL: node} for node in nodes] or None,
+def run_on_workers(task: Task, size: Size, context: Context, report: Report, scratch: str) -> None:
+    """Call from a Tune function. Raises a `Failure` for whatever stops a worker."""
+    shared = ray.put((task, context, report))
+    settings: dict[str, Any] = {
+        "torch_config": _OwnRendezvous(),
+        "scaling_config": train.ScalingConfig(
+            num_workers=size.workers,
+            use_gpu=bool(size.gpus),
+            resources_per_worker=size.bundle,
+            placement_strategy="STRICT_PACK" if size.one_node else "PACK",
         ),
-        "run_config": RunConfig(
-            name=name,
-            storage_path=context.storage.address(context.scratch),
-            callbacks=list(callbacks),
-            # Ray Train would ask for the same nodes for ever, even if they are gone.
-            failure_config=FailureConfig(controller_failure_limit=0),
+        "run_config": train.RunConfig(
+            name=uuid.uuid4().hex,
+            storage_path=scratch,
+            # Ray Train would ask for as many workers for ever, even of a cluster that has shrunk.
+            failure_config=train.FailureConfig(controller_failure_limit=0),  # type: ignore[call-arg]
         ),
     }
     try:
-        _Trainer(loop, torch_config=_OwnRendezvous(), **configs).fit()
+        TorchTrainer(lambda: _work(*ray.get(shared)), **settings).fit()
     except train.WorkerGroupError as error:
         # When one worker fails the others lose touch with it, so its own reason comes first.
-        reasons = [each for each in error.worker_failures.values() if isinstance(each, Setback)]
-        reasons.sort(key=lambda reason: reason.kind == "lost")
-        raise (reasons[0] if reasons else Setback("lost", "A worker died.")) from None
+        reasons = [each for each in error.worker_failures.values() if isinstance(each, Failure)]
+        reasons.sort(key=lambda reason: reason.kind in ("died", "nccl"))
+        raise (reasons[0] if reasons else Failure("died", "A worker died.")) from None
     except train.ControllerError as error:
-        if isinstance(error.controller_failure, WorkerGroupStartupTimeoutError):
-            raise Setback("displaced") from None  # Another program took the devices first.
-        raise Setback("lost", "The workers could not be started.") from None
+        if "Timeout" in type(error.controller_failure).__name__:
+            raise Failure("busy") from None  # Another program has the devices.
+        raise Failure("died", "The workers could not be started.") from None
     except ray.exceptions.RayActorError:
-        raise Setback("lost", "Ray Train's controller died.") from None
-    finally:
-        context.storage.delete(f"{context.scratch}/{name}")
+        raise Failure("died", "Ray Train's controller died.") from None
 
 
-def _work(work: Work, job: Job, context: Context) -> None:
-    end_with_head()
-    train.report({"devices": [own_device()]})
+def _work(task: Task, context: Context, report: Report) -> None:
+    check_in(report)
+    context = replace(context, rank=train.get_context().get_world_rank())
     try:
         device = get_device() if context.gpu else torch.device("cpu")
         if context.gpu:
             torch.cuda.set_device(device)
-        _connect(device)
-        work(job, context, train.report)
+        if not task.workers.connected:
+            task.run(context, report)
+            return
+        waiting = _connect(device, context)
+
+        def report_together(news: dict[str, Any]) -> None:
+            if context.rank == 0:
+                report(news)
+            dist.barrier(waiting)
+
+        task.run(context, report_together)
     except Exception as error:
-        if isinstance(error, dist.DistError) or "gloo" in str(error):
-            raise Setback("lost", "Its workers lost touch with each other.") from None
-        raise Setback.of(error, traceback.format_exc()) from None
+        raise Failure.of(error, task.memory_advice()) from None
     # Not after an error: NCCL would wait for the other workers, and Ray Train never hear of it.
     dist.destroy_process_group()
 
 
-def _connect(device: torch.device) -> None:
-    rank, workers = train.get_context().get_world_rank(), train.get_context().get_world_size()
-    host = ray.util.get_node_ip_address()
+def _connect(device: torch.device, context: Context) -> Any:
+    """Make the default process group. Returns a second one, on the CPU, for long waits."""
+    rank, workers, host = context.rank, context.workers, ray.util.get_node_ip_address()
     # Gloo would use the address of the host's name, which on Debian is a loopback one.
     for interface, addresses in psutil.net_if_addrs().items():
         if any(each.address == host for each in addresses):
             os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
             os.environ.setdefault("NCCL_SOCKET_IFNAME", interface)
-    if device.type == "cuda" and "GeForce" in torch.cuda.get_device_name(device):
+    on_gpu = device.type == "cuda"
+    # By default a timeout aborts the process, and its message is lost. This raises it instead.
+    os.environ.setdefault("TORCH_NCCL_BLOCKING_WAIT", "1")
+    if on_gpu and "GeForce" in torch.cuda.get_device_name(device):
         # These cards have no peer-to-peer path, and NCCL can hang while trying it.
         os.environ.setdefault("NCCL_P2P_DISABLE", "1")
     listener = socket.create_server((host, 0)) if rank == 0 else None
@@ -145,8 +117,15 @@ def _connect(device: torch.device) -> None:
         port,
         workers,
         is_master=rank == 0,
-        timeout=TIMEOUT,
+        timeout=EXCHANGE_TIMEOUT,
         master_listen_fd=listener.detach() if listener else None,
     )
-    backend = "nccl" if device.type == "cuda" else "gloo"
-    dist.init_process_group(backend, store=store, rank=rank, world_size=workers, timeout=TIMEOUT)
+    dist.init_process_group(
+        "nccl" if on_gpu else "gloo",
+        store=store,
+        rank=rank,
+        world_size=workers,
+        timeout=EXCHANGE_TIMEOUT,
+        device_id=device if on_gpu else None,
+    )
+    return dist.new_group(backend="gloo", timeout=WAITING_TIMEOUT)

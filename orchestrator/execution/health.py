@@ -12,7 +12,10 @@ OPINIONS = 3
 class Device(NamedTuple):
     node: str
     gpu: str = ""
-    """Ray's number for it. Empty for a node's CPUs."""
+    """Ray's number for it. Empty for a node's CPUs, or for all of the node."""
+
+    def among(self, devices: Collection["Device"]) -> bool:
+        return self in devices or Device(self.node) in devices
 
 
 class Health:
@@ -43,10 +46,10 @@ class Health:
     def hopeless(self, trial: str, devices: set[Device]) -> bool:
         """Whether it has failed often enough, or on every one of `devices` that is in use."""
         failures = len(self._failures.get(trial, ()))
-        untried = devices - self.benched(devices) - self.tried(trial)
+        untried = devices - self.suspects(devices) - self.tried(trial)
         return failures >= OPINIONS or (failures > 0 and not untried)
 
-    def benched(self, devices: set[Device]) -> set[Device]:
+    def suspects(self, devices: set[Device]) -> set[Device]:
         """Those to leave out. Never all: the last one then gives the trials their verdicts."""
-        suspects = [d for d, trials in self._strikes.items() if len(trials) >= STRIKES]
-        return set([device for device in suspects if device in devices][: len(devices) - 1])
+        failing = [d for d, trials in self._strikes.items() if len(trials) >= STRIKES]
+        return set([device for device in failing if device in devices][: len(devices) - 1])

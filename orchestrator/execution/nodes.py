@@ -1,10 +1,12 @@
 """Asking each node of a running Ray cluster the same question."""
 
+import os
+import signal
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from nets.errors import InputError
-from orchestrator.tracking.text import redact
+from orchestrator.words import redact
 
 Value = TypeVar("Value")
 ANSWER_SECONDS = 300
@@ -52,3 +54,12 @@ def on_every_node(
                 "this release of the project installed."
             ) from None
     return answers
+
+
+def kill(node: str, pid: int) -> None:
+    """End a worker that may be frozen, and so cannot be asked to."""
+    import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    there: Any = NodeAffinitySchedulingStrategy(node, soft=False)
+    ray.remote(num_cpus=0, scheduling_strategy=there)(lambda: os.kill(pid, signal.SIGKILL)).remote()

@@ -10,9 +10,9 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from orchestrator.engine.jobs import Job
 from orchestrator.study.record import Study, Trial
 from orchestrator.study.schema import SearchSection
+from orchestrator.trainers.contract import Task
 from orchestrator.words import duration
 
 MOST_ROWS = 32
@@ -21,23 +21,22 @@ SECONDS_FOR_AN_ESTIMATE = 2.0
 
 @dataclass
 class _Work:
-    trial: Trial
-    until: int
-    epochs: int
-    gflops: float
+    task: Task
+    trial: Trial | None
     done: float
+    running: bool = False
     heard: float | None = None
     """When it last reported. None until it has taken a step."""
-    started: bool = False
+    stepped: bool = False
 
 
 class Progress:
-    def __init__(self, console: Console, study: Study, slots: int) -> None:
-        self.console, self.study, self.slots = console, study, slots
+    def __init__(self, console: Console, study: Study, at_once: int) -> None:
+        self.console, self.study, self._at_once = console, study, at_once
         self._lock = threading.RLock()
         self._work: dict[str, _Work] = {}
         self._seconds = self._done = 0.0
-        """Time spent, and epochs done weighted by their model's GFLOPs."""
+        """Time spent, and epochs done weighted by their cost."""
         self._search = ""
         self._estimated = False
 
@@ -50,37 +49,45 @@ class Progress:
             redirect_stdout=False,
         )
 
-    def expect(self, job: Job, trial: Trial, gflops: float) -> None:
+    def expect(self, task: Task, trial: Trial | None, done: float) -> None:
         with self._lock:
-            epochs = job.config.train.epochs
-            self._work[job.identity] = _Work(trial, job.until, epochs, gflops, len(trial.history))
+            self._work[task.identity] = _Work(task, trial, done)
 
-    def started(self, job: Job) -> None:
-        work = self._work[job.identity]
-        work.heard, work.started = None, False
+    def label(self, task: Task) -> str:
+        if not (trial := self._work[task.identity].trial):
+            return task.label
+        return trial.variant if trial.stage == "search" else f"{trial.variant}, seed {trial.seed}"
 
-    def forget(self, job: Job) -> None:
+    def started(self, task: Task) -> None:
+        work = self._work[task.identity]
+        if not (work.running or work.trial):
+            self.tell("started", task.label)
+        work.running, work.heard, work.stepped = True, None, False
+
+    def forget(self, task: Task) -> None:
         with self._lock:
-            del self._work[job.identity]
+            del self._work[task.identity]
 
     def searching(self, proposed: int, seconds: float, budget: SearchSection) -> None:
         spent = [f"{proposed} of {budget.trials} configurations"] if budget.trials else []
         spent += [f"{seconds / 3600:.1f} of {budget.hours:g} hours"] if budget.hours else []
         self._search = f"Search: {', '.join(spent)}. "
 
-    def advanced(self, job: Job, epochs: float) -> None:
-        work, now = self._work[job.identity], time.monotonic()
-        if work.heard is not None:
+    def advanced(self, task: Task, epochs: float | None = None) -> None:
+        """By default, by one epoch."""
+        work, now = self._work[task.identity], time.monotonic()
+        epochs = min(work.done + 1, task.until) if epochs is None else epochs
+        if work.heard is not None and task.epoch_cost:
             self._seconds += now - work.heard
-            self._done += (epochs - work.done) * work.gflops
+            self._done += (epochs - work.done) * task.epoch_cost
         # The first step includes warming up, so timing starts after it.
-        work.heard = now if work.started else None
-        work.started, work.done = True, epochs
+        work.heard = now if work.stepped else None
+        work.stepped, work.done = True, epochs
         if not self._estimated and (left := self._time_left()):
             self._estimated = True
             self.console.print(f"Estimate, from the first steps: {left}.")
 
-    def announce(self, trial: Trial) -> None:
+    def announce(self, trial: Trial, label: str) -> None:
         metric = self.study.metric
         if trial.status == "failed":
             outcome = f"failed: {trial.error}"
@@ -92,41 +99,36 @@ class Progress:
             outcome = f"{metric} {score:.3f} {work}"
         else:
             return
-        self.tell(outcome, trial)
+        self.tell(outcome, label)
 
-    def tell(self, news: str, trial: Trial | None = None) -> None:
-        self.console.print(Text(f"  {_label(trial)}: {news}" if trial else news), soft_wrap=True)
+    def tell(self, news: str, label: str = "") -> None:
+        self.console.print(Text(f"  {label}: {news}" if label else news), soft_wrap=True)
 
     def _time_left(self) -> str:
-        if self._seconds < SECONDS_FOR_AN_ESTIMATE * self.slots or not self._done:
+        if self._seconds < SECONDS_FOR_AN_ESTIMATE * self._at_once or not self._done:
             return ""
         with self._lock:
-            left = [(work.until - work.done) * work.gflops for work in self._work.values()]
-            searched = [work for work in self._work.values() if work.trial.stage == "search"]
+            works = list(self._work.values())
         pace = self._seconds / self._done
-        if searched:
-            return (
-                f"about {duration(searched[0].epochs * searched[0].gflops * pace)} per full trial"
-            )
-        return f"about {duration(max([sum(left) / self.slots, *left]) * pace)} left"
+        if searched := [work.task for work in works if work.trial and work.trial.stage == "search"]:
+            whole = searched[0].epochs * searched[0].epoch_cost
+            return f"about {duration(whole * pace)} per full trial"
+        left = [(work.task.until - work.done) * work.task.epoch_cost for work in works]
+        return f"about {duration(max([sum(left) / self._at_once, *left]) * pace)} left"
 
     def _render(self) -> RenderableType:
         metric = self.study.metric
         table = Table("Trial", "Epoch", "Loss", metric, box=None, header_style="bold")
         with self._lock:
-            running = [work for work in self._work.values() if work.trial.status == "running"]
-        for work in running[:MOST_ROWS]:
-            history = work.trial.history
+            running = [(self.label(w.task), w) for w in self._work.values() if w.running]
+        for label, work in running[:MOST_ROWS]:
+            history = work.trial.history if work.trial else []
             scores = (f"{row[metric]:.3f}" for row in reversed(history) if metric in row)
-            loss = f"{history[-1]['loss']:.4f}" if history else ""
-            epoch = f"{work.done:.1f}/{work.epochs}" if work.started else "starting"
-            table.add_row(Text(_label(work.trial)), epoch, loss, next(scores, ""))
+            loss = f"{history[-1]['loss']:.4f}" if history and "loss" in history[-1] else ""
+            epoch = f"{work.done:.1f}/{work.task.epochs}" if work.stepped else "starting"
+            table.add_row(Text(label), epoch, loss, next(scores, ""))
         counts = Counter(trial.status for trial in list(self.study.trials))
         tally = ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
         return Group(
             table, Text(self._search + "; ".join(filter(None, [tally, self._time_left()])))
         )
-
-
-def _label(trial: Trial) -> str:
-    return trial.variant if trial.stage == "search" else f"{trial.variant}, seed {trial.seed}"

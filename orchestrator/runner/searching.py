@@ -1,118 +1,109 @@
-"""Runs a search's candidates as trials, then compares its finalists with the baseline."""
+"""Training a search's candidates, to find the finalists that are compared with the baseline."""
 
-from collections.abc import Iterator
+from collections.abc import Generator
 from dataclasses import replace
 from functools import partial
 
-from nets.training.schedule import Schedule
-from orchestrator.runner.trials import Campaign, Order
+from orchestrator.runner.preparation import Preparation
+from orchestrator.runner.queue import Request, TaskQueue
 from orchestrator.search.candidates import Assessment, Candidate, Search, levels_key
 from orchestrator.search.halving import rungs, score
 from orchestrator.storage.files import Result
 from orchestrator.storage.trials import TrialStore
-from orchestrator.study import record as records
+from orchestrator.study import record
 from orchestrator.study.identity import SEARCH_SEED, digest
 from orchestrator.study.plan import Levels
 from orchestrator.study.schema import SearchSection
-from orchestrator.trainers.detector.variants import Configuration, Describer
+from orchestrator.trainers.contract import Configuration
 
 MOST_CRASHES = 10
 """So many in a row are the machine's fault or a shared setting's, and would use up the budget."""
 
 
-class Exploration:
-    def __init__(
-        self,
-        section: SearchSection,
-        describer: Describer,
-        baseline: Configuration,
-        campaign: Campaign,
-    ) -> None:
-        self.section, self.describer, self.baseline = section, describer, baseline
-        self.campaign, self.study = campaign, campaign.ledger.study
+class SearchRun:
+    def __init__(self, section: SearchSection, prepared: Preparation, queue: TaskQueue) -> None:
+        self.section, self.trainer, self.queue = section, prepared.trainer, queue
+        self.study, self.baseline = queue.recorder.study, prepared.grid[0]
+        self._guards = [metric for metric in self.study.metrics if metric.keep]
         self._described: dict[str, Configuration] = {}
         self._named: dict[int, Configuration] = {}
-        database = describer.workspace.optuna_database
-        costs = len(section.minimize)
-        self.search = Search(describer.plan, section, database, self._name(), self._assess, costs)
-
-    def _name(self) -> str:
-        """It changes with all that the stored scores depend on, but not with the budget."""
-        plan, describer = self.describer.plan, self.describer
-        rules = self.section.model_dump(mode="json", exclude={"trials", "hours", "finalists"})
-        # The extremes use every level, and so depend on each one's weights and source code.
-        contents = [each.digest for each in (self.baseline, *describer.extremes())]
-        scoring = [self.study.metric, describer.dataset.val.digest]
-        name = digest([rules, plan.factors, plan.space.factors, contents, scoring])
-        return f"{plan.name}-{name[:8]}"
+        # The name changes with all that the stored scores depend on, but not with the budget.
+        rules = section.model_dump(mode="json", exclude={"trials", "hours", "finalists"})
+        key = digest([rules, *self.trainer.search_key(self.baseline, prepared.extremes)])
+        plan, database = prepared.plan, prepared.workspace.optuna_database
+        others = len(self._guards) + len(section.minimize)
+        self.search = Search(
+            plan, section, database, f"{plan.name}-{key[:8]}", self._assess, others
+        )
 
     def _describe(self, levels: Levels) -> Configuration:
         if (key := levels_key(levels)) not in self._described:
-            self._described[key] = self.describer.describe(key, levels)
+            self._described[key] = self.trainer.describe(key, levels)
         return self._described[key]
 
     def _assess(self, levels: Levels) -> Assessment:
-        configuration, section = self._describe(levels), self.section
-        train = configuration.settings.train
-        schedule = Schedule(train, len(self.describer.dataset.train.truth.names))
-        warmup = schedule.warmup_batches / schedule.batches_per_epoch
-        epochs = rungs(train.epochs, warmup, section.halving, section.grace_epochs)
-        return Assessment(configuration.digest, configuration.record.cost, epochs)
+        found, section = self._describe(levels), self.section
+        epochs = rungs(found.epochs, found.warmup_epochs, section.halving, section.grace_epochs)
+        return Assessment(found.digest, found.record.cost, epochs)
 
     def _configuration(self, candidate: Candidate) -> Configuration:
         if candidate.number not in self._named:
             found = self._describe(candidate.levels)
-            record = found.record.model_copy(update={"name": f"config-{candidate.number}"})
-            self._named[candidate.number] = replace(found, record=record)
+            variant = found.record.model_copy(update={"name": f"config-{candidate.number}"})
+            self._named[candidate.number] = replace(found, record=variant)
         return self._named[candidate.number]
 
-    def _order(self, candidate: Candidate) -> Order:
-        return Order(
-            self._configuration(candidate),
-            SEARCH_SEED,
-            stage="search",
-            until=candidate.until,
-            measure_latency="latency_ms" in self.section.minimize,
-            then=partial(self._reached, candidate),
-        )
+    def _request(self, candidate: Candidate) -> Request:
+        found = self._configuration(candidate)
+        task = found.task(SEARCH_SEED, candidate.until, self.section.minimize)
+        return Request(task, found.record, SEARCH_SEED, "search", partial(self._reached, candidate))
 
-    def steps(self) -> Iterator[bool]:
-        campaign, search, study = self.campaign, self.search, self.study
-        study.search = records.Search(objectives=[study.metric, *self.section.minimize])
+    def steps(self) -> Generator[bool, None, list[Configuration]]:
+        """Steps for the queue. They end with the finalists."""
+        queue, search, study = self.queue, self.search, self.study
+        guards = (metric.name for metric in self._guards)
+        study.search = record.Search(objectives=[study.metric, *guards, *self.section.minimize])
         if not search.allows(self.baseline.record.cost):
             study.notes.append("The baseline exceeds search.limits, and can still be the champion.")
         for candidate in search.candidates:
             if candidate.state == "running":  # Entered now, to keep the record in proposal order.
-                campaign.enter(self._order(candidate))
-            else:  # Its stored result settles the order at once.
-                campaign.submit(self._order(candidate))
-        while campaign.crashes_in_a_row < MOST_CRASHES and (proposed := search.propose()):
-            campaign.progress.searching(len(search.candidates), search.seconds, self.section)
-            campaign.submit(self._order(proposed))
+                queue.enter(self._request(candidate))
+            else:  # Its stored result settles the request at once.
+                queue.submit(self._request(candidate))
+        while queue.crashes_in_a_row < MOST_CRASHES and (proposed := search.propose()):
+            queue.progress.searching(len(search.candidates), search.seconds, self.section)
+            queue.submit(self._request(proposed))
             yield True
-        if campaign.crashes_in_a_row >= MOST_CRASHES:
+        if queue.crashes_in_a_row >= MOST_CRASHES:
             study.notes.append(f"The search stopped after {MOST_CRASHES} crashes in a row.")
-        yield from campaign.drained()
+        yield from queue.drained()
 
         study.notes += search.notes()
         study.search.importance = search.importance()
         study.search.epochs_spent = sum(len(trial.history) for trial in study.trials)
-        finalists = map(self._configuration, search.finalists(but=self.baseline.digest))
-        yield from campaign.compare([self.baseline, *finalists])
+        return [self._configuration(each) for each in search.finalists(but=self.baseline.digest)]
 
-    def _reached(self, candidate: Candidate, trial: records.Trial, result: Result) -> None:
+    def _reached(self, candidate: Candidate, trial: record.Trial, result: Result) -> None:
         cost = self._configuration(candidate).record.cost
         cost.update(result.latency)
         if candidate.state == "running" and result.diverged:
             self.search.diverged(candidate)
         elif candidate.state == "running":
-            # The kept weights may have been scored anew since the last epoch's row was written.
-            history = [*result.history[:-1], result.history[-1] | trial.metrics]
-            metric = score(history, self.study.metric, candidate.until)
-            costs = [cost[key] for key in self.section.minimize]
-            self.search.reached(candidate, None if metric is None else [metric, *costs])
+            self.search.reached(candidate, self._standing(trial, candidate.until, cost))
         if candidate.state == "running":
-            self.campaign.submit(self._order(candidate), first=True)
+            self.queue.submit(self._request(candidate), first=True)
         elif not result.diverged:
-            self.campaign.ledger.mark(trial, candidate.state)
-            TrialStore(self.campaign.context.storage, trial.identity).drop_checkpoints()
+            self.queue.recorder.mark(trial, candidate.state)
+            TrialStore(self.queue.context.storage, trial.identity).drop_checkpoints()
+
+    def _standing(
+        self, trial: record.Trial, epoch: int, cost: dict[str, float]
+    ) -> list[float] | None:
+        """A score to raise, then the guards and costs, each turned so that lower is better."""
+        # The kept weights may have been scored anew since the last epoch's row was written.
+        *earlier, last = trial.history or [{}]
+        row = [*earlier, last | trial.metrics][epoch - 1]
+        if (first := score(row, self.study.metric, self.study.better == "higher")) is None:
+            return None
+        guards = [row[m.name] * (-1 if m.better == "higher" else 1) for m in self._guards]
+        return [first, *guards, *(cost[name] for name in self.section.minimize)]

@@ -1,126 +1,106 @@
-"""A sweep from its first trial to its report and registered model."""
+"""A sweep from its plan to its report and registered model."""
 
 import json
-import socket
 import tempfile
-from contextlib import redirect_stdout
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 from rich.text import Text
 
-from nets.errors import InputError
-from nets.files import disk_full
 from orchestrator.analysis.findings import champion
 from orchestrator.datasets.sheet import contact_sheet
-from orchestrator.datasets.store import open_samples
-from orchestrator.engine.jobs import Context, scored_parts, train
-from orchestrator.engine.outcomes import Setback
 from orchestrator.reporting.files import write_report
 from orchestrator.reporting.summary import print_summary
-from orchestrator.runner.preparation import Preparation
+from orchestrator.runner.comparing import compare
+from orchestrator.runner.preparation import Preparation, parts_study
 from orchestrator.runner.progress import Progress
-from orchestrator.runner.recorder import Ledger
-from orchestrator.runner.trials import Campaign
-from orchestrator.runner.watchdog import only_run_of, reserved_space
-from orchestrator.storage.backend import Storage
-from orchestrator.study.identity import digest
+from orchestrator.runner.queue import TaskQueue
+from orchestrator.runner.recorder import Recorder, recording
+from orchestrator.runner.training import explaining_a_full_disk, train
 from orchestrator.study.record import Study, optional
-from orchestrator.synthesis.supply import describe_samples, train_generators
 from orchestrator.tracking.registry import register_champion
-from orchestrator.tracking.tracker import Tracker
-from orchestrator.trainers.detector.latency import add_latencies
+from orchestrator.trainers.contract import Configuration, Context
 
 
-def conduct(prepared: Preparation, study: Study, storage: Storage, console: Console) -> None:
-    try:
-        _conduct(prepared, study, storage, console)
-    except Exception as error:
-        if not (isinstance(error, Setback) or disk_full(error)):
-            raise
-        where = prepared.workspace.root
-        if isinstance(error, Setback):
-            where = storage.local("") or where
-        raise InputError(
-            f"The disk of {getattr(error, 'filename', None) or where} is full. Free some space, "
-            "then run the same command to continue from the checkpoints."
-        ) from None
+class Sweep:
+    def __init__(self, prepared: Preparation, context: Context, console: Console) -> None:
+        self.prepared, self.context, self.console = prepared, context, console
+        self._compared = list(prepared.grid)
 
+    def run(self, study: Study) -> None:
+        prepared, workspace = self.prepared, self.context.workspace
+        for line in prepared.trainer.start(prepared.grid + prepared.extremes, self.context):
+            self._say(line)
+        with (
+            explaining_a_full_disk(self.context),
+            tempfile.TemporaryDirectory() as inputs,
+            recording(study, workspace) as recorder,
+        ):
+            self._describe_inputs(study, Path(inputs))
+            self.train(recorder)
+            self._conclude(recorder, Path(inputs))
 
-def _conduct(prepared: Preparation, study: Study, storage: Storage, console: Console) -> None:
-    workspace, placement = prepared.workspace, prepared.placement
-    context = Context(
-        dataset=prepared.dataset,
-        cache=workspace.datasets,
-        storage=storage,
-        gpu=bool(placement.gpus),
-        workers=placement.workers,
-        threads=placement.threads,
-        scratch=f"tune/{digest([socket.gethostname(), str(workspace.root), study.name])}",
-    )
-    with (
-        only_run_of(study.name, workspace),
-        tempfile.TemporaryDirectory() as scratch,
-        Tracker(workspace, study) as tracker,
-    ):
-        inputs = Path(scratch)
-        _describe_inputs(prepared, study, inputs)
-        ledger = Ledger(study, prepared.dataset, workspace, tracker)
-        campaign = Campaign(ledger, context, Progress(console, study, placement.slots))
-        try:
-            with reserved_space(study.name, workspace):
-                _train(prepared, campaign, console)
-        finally:
-            study.stop(workspace)
+    def train(self, recorder: Recorder) -> None:
+        prepared, study = self.prepared, recorder.study
+        with ExitStack() as stack:
 
-        best = champion(study)
-        ledger.reveal_test_scores({study.baseline, best.variant} if best else set())
-        names = {trial.variant for trial in study.trials if trial.status == "finished"}
-        trained = [each for each in campaign.compared if each.record.name in names]
-        with optional("The description of the generated images", study.notes):
-            describe_samples(trained, study, context, inputs)
-        add_latencies(trained, study, prepared.cluster, workspace, quieten=tracker.flush)
+            @cache
+            def parts() -> Recorder:
+                kind = prepared.trainer.parts
+                assert kind
+                record = parts_study(kind, study.name + kind.suffix, study.command, prepared.origin)
+                return stack.enter_context(recording(record, self.context.workspace))
+
+            progress = Progress(self.console, study, prepared.placement.at_once)
+            queue = TaskQueue(self.context, recorder, parts, progress)
+            queue.follow(self._steps(queue))
+            train(queue, prepared.cluster, prepared.placement)
+
+    def _steps(self, queue: TaskQueue) -> Iterator[bool]:
+        if section := self.prepared.plan.search:
+            from orchestrator.runner.searching import SearchRun  # Optuna is slow to import.
+
+            self._compared += yield from SearchRun(section, self.prepared, queue).steps()
+        yield from compare(self._compared, queue)
+
+    def _conclude(self, recorder: Recorder, inputs: Path) -> None:
+        study, tracker, workspace = recorder.study, recorder.tracker, self.context.workspace
+        trainer, best = self.prepared.trainer, champion(recorder.study)
+        recorder.reveal_test_scores({study.baseline, best.variant} if best else set())
+
+        def alone(work: Callable[[], Any]) -> Any:
+            tracker.flush()  # The driver's own background work would disturb a timing.
+            return self.prepared.cluster.alone(work)
+
+        trainer.finish(study, self._trained(study), self.context, inputs, alone)
         tracker.flush()
         study.save(workspace)
         report = write_report(study, workspace)
-        console.print()
-        print_summary(study, console)
-        if tracker.flush() and best:
-            from orchestrator.trainers.detector.package import save_package
-
-            sentence = register_champion(workspace, study, best, save_package)
-            console.print(Text(sentence), soft_wrap=True)
+        self.console.print()
+        print_summary(study, self.console)
+        if tracker.flush() and best and (package := type(trainer).package):
+            self._say(register_champion(workspace, study, best, package))
         # Only now, since an upload that fails would hold up the registration.
         tracker.attach(report)
         tracker.attach(inputs, "inputs")
-        console.print(Text(f"Report: {report / 'report.html'}"), soft_wrap=True)
+        self._say(f"Report: {report / 'report.html'}")
 
+    def _trained(self, study: Study) -> list[Configuration]:
+        names = {trial.variant for trial in study.trials if trial.status == "finished"}
+        return [each for each in self._compared if each.record.name in names]
 
-def _train(prepared: Preparation, campaign: Campaign, console: Console) -> None:
-    if search := prepared.plan.search:
-        from orchestrator.runner.searching import Exploration
+    def _describe_inputs(self, study: Study, folder: Path) -> None:
+        """For the parent run. Made before training, since the dataset may be moved later."""
+        plan, dataset = self.prepared.plan, self.context.dataset
+        with optional("The copies of the search-space file and the dataset's audit", study.notes):
+            (folder / plan.path.name).write_bytes(plan.source)
+            (folder / "audit.json").write_text(json.dumps(dataset.audit, indent=1))
+        with optional("The contact sheet", study.notes):
+            contact_sheet(dataset, folder / "contact_sheet.jpg")
 
-        campaign.follow(Exploration(search, prepared.describer, prepared.grid[0], campaign).steps())
-    else:
-        campaign.follow(campaign.compare(prepared.grid))
-    if (first := campaign.next_job()) is None:
-        return
-    # Built here, with every core and a progress bar. Other nodes build their own on first use.
-    dataset, cache = prepared.dataset, prepared.workspace.datasets
-    for part in (dataset.train, *scored_parts(dataset)):
-        open_samples(dataset, part, first.config.train.image_size, cache, progress=True)
-    train_generators(prepared, campaign.ledger.study, campaign.context, console)
-    prepared.cluster.start()
-    from orchestrator.engine.tuning import run_jobs
-
-    with campaign.progress.live(), prepared.cluster.log.open("a") as log, redirect_stdout(log):
-        run_jobs(campaign, first, campaign.context, prepared.placement, train)
-
-
-def _describe_inputs(prepared: Preparation, study: Study, folder: Path) -> None:
-    """For the parent run. Made before training, since the dataset's files may be moved later."""
-    with optional("The copies of the search-space file and the dataset's audit", study.notes):
-        (folder / prepared.plan.path.name).write_bytes(prepared.plan.source)
-        (folder / "audit.json").write_text(json.dumps(prepared.dataset.audit, indent=1))
-    with optional("The contact sheet", study.notes):
-        contact_sheet(prepared.dataset, folder / "contact_sheet.jpg")
+    def _say(self, line: str) -> None:
+        self.console.print(Text(line), soft_wrap=True)

@@ -286,8 +286,9 @@ class Search:
 
     def importance(self) -> dict[str, float]:
         """Each parameter's share in reaching the best last scores, by conditional PED-ANOVA."""
+        worst = min([0.0, *(each.last[0] for each in self.candidates if any(each.standings))]) - 1
         scores = [
-            (each.params, -1.0 if each.state == "failed" else each.last[0])
+            (each.params, worst if each.state == "failed" else each.last[0])
             for each in self.candidates
             if each.state != "running"
         ]

@@ -24,10 +24,11 @@ def rungs(epochs: int, warmup_epochs: float, factor: int, grace: int | None) -> 
     return [*found, epochs]
 
 
-def score(history: Sequence[Mapping[str, float]], metric: str, epoch: int) -> float | None:
-    """The metric at `epoch`, or None for a stored trial that passed it without being validated."""
-    row = history[epoch - 1]
-    return row[metric] - TIE_BREAK * row["loss"] if metric in row else None
+def score(row: Mapping[str, float], metric: str, higher: bool = True) -> float | None:
+    """An epoch's score, turned so that higher is better. None if that epoch was not validated."""
+    if metric not in row:
+        return None
+    return row[metric] * (1 if higher else -1) - TIE_BREAK * row.get("loss", 0)
 
 
 def as_good(one: Standing, other: Standing) -> bool:

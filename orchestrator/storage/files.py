@@ -47,7 +47,7 @@ class Result(BaseModel):
     history: list[dict[str, float]] = []
     """The epochs up to the latest checkpoint."""
     scores: dict[str, dict[str, float]] = {}
-    """Metrics of the kept weights, by the keys that `Job.scored` gives."""
+    """Metrics of the kept weights, under keys that the trainer chooses."""
     diverged: str = ""
     """Why it stopped. The same arithmetic would diverge again, so this is final."""
     seconds: float = 0

@@ -7,14 +7,12 @@ from pathlib import Path
 
 from orchestrator.storage.backend import Storage
 from orchestrator.storage.files import RESULT, Result
-from orchestrator.storage.locks import Busy as Busy
 from orchestrator.storage.locks import is_locked, locked
 from orchestrator.storage.mounts import refresh_tree
 
 CHECKPOINT = "checkpoint.safetensors"
 PREVIOUS = ".previous-checkpoint.safetensors"
 """For when the latest is damaged. Like every name with a leading dot, it is never copied."""
-PAUSE = ".pause"
 LOCK_SECONDS = 2
 """Long enough to outlast another driver's `in_use`."""
 
@@ -44,7 +42,6 @@ class TrialStore:
     def held(self) -> Iterator[None]:
         """Raises `Busy` if another process has the trial. Clears what a killed writer left."""
         with locked(self.storage, self.name(), LOCK_SECONDS):
-            self.storage.delete(self.name(PAUSE))
             if folder := self.storage.local(self.name()):
                 refresh_tree(folder)
                 folder.mkdir(parents=True, exist_ok=True)
@@ -53,14 +50,6 @@ class TrialStore:
                         abandoned.unlink(missing_ok=True)
             yield
 
-    def ask_to_pause(self) -> None:
-        self.storage.touch(self.name(PAUSE))
-
-    def pause_if_asked(self) -> None:
-        """Call just after a checkpoint."""
-        if self.storage.exists(self.name(PAUSE)):
-            raise Busy
-
     def drop_checkpoints(self) -> None:
-        for file in (PREVIOUS, CHECKPOINT, PAUSE):
+        for file in (PREVIOUS, CHECKPOINT):
             self.storage.delete(self.name(file))

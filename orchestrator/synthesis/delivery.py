@@ -14,23 +14,29 @@ from nets.files import atomic, writable
 from orchestrator.cli import typed_command
 from orchestrator.datasets.load import load_dataset
 from orchestrator.execution.cluster import Cluster
+from orchestrator.execution.placement import place
 from orchestrator.reporting.files import write_report
+from orchestrator.runner.preparation import origin, parts_study
+from orchestrator.runner.progress import Progress
+from orchestrator.runner.queue import Request, TaskQueue
+from orchestrator.runner.recorder import recording
+from orchestrator.runner.training import explaining_a_full_disk, train
 from orchestrator.study.record import optional
-from orchestrator.synthesis.request import Request
-from orchestrator.synthesis.workshop import open_workshop
+from orchestrator.synthesis.request import Options
 from orchestrator.tracking.server import check_workspace
-from orchestrator.trainers.behaviour.versions import Versions
 from orchestrator.trainers.consingan import inception, sheets
 from orchestrator.trainers.consingan.drawing import unpacked
 from orchestrator.trainers.consingan.folder import Record, read_generated, refuse_generated, start
 from orchestrator.trainers.consingan.options import MAX_IMAGES, RECORD
-from orchestrator.trainers.detector.recipes import Cook, Draw
+from orchestrator.trainers.consingan.trainer import WORKER_BYTES, GanTrainer
+from orchestrator.trainers.contract import Context, Needs
+from orchestrator.trainers.detector.additions import Additions
 from orchestrator.words import listing, plural
 
 PICTURE = "accepted.jpg"
 
 
-def synthesize(request: Request, args: argparse.Namespace, console: Console) -> dict[str, Any]:
+def synthesize(request: Options, args: argparse.Namespace, console: Console) -> dict[str, Any]:
     settings, workspace, out = request.settings, args.workspace, request.out
     options = settings.synthetic
     check_workspace(workspace)
@@ -39,8 +45,8 @@ def synthesize(request: Request, args: argparse.Namespace, console: Console) -> 
         cluster.check_paths(settings.data.path, workspace.datasets)
         dataset = load_dataset(settings.data, workspace.datasets, progress=True)
         refuse_generated(dataset)
-        cook = Cook(dataset, cluster.precision, Versions(workspace))
-        sources = len(cook.gans(settings.gan, options, 0))
+        generators = Additions(dataset, cluster.precision, workspace).generators(settings)
+        sources = len(generators.gans)
         if (wanted := sources * args.samples) > MAX_IMAGES:
             raise InputError(f"--samples: {wanted:,} images is over the limit of {MAX_IMAGES:,}.")
         _existing(out, dataset.classes)
@@ -53,36 +59,44 @@ def synthesize(request: Request, args: argparse.Namespace, console: Console) -> 
         if no_sifid := inception.supply(options.inception, storage, workspace, download=True):
             console.print(no_sifid, soft_wrap=True)
         layer = "" if no_sifid else options.sifid_layer
-        recipe = cook.recipe(settings.gan, options)
-        draw, command = Draw(recipe, args.seed, wanted, args.samples), typed_command("synthesize")
-        with open_workshop(
-            request.name, command, cluster, workspace, storage, dataset, settings.resources, console
-        ) as shop:
-            labellers = [recipe.labeller] if recipe.labeller else []
-            shop.run([*labellers, *(task.scored_on(layer) for task in recipe.gans)])
-            shop.run([draw])
-            folder = unpacked(draw, shop.context)
-            drawn = Record.read(folder)
+        draw = generators.draw(args.seed, wanted, args.samples, layer)
+        context = Context(dataset, workspace, storage, gpu=bool(cluster.gpus))
+        assert GanTrainer.parts
+        facts = origin(dataset, cluster)
+        study = parts_study(GanTrainer.parts, request.name, typed_command("synthesize"), facts)
+        with explaining_a_full_disk(context), recording(study, workspace) as recorder:
+            placement = place(
+                cluster.nodes, settings.resources, Needs(WORKER_BYTES, shares=sources), trials=1
+            )
+            queue = TaskQueue(context, recorder, lambda: recorder, Progress(console, study, 1))
+            for task in (
+                *draw.requires(),
+                draw,
+            ):  # The GANs are recorded even if the draw is stored.
+                queue.submit(Request(task))
+            train(queue, cluster, placement)
+            if queue.errors:
+                raise InputError(f"{queue.errors[0]} Finished stages are kept for the next run.")
+            drawn = Record.read(folder := unpacked(draw, context))
             with FileLock(out / ".lock"):
                 added = _merge(folder, drawn, out)
-            counts = Counter(origin.source for origin in drawn.images.values())
-            rows = []
-            for task in recipe.gans:
-                trial, source = shop.trials[task.identity], dataset.train.truth.names[task.source]
-                trial.metrics["accepted"] = counts[source]
-                rows.append({"source": source, **trial.metrics, "error": trial.error})
+            counts, rows = Counter(each.source for each in drawn.images.values()), []
+            for gan in generators.gans:
+                trial = recorder.trials[gan.identity]
+                trial.metrics["accepted"] = counts[gan.label]
+                rows.append({"source": gan.label, **trial.metrics, "error": trial.error})
             outcome = f"Accepted {len(drawn.images)} model-labelled images; {drawn.rejections()}."
-            shop.study.notes += [outcome, *filter(None, [no_sifid])]
+            study.notes += [outcome, *filter(None, [no_sifid])]
             report = workspace.report(request.name)
             with atomic(report / RECORD) as path:
                 drawn.write(path)
             (report / PICTURE).unlink(missing_ok=True)
             if drawn.images:
-                with optional("The sheet of accepted images", shop.study.notes):
+                with optional("The sheet of accepted images", study.notes):
                     part = read_generated(folder, dataset, workspace.datasets)[0]
                     sheets.save(sheets.accepted(part), report / PICTURE)
-            shop.tracker.flush()
-            shop.tracker.attach(write_report(shop.study, workspace))
+            recorder.tracker.flush()
+            recorder.tracker.attach(write_report(study, workspace))
 
     console.print(outcome, soft_wrap=True)
     if short := [f"{r['source']} ({r['accepted']})" for r in rows if r["accepted"] < args.samples]:
@@ -123,7 +137,7 @@ def _merge(folder: Path, drawn: Record, out: Path) -> int:
 
     record()  # First, so that a rerun after an interruption knows the folder as ours.
     start(out, held.classes)
-    new = {name: origin for name, origin in drawn.images.items() if name not in held.images}
+    new = {name: each for name, each in drawn.images.items() if name not in held.images}
     for name in new:
         for file in (f"labels/{name}.txt", f"images/{name}.png"):
             if not (out / file).exists():

@@ -17,7 +17,7 @@ SWEEP_ONLY = ("synthetic.images", "synthetic.kind", "synthetic.path")
 
 
 @dataclass(frozen=True)
-class Request:
+class Options:
     settings: GanSettings
     name: str
     out: Path

@@ -15,7 +15,7 @@ from filelock import FileLock
 from nets.errors import InputError
 from nets.files import atomic
 from orchestrator.tracking.extras import missing_extra
-from orchestrator.tracking.text import redact
+from orchestrator.words import redact
 from orchestrator.workspace import Workspace
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from math import isnan, nan
 
 from mlflow.entities import Metric, Run
 
-from nets.evaluation.names import METRICS
+from orchestrator.study.record import Study
 from orchestrator.tracking.content import FILES, Snapshot
 from orchestrator.tracking.text import key_name
 
@@ -14,25 +14,26 @@ MAX_METRICS_PER_BATCH = 1000
 SCORE_PREFIXES = ("class/", "set/", "test/", "best_epoch/")
 
 
-def scores(metrics: dict[str, float], metric: str) -> set[str]:
-    """The names that would rank a run: those of scores with a value. `metric` is the study's."""
+def scores(metrics: dict[str, float], study: Study) -> set[str]:
+    """The names that would rank a run: those of scores with a value."""
+    names = {study.metric, *(metric.name for metric in study.metrics)}
     return {
         key
         for key, value in metrics.items()
-        if (key in (*METRICS, metric) or key.startswith(SCORE_PREFIXES)) and not isnan(value)
+        if (key in names or key.startswith(SCORE_PREFIXES)) and not isnan(value)
     }
 
 
-def blanks(run: Run, metric: str, latest: dict[str, float] | None = None) -> list[Metric]:
+def blanks(run: Run, study: Study, latest: dict[str, float] | None = None) -> list[Metric]:
     """Points that take the run's scores out of the ranking. MLflow sorts NaN last, either way."""
     latest = latest or run.data.metrics
     # At equal steps MLflow shows the newest point. A blank must hide a finished run's final scores,
     # but give way to the next epoch of a run that is resumed.
     timestamp = _now() if FILES in run.data.tags else run.info.start_time - 1
-    return [Metric(key, nan, timestamp, _past_curves(latest)) for key in scores(latest, metric)]
+    return [Metric(key, nan, timestamp, _past_curves(latest)) for key in scores(latest, study)]
 
 
-def batches(run: Run, snapshot: Snapshot, metric: str) -> list[list[Metric]]:
+def batches(run: Run, snapshot: Snapshot, study: Study) -> list[list[Metric]]:
     """The points that `run` lacks.
 
     A batch is one transaction and holds whole epochs, so the latest `epoch` in MLflow says exactly
@@ -46,7 +47,7 @@ def batches(run: Run, snapshot: Snapshot, metric: str) -> list[list[Metric]]:
         timestamp += round(1000 * epoch.get("seconds", 0))
         if (step := int(epoch["epoch"])) > sent:
             # MLflow's compare view plots the metric that was logged first.
-            points = {key_name(key): epoch[key] for key in sorted(epoch, key=metric.__ne__)}
+            points = {key_name(key): epoch[key] for key in sorted(epoch, key=study.metric.__ne__)}
             if len(found[-1]) + len(points) > MAX_METRICS_PER_BATCH:
                 found.append([])
             found[-1] += [Metric(key, value, timestamp, step) for key, value in points.items()]
@@ -55,7 +56,7 @@ def batches(run: Run, snapshot: Snapshot, metric: str) -> list[list[Metric]]:
     finals = snapshot.final_metrics().items()
     found.append([Metric(k, v, now, step) for k, v in finals if latest.get(k) != v])
     if snapshot.status not in ("running", "finished"):
-        found[-1] += blanks(run, metric, latest)
+        found[-1] += blanks(run, study, latest)
     return found
 
 

@@ -113,8 +113,8 @@ class Runs:
         renewed = child and trial.training not in ("", child.training)
         if child is None or renewed or child.fingerprint != snapshot.fingerprint():
             run = self._client.get_run(child.run_id) if child else None
-            if run and (why := contradiction(run, snapshot, self._study.metric)):
-                supersede(self._client, run, self._study.metric, why)
+            if run and (why := contradiction(run, snapshot, self._study)):
+                supersede(self._client, run, self._study, why)
                 del self._children[trial.identity]
                 run = None
             if run is None and trial.status == "pending":
@@ -220,7 +220,7 @@ class Runs:
         status, metric = content.RUN_STATUS[snapshot.status], self._study.metric
         if not (run.inputs and run.inputs.dataset_inputs):
             client.log_inputs(run_id, [self._dataset()])
-        for batch in metrics.batches(run, snapshot, metric):
+        for batch in metrics.batches(run, snapshot, self._study):
             client.log_batch(run_id, batch)
         tags = snapshot.tags() | content.data_tags(self._study)
         if training := snapshot.trial.training:
@@ -241,7 +241,7 @@ class Runs:
         if parameters := [each for each in parameters if each.key not in had.params]:
             client.log_batch(run_id, params=parameters)
         changed = [RunTag(k, v) for k, v in tags.items() if v and v != had.tags.get(k)]
-        unsettled = tags.get(FILES) == "" or obsolete_scores(run, snapshot, metric)
+        unsettled = tags.get(FILES) == "" or obsolete_scores(run, snapshot, self._study)
         fingerprint = "" if unsettled else snapshot.fingerprint()
         client.log_batch(run_id, tags=[*changed, RunTag(FINGERPRINT, fingerprint)])
         return fingerprint
@@ -267,7 +267,7 @@ class Runs:
 
     def _end(self, run: _Known, status: str, fingerprint: str = "") -> None:
         tags = [RunTag(content.STATUS, status), RunTag(FINGERPRINT, fingerprint)]
-        blanks = metrics.blanks(self._client.get_run(run.run_id), self._study.metric)
+        blanks = metrics.blanks(self._client.get_run(run.run_id), self._study)
         self._client.log_batch(run.run_id, blanks, tags=tags)
         self._client.set_terminated(run.run_id, content.RUN_STATUS[status])
         run.running, run.fingerprint = False, fingerprint

@@ -2,30 +2,18 @@
 
 import hashlib
 import json
-import os
 import re
-from urllib.parse import unquote
 
 from pydantic import JsonValue
 
+from orchestrator.words import redact
+
 LONGEST_KEY = 250
 LONGEST_VALUE = 5000
-_USER_IN_URI = re.compile(r"(?<=://)[^/\s]+@")
-_SECRET_IN_QUERY = re.compile(
-    r"(?i)(?<=[?&;])([\w-]*(?:password|pwd|token|secret|key|sig|credential)[\w-]*)=[^&;\s'\"]+"
-)
 
 
 def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
-
-
-def redact(text: str) -> str:
-    """`text` without the credentials of any URI in it, or the tracking server's."""
-    # A password with an unescaped slash or space escapes the general pattern.
-    if own := re.search(r"://(.+@)", os.environ.get("MLFLOW_TRACKING_URI", "")):
-        text = text.replace(own[1], "***@").replace(unquote(own[1]), "***@")
-    return _SECRET_IN_QUERY.sub(r"\1=***", _USER_IN_URI.sub("***@", text))
 
 
 def value_text(value: JsonValue) -> str:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from orchestrator.study.file import Schemas, Source
     from orchestrator.study.plan import Overrides, Plan
+    from orchestrator.trainers.contract import Trainer
 
 
 @dataclass(frozen=True)
@@ -14,17 +15,28 @@ class Kind:
     """A trainer's classes, each as `module:Class`, so that it is imported only when needed."""
 
     settings: str
+    trainer: str
 
 
 KINDS = {
-    "detector": Kind(settings="orchestrator.trainers.detector.settings:DetectorSettings"),
-    "consingan": Kind(settings="orchestrator.trainers.consingan.settings:GanSettings"),
+    "detector": Kind(
+        settings="orchestrator.trainers.detector.settings:DetectorSettings",
+        trainer="orchestrator.trainers.detector.trainer:DetectorTrainer",
+    ),
+    "consingan": Kind(
+        settings="orchestrator.trainers.consingan.settings:GanSettings",
+        trainer="orchestrator.trainers.consingan.trainer:GanTrainer",
+    ),
 }
 """By `trainer.kind`. The first is the default."""
 
 
 def schemas() -> "Schemas":
     return {name: resolve_name(kind.settings) for name, kind in KINDS.items()}
+
+
+def trainer_class(kind: str) -> type["Trainer"]:
+    return resolve_name(KINDS[kind].trainer)
 
 
 def read_plan(source: "Source", overrides: "Overrides | None" = None) -> "Plan":

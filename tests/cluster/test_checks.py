@@ -5,10 +5,10 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
+from orchestrator.engine.outcomes import Setback
 
 from nets.errors import InputError
 from orchestrator import cli, release, sweep, ui
-from orchestrator.engine.outcomes import Setback
 from orchestrator.execution import readiness
 from orchestrator.execution.cluster_file import ClusterFile
 from orchestrator.workspace import require_local_disk

@@ -6,7 +6,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from tests.engine.conftest import Sweep
+from tests.runner.conftest import Sweep
 
 EPOCHS = 5
 PASSES_PER_EPOCH = 8
@@ -111,7 +111,7 @@ class Gated(Sweep):
         assert run.info.status == "FINISHED"
         files = {path.name for path in self.trial_folder().iterdir()} - {".lock", "figures"}
         assert files == {"result.json", "weights.safetensors", "matches.safetensors", "code.zip"}
-        assert not [*self.workspace.glob("tune/*"), *self.workspace.glob("studies/*.reserve")]
+        assert not list(self.workspace.glob("studies/*.reserve"))
         points = {
             key: [
                 (each.step, each.value)

@@ -12,6 +12,7 @@ def family(process):
     return psutil.Process(process.pid).children(recursive=True)
 
 
+@pytest.mark.engine
 def test_a_killed_worker_then_a_killed_driver_and_a_half_written_checkpoint(sweep, undisturbed):
     sweep.close_gate()
     process = sweep.start()
@@ -36,6 +37,7 @@ def test_a_killed_worker_then_a_killed_driver_and_a_half_written_checkpoint(swee
     assert sweep.outcome() == undisturbed
 
 
+@pytest.mark.engine
 def test_the_same_sweep_twice_is_refused_and_another_shares_the_work(sweep, undisturbed):
     sweep.close_gate()
     first = sweep.start()

@@ -45,7 +45,7 @@ def test_a_cheaper_trial_survives_more_accurate_ones():
 
 def test_the_loss_decides_only_between_equal_scores():
     def at(metric, loss):
-        return score([{"epoch": 1, "map50": metric, "loss": loss}], "map50", 1)
+        return score({"epoch": 1, "map50": metric, "loss": loss}, "map50")
 
     assert at(0, 0.1) > at(0, 0.2)
     assert at(0.0001, 50) > at(0, 0.1)
@@ -58,7 +58,9 @@ def test_a_rung_is_scored_from_its_own_epoch_or_not_at_all():
         history = [{"epoch": epoch, "loss": 0} for epoch in range(1, 11)]
         for epoch, value in scores.items():
             history[epoch - 1]["map50"] = value
-        assert all(score(history, "map50", epoch) == scores.get(epoch) for epoch in range(1, 11))
+        assert all(
+            score(history[epoch - 1], "map50") == scores.get(epoch) for epoch in range(1, 11)
+        )
 
 
 def test_a_trial_without_a_score_at_a_rung_goes_on_and_sways_no_other(bench):

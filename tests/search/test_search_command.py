@@ -82,6 +82,7 @@ def orphans():
 
 
 @pytest.mark.slow
+@pytest.mark.engine
 def test_a_killed_and_extended_search_repeats_nothing_and_loses_nothing(tmp_path, orphans):
     (tmp_path / "tiny.yaml").write_text(SPACE)
     workspace = Workspace(tmp_path / "runs")

@@ -18,7 +18,8 @@ HOLDER = """
 import sys
 from orchestrator.storage.backend import Storage
 from orchestrator.storage.files import Result
-from orchestrator.storage.trials import Busy, TrialStore
+from orchestrator.storage.locks import Busy
+from orchestrator.storage.trials import TrialStore
 
 store = TrialStore(Storage.at(sys.argv[1]), "abc")
 try:

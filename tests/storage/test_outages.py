@@ -11,7 +11,8 @@ from nets.errors import InputError
 from orchestrator.storage import locks
 from orchestrator.storage.backend import Storage
 from orchestrator.storage.files import RESULT, Result
-from orchestrator.storage.trials import Busy, TrialStore
+from orchestrator.storage.locks import Busy
+from orchestrator.storage.trials import TrialStore
 
 pytestmark = pytest.mark.slow
 ACCOUNT = "AKIAADA", "secret"

@@ -1,12 +1,15 @@
 import textwrap
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
 from orchestrator.datasets.load import load_dataset
 from orchestrator.datasets.options import DataOptions, SimulatedOptions
+from orchestrator.runner import variants
 from orchestrator.study.plan import Overrides
-from orchestrator.trainers import read_plan
-from orchestrator.trainers.detector.variants import Describer
+from orchestrator.trainers import read_plan, trainer_class
+from orchestrator.trainers.contract import Hardware
 from orchestrator.workspace import Workspace
 
 
@@ -39,6 +42,9 @@ def describer(plan, dataset, workspace):
     """As `plan`, described on a few simulated scenes whatever dataset it names."""
 
     def make(*arguments, precision="fp32", dataset=dataset, **options):
-        return Describer(plan(*arguments, **options), dataset, precision, workspace)
+        planned, hardware = plan(*arguments, **options), Hardware("CPU", False, precision)
+        trainer = trainer_class(planned.kind)(planned, dataset, hardware, workspace)
+        grid, extremes = partial(variants.grid, trainer), partial(variants.extremes, trainer)
+        return SimpleNamespace(plan=planned, grid=grid, extremes=extremes)
 
     return make

@@ -4,7 +4,6 @@ import json
 import shutil
 from functools import cache
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import PIL.Image
@@ -22,8 +21,8 @@ from orchestrator.datasets.options import SPLITS
 from orchestrator.datasets.store import open_samples
 from orchestrator.execution.machine import Node
 from orchestrator.execution.placement import place
-from orchestrator.runner.trials import Campaign, Order
 from orchestrator.study.layers import Layer, resolve
+from orchestrator.trainers.contract import Needs
 from orchestrator.trainers.detector.settings import DetectorSettings, configuration_digest
 
 CPU = torch.device("cpu")
@@ -245,7 +244,7 @@ def test_the_key_changes_the_dataset(folder, key):
 def test_the_key_changes_the_placement(folder, key):
     def placed(*changes):
         wanted, node = settings(folder, *changes).resources, Node(16, 2, 80 << 30, "GPU", "bf16")
-        return place([node], wanted, trials=20, memory=1 << 30, gflops=1)
+        return place([node], wanted, Needs(1 << 30, 1), trials=20)
 
     assert placed((key, PLACED[key])) != placed()
 
@@ -253,8 +252,7 @@ def test_the_key_changes_the_placement(folder, key):
 @pytest.mark.parametrize("wanted", [False, True])
 def test_compile_reaches_the_job(describer, dataset, wanted):
     configuration = describer(f"settings: {{resources.compile: {wanted}}}").grid()[0]
-    campaign = SimpleNamespace(context=SimpleNamespace(dataset=dataset, gpu=False, workers=1))
-    assert Campaign._job(campaign, "trial", Order(configuration, 0)).compiled is wanted
+    assert configuration.task(0, 1).compiled is wanted
 
 
 @pytest.mark.parametrize("wanted", [False, True])

@@ -7,10 +7,11 @@ import PIL.Image
 import pytest
 
 from orchestrator.datasets.load import load_dataset
-from orchestrator.engine.jobs import Context
 from orchestrator.storage.backend import Storage
 from orchestrator.study.layers import Layer, resolve
+from orchestrator.trainers.contract import Context
 from orchestrator.trainers.detector.settings import DetectorSettings
+from orchestrator.workspace import Workspace
 
 SMALL = {
     "gan.stages": 3,
@@ -59,7 +60,7 @@ def new_context(tmp_path_factory, small):
     def context():
         root = tmp_path_factory.mktemp("runs")
         dataset = load_dataset(small().data, root / "datasets")
-        return Context(dataset, root / "datasets", Storage.at(str(root)), False, 1, 1)
+        return Context(dataset, Workspace(root), Storage.at(str(root)))
 
     return context
 

@@ -13,18 +13,16 @@ from orchestrator.datasets.load import load_dataset
 from orchestrator.datasets.store import open_samples
 from orchestrator.storage.files import Result
 from orchestrator.study.identity import digest
-from orchestrator.synthesis.workers import work_through
-from orchestrator.trainers.behaviour.versions import Versions
 from orchestrator.trainers.consingan import inception
 from orchestrator.trainers.consingan.drawing import unpacked
 from orchestrator.trainers.consingan.folder import Record, read_generated, refuse_generated
 from orchestrator.trainers.consingan.generators import train_gan
 from orchestrator.trainers.consingan.options import RECORD
 from orchestrator.trainers.consingan.sources import choose_sources
-from orchestrator.trainers.detector import recipes
+from orchestrator.trainers.detector import labeller
 from orchestrator.trainers.detector.additions import Additions, with_addition
-from orchestrator.trainers.detector.recipes import labeller_data
 from orchestrator.trainers.detector.settings import DetectorSettings, configuration_digest
+from orchestrator.trainers.detector.task import labeller_data
 from orchestrator.workspace import Workspace
 
 CPU = torch.device("cpu")
@@ -38,14 +36,21 @@ def context(new_context):
 
 @pytest.fixture(scope="module")
 def addition(context, small):
-    return lambda changes=(): Additions(
-        context.dataset, "fp32", context.cache, Versions(Workspace(context.cache))
-    ).of(small(FOUR | dict(changes)))
+    return lambda changes=(): Additions(context.dataset, "fp32", context.workspace).of(
+        small(FOUR | dict(changes))
+    )
+
+
+def work_through(tasks, context):
+    for task in tasks:
+        work_through(task.requires(), context)
+        task.run(context, lambda report: None)
 
 
 def joined(addition, context, seed=0):
-    real = open_samples(context.dataset, context.dataset.train, 32, context.cache)
-    return with_addition(real, addition, seed, context, lambda: None)
+    work_through(filter(None, [addition.draw(seed)]), context)
+    real = open_samples(context.dataset, context.dataset.train, 32, context.workspace.datasets)
+    return with_addition(real, addition, seed, context)
 
 
 def added(samples):
@@ -127,7 +132,7 @@ def test_too_few_accepted_images_fail_the_trial(addition, new_context):
 def test_a_lost_worker_repeats_only_the_unfinished_stage(
     addition, context, new_context, monkeypatch
 ):
-    task, fresh = addition().recipe.gans[0], new_context()
+    task, fresh = addition().generators.gans[0], new_context()
     work_through([task], context)
     steps = train_gan(task, fresh, CPU)
     for _ in range(2 * task.config.iterations + 3):
@@ -151,12 +156,10 @@ def test_a_lost_worker_repeats_only_the_unfinished_stage(
 
 def test_the_labeller_s_settings_keep_their_digest(context, small, monkeypatch):
     """Stored labellers, and the images that they labelled, are found by it."""
-    monkeypatch.setattr(recipes, "digest", lambda parts: digest(parts[1]))
+    monkeypatch.setattr(labeller, "digest", lambda parts: digest(parts[1]))
     settings = small({"synthetic.labels": "agreed"})
-    recipe = recipes.Cook(context.dataset, "fp32", Versions(Workspace(context.cache))).recipe(
-        settings.gan, settings.synthetic
-    )
-    assert recipe.labeller.identity == "235d64d6fa0a795753a2"
+    generators = Additions(context.dataset, "fp32", context.workspace).generators(settings)
+    assert generators.labeller.identity == "235d64d6fa0a795753a2"
 
 
 def test_every_key_changes_the_identity(addition, small, folder, tmp_path):
@@ -205,19 +208,19 @@ def test_images_from_sources_that_are_now_held_out_are_left_out(context, folder)
     dataset, record = context.dataset, Record.read(folder)
     source = dataset.train.truth.names.index(next(iter(record.images.values())).source)
     resplit = replace(dataset, train=dataset.train.take(np.delete(np.arange(8), source)))
-    part, notes = read_generated(folder, resplit, context.cache)
+    part, notes = read_generated(folder, resplit, context.workspace.datasets)
     assert len(part) == 2
     assert "Left out 2 images" in notes[0]
     assert "another training split" in notes[1]
-    assert read_generated(folder, dataset, context.cache)[1] == []
+    assert read_generated(folder, dataset, context.workspace.datasets)[1] == []
     with pytest.raises(InputError, match="none of its labelled images"):
-        read_generated(folder, replace(dataset, train=dataset.val), context.cache)
+        read_generated(folder, replace(dataset, train=dataset.val), context.workspace.datasets)
 
 
 def test_a_rewritten_class_list_never_drops_boxes(context, folder):
     (folder / "labels/classes.txt").write_text("dog\nperson\nship\n")
     with pytest.raises(InputError, match="boxes of 'person'"):
-        read_generated(folder, context.dataset, context.cache)
+        read_generated(folder, context.dataset, context.workspace.datasets)
 
 
 def test_a_picture_keeps_its_name_whatever_else_is_drawn(addition, context):
@@ -231,12 +234,7 @@ def test_a_picture_keeps_its_name_whatever_else_is_drawn(addition, context):
 
 def test_renamed_classes_are_drawn_again(addition, context, small):
     renamed = replace(context.dataset, classes=("quay", "vessel"))
-    assert (
-        Additions(renamed, "fp32", context.cache, Versions(Workspace(context.cache)))
-        .of(small(FOUR))
-        .digest
-        != addition().digest
-    )
+    assert Additions(renamed, "fp32", context.workspace).of(small(FOUR)).digest != addition().digest
 
 
 def test_images_of_unknown_origin_are_refused(context, folder):
@@ -244,10 +242,10 @@ def test_images_of_unknown_origin_are_refused(context, folder):
     shutil.copy(image, folder / "images/mine.png")
     (folder / "labels/mine.txt").write_text("")
     with pytest.raises(InputError, match=r"mine\.png: is not in"):
-        read_generated(folder, context.dataset, context.cache)
+        read_generated(folder, context.dataset, context.workspace.datasets)
     (folder / RECORD).write_text('{"format": 2}')
     with pytest.raises(InputError, match="newer release"):
-        read_generated(folder, context.dataset, context.cache)
+        read_generated(folder, context.dataset, context.workspace.datasets)
 
 
 def test_generated_images_mixed_into_a_dataset_are_refused(small, squares, folder, tmp_path):
@@ -259,7 +257,7 @@ def test_generated_images_mixed_into_a_dataset_are_refused(small, squares, folde
 
 
 def test_a_file_that_is_not_inception_is_refused(context, addition, tmp_path):
-    work_through(addition().recipe.gans[:1], context)
+    work_through(addition().generators.gans[:1], context)
     other = next(context.storage.local("trials").glob("*/weights.safetensors"))
     for path in (other, tmp_path / "absent.safetensors", __file__):
         with pytest.raises(InputError, match="only weights that SIFID is defined on"):

@@ -14,9 +14,9 @@ from nets.samples import Truth
 from nets.training.anchors import fit_anchors, may_refit
 from orchestrator.datasets.load import load_dataset
 from orchestrator.datasets.parts import Part, Pool
-from orchestrator.trainers.behaviour.versions import Versions
 from orchestrator.trainers.detector.additions import Additions
-from orchestrator.trainers.detector.recipes import Addition
+from orchestrator.trainers.detector.anchors import anchors_marker
+from orchestrator.trainers.detector.task import Addition
 from orchestrator.workspace import Workspace
 
 KEYS = {"model.arch": "yolov7-tiny", "model.width": 0.125, "train.image_size": 64}
@@ -57,7 +57,7 @@ SUITED, TINY = part([200] * 50), part([20] * 50)
 )
 def test_only_trials_that_auto_may_refit_are_marked(own, given, keys, marked):
     config = configure(KEYS | {"model.anchors": "auto"} | keys)
-    assert bool(Addition(20, given=given).anchors_marker(config, own)) == marked
+    assert bool(anchors_marker(config, own, Addition(20, given=given))) == marked
 
 
 def test_starting_weights_bring_their_anchors(tmp_path):
@@ -65,8 +65,8 @@ def test_starting_weights_bring_their_anchors(tmp_path):
     model = build(ModelSpec(config=config.model, classes=("ship",), image_size=64), 0)
     model.anchors.fill_(2)
     save_model(model, path := tmp_path / "start.safetensors", None)
-    assert not Addition(20).anchors_marker(config, TINY, path)
-    assert Addition(20).anchors_marker(config, SUITED, path)
+    assert not anchors_marker(config, TINY, Addition(20), path)
+    assert anchors_marker(config, SUITED, Addition(20), path)
 
 
 def test_unmarked_boxes_keep_the_anchors_in_any_order_and_with_any_repeats():
@@ -88,9 +88,9 @@ def test_the_labeller_is_renewed_where_its_scoring_changed(small, tmp_path):
         truth = replace(dataset.train.truth, image=image, crowd=crowd, difficult=difficult)
         flagged = replace(dataset, train=replace(dataset.train, truth=truth))
         return (
-            Additions(flagged, "fp32", tmp_path, Versions(Workspace(tmp_path)))
+            Additions(flagged, "fp32", Workspace(tmp_path))
             .of(settings)
-            .recipe.labeller.identity
+            .generators.labeller.identity
         )
 
     assert identity(None) == identity(np.zeros_like(crowd)) != identity(crowd)

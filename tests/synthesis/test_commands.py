@@ -101,6 +101,7 @@ def test_bad_input_is_named_and_changes_nothing(command, tmp_path, arguments, me
 
 
 @pytest.mark.slow
+@pytest.mark.engine
 def test_a_killed_worker_changes_no_sample(made, command, tmp_path):
     process = command.start("synthesize", tmp_path, "--out=out", "--samples=2", NO_SIFID)
     while not list(tmp_path.glob("runs/trials/*/weights.safetensors")):
@@ -111,11 +112,12 @@ def test_a_killed_worker_changes_no_sample(made, command, tmp_path):
             child.kill()
     output, errors = process.communicate(timeout=900)
     assert process.returncode == 0, errors
-    assert "A GAN worker stopped" in output
+    assert "continuing from its checkpoint" in output
     assert files(tmp_path / "out") == made[3]
 
 
 @pytest.mark.slow
+@pytest.mark.engine
 def test_a_sweep_trains_its_gans_once_and_only_adds_to_training(command, tmp_path):
     space = (ROOT / "search_spaces/gan_augmentation.yaml").read_text()
     quick = next(line for line in space.splitlines(keepends=True) if line.startswith("quick:"))
@@ -135,7 +137,7 @@ def test_a_sweep_trains_its_gans_once_and_only_adds_to_training(command, tmp_pat
 
 
 @pytest.mark.slow
-def test_a_search_over_gan_settings_trains_them_on_a_trial_s_workers(command, tmp_path):
+def test_a_search_over_gan_settings_trains_each_candidate_s_gans_first(command, tmp_path):
     search = "search: {trials: 2, halving: false, finalists: 1, "
     search += "space: {gan.lr_scale: {choices: [0.3, 0.6]}}}\n"
     (tmp_path / "space.yaml").write_text(DETECTOR + search)

@@ -3,7 +3,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from mlflow.utils.validation import _validate_metric_name
 
-from orchestrator.tracking.text import key_name, redact
+from orchestrator.tracking.text import key_name
+from orchestrator.words import redact
 
 
 @settings(derandomize=True, database=None, deadline=None)

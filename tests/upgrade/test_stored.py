@@ -6,7 +6,7 @@ import numpy as np
 import PIL.Image
 import pytest
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.engine]
 
 SMALL = """
 quick: {model.width: 0.125, train.image_size: 64, train.epochs: 4, train.batch: 4,

@@ -12,6 +12,7 @@ from nets.models.base import ModelSpec
 from orchestrator.trainers.behaviour import models, training
 from orchestrator.trainers.behaviour.fingerprints import Fingerprint, Probe
 
+OWN_MODULES = "own modules"
 NOISES = ("blur", "pixel_noise", "poisson", "speckle")
 SCORING: dict[str, Probe] = {"scoring": training.scoring}
 
@@ -36,7 +37,7 @@ def outside_parts(spec: ModelSpec) -> dict[str, Probe]:
         # These decide the modules' channel counts.
         keys = model.model_dump(include={"arch", "width", "attention", "backbone"})
         name = json.dumps([spec.code.digest, keys, model.c3 == "paper"], sort_keys=True)
-        parts[f"own modules {name}"] = partial(models.own_attention, spec)
+        parts[f"{OWN_MODULES} {name}"] = partial(models.own_attention, spec)
     if model.pretrained_backbone:
         parts[imagenet_part(model)] = partial(models.imagenet, model)
     return parts
@@ -53,6 +54,7 @@ def _detector_parts(config: DetectorConfig) -> Iterator[tuple[str, Probe]]:
     schedule = "cooldown" if cooldown else "cosine"
     optimizer = partial(training.optimizer, train.optimizer, cooldown)
     yield f"optimizer {train.optimizer} {schedule}", optimizer
+    yield "resizing", training.resizing
     yield "augmentation", training.augmentation
     for key in NOISES:
         if getattr(config.augment, key):

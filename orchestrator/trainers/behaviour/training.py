@@ -11,6 +11,7 @@ from torch import Tensor
 from nets.config import AugmentConfig, DetectorConfig, LossConfig, ModelConfig, TrainConfig
 from nets.evaluation.metrics import score
 from nets.evaluation.nms import suppress
+from nets.images import fit
 from nets.losses.boxes import box_quality
 from nets.losses.yolo import YoloLoss
 from nets.models.head import decode_logits
@@ -177,6 +178,11 @@ def _usable_boxes() -> np.ndarray:
     upright = AUGMENT.model_copy(update={"rotation": 0, "shear": 0})
     composer = Composer(replace(samples, truth=truth), upright)
     return composer.compose(np.arange(7), np.random.default_rng(0)).targets.boxes
+
+
+def resizing() -> Fingerprint:
+    image = (128 + 40 * fixed("image", 45, 60, 3)).clip(0, 255).byte().numpy()
+    return {f"to {size}": summary([fit(image, size) - 128.0], 20 * PIXELS) for size in (23, 97)}
 
 
 def noise(key: str) -> Fingerprint:

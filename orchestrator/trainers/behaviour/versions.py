@@ -18,6 +18,7 @@ from nets.models.seeding import seeded
 from orchestrator.release import training_checksum
 from orchestrator.study.identity import digest
 from orchestrator.trainers.behaviour.fingerprints import Fingerprint, Probe, alike
+from orchestrator.trainers.behaviour.parts import OWN_MODULES, built_in_parts
 from orchestrator.workspace import Workspace
 
 RECORDED = Path(__file__).with_name("recorded.json")
@@ -52,7 +53,7 @@ class Versions:
     def of(self, parts: Mapping[str, Probe]) -> dict[str, str]:
         """The version of each part, less the built-in ones that compute what was recorded."""
         for part in parts.keys() - self._names.keys():
-            self.fingerprints[part] = found = _fingerprint(parts[part], part in recorded())
+            self.fingerprints[part] = found = _fingerprint(part, parts[part])
             as_recorded = part in recorded() and alike(recorded()[part], found)
             self._names[part] = "" if as_recorded else self._name(part, found)
         return {part: self._names[part] for part in parts if self._names[part]}
@@ -70,24 +71,24 @@ class Versions:
         return name
 
 
-def _fingerprint(probe: Probe, built_in: bool) -> Fingerprint:
+def _fingerprint(part: str, probe: Probe) -> Fingerprint:
     """Where there is none, the text of the code has to stand for what it computes."""
     try:
         found = measure(probe)
         # The user's module may draw from a generator of its own, and never repeat.
-        if built_in or alike(found, measure(probe)):
+        if part in recorded() or alike(found, measure(probe)):
             return found
     except InputError:
         raise
     except Exception:  # Edited code, or the user's, may not take a probe's input.
         pass
+    if part.startswith(OWN_MODULES):  # Their text is in the identity already.
+        return {}
     return {f"text {training_checksum()}": [0.0, 0.0]}
 
 
 def record() -> None:
     """A recorded fingerprint is never replaced: stored trials were trained by what it describes."""
-    from orchestrator.trainers.behaviour.parts import built_in_parts
-
     parts = {
         part: recorded().get(part) or measure(probe) for part, probe in built_in_parts().items()
     }

@@ -18,14 +18,15 @@ from nets.evaluation.predictor import Predictor
 from nets.images import fit
 from nets.models.weights import load_model
 from nets.samples import Image
-from orchestrator.engine.jobs import Context
 from orchestrator.storage.files import Result, TrialFiles
 from orchestrator.storage.locks import locked
 from orchestrator.storage.trials import TrialStore
 from orchestrator.trainers.consingan import folder as layout
-from orchestrator.trainers.consingan.generators import GanTask, Model
+from orchestrator.trainers.consingan.generators import Model
 from orchestrator.trainers.consingan.options import RECORD
-from orchestrator.trainers.detector.recipes import ARCHIVE, Draw
+from orchestrator.trainers.consingan.tasks import ARCHIVE, Draw, SourceGan
+from orchestrator.trainers.contract import Context, Report
+from orchestrator.trainers.devices import torch_device
 
 BATCH = 8
 PATIENCE = 400
@@ -56,7 +57,7 @@ class Labeller:
 class _Source:
     """Goes through one GAN's samples in order, holding its networks only while it does."""
 
-    def __init__(self, task: GanTask, draw: Draw, context: Context, device: torch.device) -> None:
+    def __init__(self, task: SourceGan, draw: Draw, context: Context, device: torch.device) -> None:
         self.task, self.draw, self.context, self.device = task, draw, context, device
         self.left = draw.per_source
         """Samples that it may still give. 0 once it is given up."""
@@ -80,7 +81,9 @@ class _Source:
         if not (model := self._model()):
             self.left = 0
             return
-        judge = self._judge = self._judge or Judge(model.small_source(), self.draw.recipe.method)
+        judge = self._judge = self._judge or Judge(
+            model.small_source(), self.draw.generators.method
+        )
         misses = 0
         while True:
             batch, done = divmod(self._number, BATCH)
@@ -101,11 +104,13 @@ class _Source:
 
 
 def _write(draw: Draw, context: Context, device: torch.device, folder: Path) -> Iterator[None]:
-    recipe, train, rejected = draw.recipe, context.dataset.train, Counter[str]()
-    labeller = Labeller(recipe.labeller.identity, context, device) if recipe.labeller else None
+    generators, train, rejected = draw.generators, context.dataset.train, Counter[str]()
+    labeller = (
+        Labeller(generators.labeller.identity, context, device) if generators.labeller else None
+    )
     record = layout.Record(classes=context.dataset.classes)
     layout.start(folder, record.classes)
-    turns = deque(_Source(task, draw, context, device) for task in recipe.gans)
+    turns = deque(_Source(task, draw, context, device) for task in generators.gans)
     while turns and len(record.images) < draw.images:
         # An even share of what is missing. Later rounds make up for sources that fall short.
         for after in range(len(turns), 0, -1):
@@ -122,25 +127,27 @@ def _write(draw: Draw, context: Context, device: torch.device, folder: Path) -> 
     record.write(folder / RECORD)
 
 
-def make(draw: Draw, context: Context, device: torch.device) -> Iterator[None]:
+def make(draw: Draw, context: Context, report: Report) -> None:
     """Put the draw's archive in the storage, unless it is there. Its GANs must be trained.
 
-    Yields after each image. Raises `Busy` if another process is making it.
+    Raises `Busy` if another process is making it.
     """
-    storage, name = context.storage, f"{draw.name}/{ARCHIVE}"
-    with locked(storage, draw.name), tempfile.TemporaryDirectory() as scratch:
-        if not draw.stored(storage):
-            yield from _write(draw, context, device, folder := Path(scratch, "samples"))
+    storage, name = context.storage, f"{draw.folder}/{ARCHIVE}"
+    with locked(storage, draw.folder), tempfile.TemporaryDirectory() as scratch:
+        if not storage.exists(name):
+            with torch_device(context) as device:
+                for _ in _write(draw, context, device, folder := Path(scratch, "samples")):
+                    report({})
             storage.put(Path(shutil.make_archive(str(folder), "zip", folder)), name)
 
 
 def unpacked(draw: Draw, context: Context) -> Path:
     """The stored draw as a folder on this node."""
-    folder = context.cache / draw.name
+    folder = context.workspace.datasets / draw.folder
     with FileLock(folder.with_suffix(".lock")):
         if not (folder / RECORD).exists():
             partial = folder.with_suffix(".partial")
-            with context.storage.folder(draw.name) as stored:
+            with context.storage.folder(draw.folder) as stored:
                 shutil.unpack_archive(stored / ARCHIVE, partial)
             shutil.rmtree(folder, ignore_errors=True)
             partial.rename(folder)

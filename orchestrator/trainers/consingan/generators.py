@@ -1,60 +1,42 @@
-"""One source's GAN as a unit of work, stored and tracked like a trial."""
+"""Training and scoring the GANs of source images, in a worker."""
 
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
-from gan.config import GanConfig
 from gan.quality import SMALLEST_SIDE, diversity, sifid
 from gan.scenes import Channels, Scene
-from gan.training import Diverged, SingleImageGan
-from nets.config import Precision
+from gan.training import Diverged, SingleImageGan, side_by_side
 from nets.errors import InputError
 from nets.files import atomic
 from nets.hardware import DTYPES, device_name
 from orchestrator.datasets.parts import digest_of
-from orchestrator.engine.jobs import Context
 from orchestrator.storage.files import RESULT, Result, TrialFiles
+from orchestrator.storage.locks import Busy
 from orchestrator.storage.trials import TrialStore
 from orchestrator.trainers.consingan import sheets
 from orchestrator.trainers.consingan.inception import stored_stem
 from orchestrator.trainers.consingan.sources import scene_of, source_digest
+from orchestrator.trainers.consingan.tasks import SAMPLES, GanTrial, SourceGan
+from orchestrator.trainers.contract import Context, Report
+from orchestrator.trainers.devices import torch_device
 
 FORMAT = {"kind": "consingan", "format": "1"}
 SCORED_SAMPLES = 24
-SAMPLES = "samples"
-
-
-@dataclass(frozen=True)
-class GanTask:
-    identity: str
-    source: int
-    """An index into the training split."""
-    config: GanConfig
-    seed: int
-    precision: Precision
-    sifid_layer: str = ""
-    """Empty when SIFID is unavailable."""
-
-    def scored_on(self, layer: str) -> "GanTask":
-        return replace(self, sifid_layer=layer)
-
-    def done(self, result: Result) -> bool:
-        return bool(result.diverged) or {SAMPLES, self.sifid_layer or SAMPLES} <= set(result.scores)
-
-    def metrics(self, result: Result) -> dict[str, float]:
-        return result.scores.get(SAMPLES, {}) | result.scores.get(self.sifid_layer, {})
+PER_GPU = 4
+ALIVE_SECONDS = 60
 
 
 class Model:
     """A task's GAN, with as many stages as its folder holds."""
 
-    def __init__(self, task: GanTask, context: Context, device: torch.device, folder: Path) -> None:
+    def __init__(
+        self, task: SourceGan, context: Context, device: torch.device, folder: Path
+    ) -> None:
         self.source = scene_of(context.dataset.train, task.source)
         self.channels = Channels(self.source)
         encoded, dtype = self.channels.encode(self.source), DTYPES[task.precision]
@@ -77,14 +59,45 @@ class Model:
         return Scene(image, self.source.boxes * scale, self.source.labels)
 
 
-def train_gan(task: GanTask, context: Context, device: torch.device) -> Iterator[None]:
-    """Yields after each iteration. Raises `Busy` if another process has the task."""
+def train_share(trial: GanTrial, context: Context, report: Report) -> None:
+    """Train this worker's share of the GANs, and wait for any that another process is training."""
+
+    reported = time.monotonic()
+
+    def cost(gan: SourceGan) -> float:
+        size = context.dataset.train.truth.sizes[gan.source]
+        return float(min(gan.config.size, size.max()) ** 2 * size.min() / size.max())
+
+    def steps(gan: SourceGan) -> Iterator[None]:
+        nonlocal reported
+        try:
+            for stage_ended in train_gan(gan, context, device):
+                if stage_ended or time.monotonic() > reported + ALIVE_SECONDS:
+                    report({"part": gan.identity} if stage_ended else {})
+                    reported = time.monotonic()
+                yield
+            report({"part": gan.identity})
+        except Busy:
+            held.append(gan)
+            report({})
+
+    # Dealing the largest out first evens the workers' loads.
+    left = sorted(trial.gans, key=cost, reverse=True)[context.rank :: context.workers]
+    with torch_device(context) as device:
+        while left:
+            held: list[SourceGan] = []
+            side_by_side(map(steps, left), (trial.at_once or PER_GPU) if context.gpu else 1, device)
+            left = held
+
+
+def train_gan(task: SourceGan, context: Context, device: torch.device) -> Iterator[bool]:
+    """Yields after each iteration, and True after a stage. May raise `Busy`."""
     store = TrialStore(context.storage, task.identity)
     with store.held(), context.storage.folder(store.name()) as folder:
         files, result, clock = TrialFiles(folder), Result.read(folder), time.perf_counter()
         model = Model(task, context, device, folder)
         gan = model.gan
-        if result.diverged or (task.done(result) and gan.trained == task.config.stages):
+        if result.diverged or (task.is_done(result) and gan.trained == task.config.stages):
             return
 
         def publish(*paths: Path) -> None:
@@ -101,12 +114,14 @@ def train_gan(task: GanTask, context: Context, device: torch.device) -> Iterator
                 for row in gan.train_stage():
                     if row:
                         result.history.append({"epoch": row.pop("iteration"), **row})
-                    yield
+                    yield False
                 # The losses first: rows without their stage are dropped above, never lost.
                 publish()
                 with atomic(files.weights) as path:
                     save_file(gan.state(), path, FORMAT | {"config": task.config.model_dump_json()})
                 publish(files.weights)
+                if gan.trained < task.config.stages:
+                    yield True
         except Diverged as error:
             result.diverged = str(error)
             publish()
@@ -119,7 +134,7 @@ def train_gan(task: GanTask, context: Context, device: torch.device) -> Iterator
         publish(*files.figures.iterdir())
 
 
-def _score(task: GanTask, model: Model, context: Context, result: Result) -> None:
+def _score(task: SourceGan, model: Model, context: Context, result: Result) -> None:
     gan, rgb = model.gan, model.channels.rgb
     source = rgb(gan.reals[-1])
     samples = torch.cat([rgb(gan.sample(1, 0, index)) for index in range(SCORED_SAMPLES)])

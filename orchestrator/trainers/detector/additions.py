@@ -1,42 +1,43 @@
 """The images that a trial adds to the training split: new samples, a user's folder, or repeats."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
 import numpy as np
-import torch.distributed as dist
 
 from nets.config import Precision
 from nets.errors import InputError
 from nets.samples import Image, Samples, Truth
 from orchestrator.datasets.parts import Dataset, Indices, Part
 from orchestrator.datasets.store import open_part
-from orchestrator.engine.jobs import Context
-from orchestrator.synthesis.workers import PER_GPU, Task, work_through
 from orchestrator.trainers.behaviour.versions import Versions
 from orchestrator.trainers.consingan.drawing import unpacked
 from orchestrator.trainers.consingan.folder import Record, read_generated
-from orchestrator.trainers.detector.recipes import Addition, Cook, Draw
-from orchestrator.trainers.detector.settings import DetectorSettings
+from orchestrator.trainers.consingan.settings import GanSettings
+from orchestrator.trainers.consingan.tasks import Generators
+from orchestrator.trainers.consingan.trainer import Sources
+from orchestrator.trainers.contract import Context
+from orchestrator.trainers.detector.labeller import labeller_task
+from orchestrator.trainers.detector.task import Addition
+from orchestrator.workspace import Workspace
 
 
 class Additions:
     """Resolves the settings of one study."""
 
-    def __init__(
-        self, dataset: Dataset, precision: Precision, cache_folder: Path, versions: Versions
-    ) -> None:
-        self.dataset, self.cook = dataset, Cook(dataset, precision, versions)
+    def __init__(self, dataset: Dataset, precision: Precision, workspace: Workspace) -> None:
+        self.dataset, self.precision, self.versions = dataset, precision, Versions(workspace)
         self.notes: list[str] = []
-        self._cache, self._given = cache_folder, cache(self._read)
+        self._sources = Sources(dataset, precision, self.versions)
+        self._cache, self._given = workspace.datasets, cache(self._read)
 
     def _read(self, path: str) -> Part:
         part, notes = read_generated(Path(path), self.dataset, self._cache)
         self.notes += notes
         return part
 
-    def of(self, settings: DetectorSettings) -> Addition | None:
+    def of(self, settings: GanSettings) -> Addition | None:
         options = settings.synthetic
         if not options.wanted:
             return None
@@ -49,53 +50,33 @@ class Additions:
             )
         if options.kind == "repeated":
             return Addition(images)
-        if given:
-            return Addition(images, given=given)
-        return Addition(images, self.cook.recipe(settings.gan, options))
+        return Addition(images, None if given else self.generators(settings), given)
+
+    def generators(self, settings: GanSettings) -> Generators:
+        options, labeller = settings.synthetic, None
+        if options.labels != "mask":
+            sources = self._sources.chosen(options)
+            labeller = labeller_task(
+                self.dataset, options.labeller, sources, self.precision, self.versions
+            )
+        gans, at_once = self._sources.gans(settings, 0), settings.resources.trials_per_gpu
+        return Generators(gans, options.labels, labeller, self.dataset.classes, at_once)
 
 
-def with_addition(
-    samples: Samples, addition: Addition, seed: int, context: Context, alive: Callable[[], None]
-) -> Samples:
-    """Call on each of the trial's workers. `alive` is called now and then while they wait."""
-    part = addition.given or context.dataset.train
+def with_addition(samples: Samples, addition: Addition, seed: int, context: Context) -> Samples:
+    part, stores = addition.given or context.dataset.train, context.workspace.datasets
     if draw := addition.draw(seed):
-        part = _drawn(draw, context, alive)
+        if len((record := Record.read(folder := unpacked(draw, context))).images) < draw.images:
+            raise InputError(
+                f"Only {len(record.images)} of the {draw.images} generated images were accepted "
+                f"({record.rejections()}). Raise synthetic.sources or gan.iterations, or lower "
+                "synthetic.images."
+            )
+        part = read_generated(folder, context.dataset, stores)[0]
     # Whole copies of the part, then a random rest, which is all there is unless it is too small.
     order = np.random.default_rng([seed, len(part)]).permutation(len(part))
     chosen = np.sort(np.resize(order, addition.images))
-    return _joined(samples, open_part(part, samples.image_size, context.cache), chosen)
-
-
-def _drawn(draw: Draw, context: Context, alive: Callable[[], None]) -> Part:
-    rank, workers = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
-    stored = [draw.stored(context.storage)]
-    if workers > 1:
-        dist.broadcast_object_list(stored)
-    # The sweep has trained the GANs already, unless a search has just chosen their settings.
-    gans, together = draw.recipe.gans, workers * PER_GPU
-    rounds: list[Sequence[Task]] = [
-        gans[at : at + together] for at in range(0, len(gans), together)
-    ]
-    if labeller := draw.recipe.labeller:
-        if workers == 1:
-            rounds.append([labeller])
-        elif not (stored[0] or context.storage.exists(f"trials/{labeller.identity}")):
-            raise InputError("A search over synthetic.sources needs resources.workers=1. Set it.")
-    for tasks in [] if stored[0] else [*rounds, [draw]]:
-        # Ray Train's workers must all report equally often.
-        work_through(tasks[rank::workers], context, alive=alive if workers == 1 else lambda: None)
-        if workers > 1:
-            dist.barrier()
-        alive()
-    folder = unpacked(draw, context)
-    if len((record := Record.read(folder)).images) < draw.images:
-        raise InputError(
-            f"Only {len(record.images)} of the {draw.images} generated images were accepted "
-            f"({record.rejections()}). Raise synthetic.sources or gan.iterations, or lower "
-            "synthetic.images."
-        )
-    return read_generated(folder, context.dataset, context.cache)[0]
+    return _joined(samples, open_part(part, samples.image_size, stores), chosen)
 
 
 def _joined(first: Samples, second: Samples, chosen: Indices) -> Samples:

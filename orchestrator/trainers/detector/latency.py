@@ -1,7 +1,7 @@
 """Each variant's latency, measured when no trial is running and then remembered."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from nets.config import Precision
 from nets.files import atomic
@@ -10,51 +10,43 @@ from nets.models.base import ModelSpec
 from nets.models.build import build
 from nets.models.cost import latency
 from nets.usercode import located
-from orchestrator.execution.cluster import Cluster
 from orchestrator.release import training_checksum
 from orchestrator.study.identity import digest
-from orchestrator.study.record import Study, optional
-from orchestrator.trainers.detector.variants import Configuration
+from orchestrator.study.record import Study, Variant, optional
+from orchestrator.trainers.contract import Alone, Hardware
 from orchestrator.workspace import Workspace
 
 
-def method(cluster: Cluster) -> str:
-    threads = "" if cluster.gpus else ", one thread"
-    return f"folded model before NMS, batch 1, {cluster.precision}, {cluster.device}{threads}"
-
-
 def add_latencies(
-    configurations: Sequence[Configuration],
+    variants: Sequence[tuple[Variant, ModelSpec]],
     study: Study,
-    cluster: Cluster,
+    hardware: Hardware,
     workspace: Workspace,
-    quieten: Callable[[], object],
+    alone: Alone,
 ) -> None:
-    """`quieten` is called before anything is timed, to finish the driver's background work."""
+    precision, threads = hardware.precision, "" if hardware.gpu else ", one thread"
+    method = f"folded model before NMS, batch 1, {precision}, {hardware.device}{threads}"
+    study.latency_method = method
 
     def key(spec: ModelSpec) -> str:
         code = spec.code.digest if spec.code else ""
-        return digest([spec.model_dump(mode="json"), code, training_checksum(), method(cluster)])
+        return digest([spec.model_dump(mode="json"), code, training_checksum(), method])
 
-    paths = [workspace.latencies / f"{key(each.spec)}.json" for each in configurations]
-    missing = {
-        p: each.spec for p, each in zip(paths, configurations, strict=True) if not p.exists()
-    }
+    paths = [workspace.latencies / f"{key(spec)}.json" for _, spec in variants]
+    missing = {p: spec for p, (_, spec) in zip(paths, variants, strict=True) if not p.exists()}
     failures = {}
     if missing:
-        quieten()
-        precision = cluster.precision
         measured: list[dict[str, float] | str] = []
         # It fails if no device comes free, or its node dies.
         with optional("The measurement of latency", study.notes):
-            measured = cluster.alone(lambda: [_measure(s, precision) for s in missing.values()])
+            measured = alone(lambda: [_measure(s, precision) for s in missing.values()])
         for path, figures in zip(missing, measured, strict=False):
             if isinstance(figures, str):
                 failures[path] = figures
             else:
                 with atomic(path) as partial:
                     partial.write_text(json.dumps(figures))
-    for path, record in zip(paths, (each.record for each in configurations), strict=True):
+    for path, (record, _) in zip(paths, variants, strict=True):
         if path.exists():
             record.cost.update(json.loads(path.read_bytes()))
         elif path in failures:

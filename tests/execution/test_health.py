@@ -10,14 +10,14 @@ def failing(*failures):
     return health
 
 
-def test_a_device_is_benched_by_three_different_trials_with_no_success_between():
-    assert failing(("x", A), ("x", A), ("y", A)).benched({A, B}) == set()
+def test_a_device_is_left_out_by_three_different_trials_with_no_success_between():
+    assert failing(("x", A), ("x", A), ("y", A)).suspects({A, B}) == set()
     health = failing(("x", A), ("y", A), ("z", A))
-    assert health.benched({A, B}) == {A}
+    assert health.suspects({A, B}) == {A}
     health.finished("x", [B])
-    assert health.benched({A, B}) == {A}
+    assert health.suspects({A, B}) == {A}
     health.finished("w", [A])
-    assert health.benched({A, B}) == set()
+    assert health.suspects({A, B}) == set()
 
 
 def test_a_trial_that_fails_everywhere_clears_the_devices():
@@ -26,10 +26,10 @@ def test_a_trial_that_fails_everywhere_clears_the_devices():
     health.failed("x", [C])
     assert health.hopeless("x", {A, B, C, D})
     health.blame("x")
-    assert health.benched({A, B, C, D}) == set()
+    assert health.suspects({A, B, C, D}) == set()
 
 
-def test_the_last_device_is_never_benched_and_its_verdict_stands():
+def test_the_last_device_is_never_left_out_and_its_verdict_stands():
     health = failing(*((trial, device) for device in (A, B) for trial in "xyz"), ("w", B))
-    assert health.benched({A, B}) == {A}
+    assert health.suspects({A, B}) == {A}
     assert health.hopeless("w", {A, B}) and not health.hopeless("new", {A, B})

@@ -1,4 +1,4 @@
-"""Dispatch on real Ray with two nodes of two logical GPUs, and stand-ins for training.
+"""Scheduling on real Ray with two nodes of two logical GPUs, and stand-ins for training.
 
 The workers import this module, so it imports no PyTorch.
 """
@@ -14,9 +14,8 @@ import psutil
 import pytest
 import ray
 
-from benchmarks.scheduling import DATA, Rehearsal, logical_cluster, stand_in
-from orchestrator.engine.attempt import own_device
-from orchestrator.engine.outcomes import Setback
+from benchmarks.scheduling import DATA, Rehearsal, logical_cluster
+from orchestrator.execution.worker import own_device
 
 pytestmark = pytest.mark.slow
 SMALL = {"model.width": 0.125, "train.image_size": 64, "train.micro_batch": 4, "train.epochs": 3}
@@ -31,23 +30,14 @@ def nodes():
             yield [node["NodeID"] for node in ray.nodes()]
 
 
-def note(path, act, job, context, epoch):
+def note(path, act, task, context, epoch):
     device = own_device()
     share = ray.util.get_current_placement_group().bundle_specs[0]
-    seen = {"seed": job.seed, "epoch": epoch, "pid": os.getpid(), "workers": context.workers}
+    seen = {"seed": task.seed, "epoch": epoch, "pid": os.getpid(), "workers": context.workers}
     seen |= {"node": device.node, "gpu": device.gpu, "share": share["GPU"]}
     with path.open("a") as file:
         print(json.dumps(seen), file=file)
     act(seen, path)
-
-
-def work(during, job, context, report):
-    leader = True
-    if context.workers > 1:
-        import torch.distributed as dist
-
-        leader = dist.get_rank() == 0
-    stand_in(job, context, report, during, leader)
 
 
 def read(path):
@@ -66,8 +56,8 @@ def rehearse(nodes, tmp_path):
     def run(act, seeds, **keys):
         resources = {f"resources.{key}": value for key, value in keys.items()}
         quick = SMALL | {"seeds": seeds, "resources.trials_per_gpu": 1} | resources
-        rehearsal = Rehearsal(tmp_path, {"quick": quick, "settings": DATA}, [])
-        rehearsal.run(partial(work, partial(note, tmp_path / "seen", act)), tracked=False)
+        rehearsal = Rehearsal(tmp_path, {"quick": quick, "settings": DATA})
+        rehearsal.run(partial(note, tmp_path / "seen", act), tracked=False)
         wait_until(lambda: ray.available_resources().get("GPU") == 4)
         rehearsal.seen, rehearsal.said = read(tmp_path / "seen"), rehearsal.output.getvalue()
         rehearsal.statuses = [trial.status for trial in rehearsal.study.trials]
@@ -85,18 +75,17 @@ def test_every_gpu_is_used_by_one_process_that_goes_from_trial_to_trial(rehearse
     done = rehearse(wait_for_all_gpus, seeds=24)
     assert done.statuses == ["finished"] * 24
     assert len(done.seen) == 24 * 3 and len({each["pid"] for each in done.seen}) == 4
-    assert not list(done.workspace.root.glob("tune/*"))
 
 
 def hungry(seen, path):
     if seen["seed"] == 1 or (seen["seed"] == 0 and seen["epoch"] == 2 and seen["share"] < 1):
-        raise Setback("memory", "Out of GPU memory.")
+        raise RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate`")
 
 
 def test_out_of_memory_is_retried_on_a_whole_gpu_and_then_reported(rehearse):
     done = rehearse(hungry, seeds=4, trials_per_gpu=2)
     assert done.statuses == ["finished", "failed", "finished", "finished"]
-    assert done.study.trials[1].error == "Out of GPU memory."
+    assert done.study.trials[1].error.startswith("Out of GPU memory.")
     first = [(each["epoch"], each["share"]) for each in done.seen if each["seed"] == 0]
     assert first == [(1, 0.5), (2, 0.5), (2, 1), (3, 1)]
 
@@ -165,37 +154,39 @@ def test_gpus_that_another_program_holds_are_not_waited_for(rehearse, nodes, tmp
     taken = ray.util.placement_group_table(group)["bundles_to_node_id"][0]
     wait_until(lambda: ray.available_resources()["GPU"] == 2)
     quick = SMALL | {"seeds": 4, "resources.trials_per_gpu": 1}
-    rehearsal = Rehearsal(tmp_path, {"quick": quick, "settings": DATA}, [])
-    rehearsal.run(partial(work, partial(note, tmp_path / "seen", partial(buggy, []))), False)
+    rehearsal = Rehearsal(tmp_path, {"quick": quick, "settings": DATA})
+    rehearsal.run(partial(note, tmp_path / "seen", partial(buggy, [])), False)
     ray.util.remove_placement_group(group)
     assert {each["node"] for each in read(tmp_path / "seen")} == set(nodes) - {taken}
 
 
-def outlast_the_others(seen, path):
-    """Seed 0 waits for the others to end, and then to be asked to pause."""
-    if seen["seed"] == 0 and seen["epoch"] == 1:
-        wait_until(lambda: ray.available_resources().get("GPU") == 3 and len(read(path)) == 10)
-    if seen["seed"] == 0 and seen["epoch"] == 2:
-        wait_until(lambda: list(path.parent.glob("runs/trials/*/.pause")))
-    if seen["seed"] and seen["epoch"] == 3:
-        wait_until(lambda: sum(each["epoch"] == 3 for each in read(path)) == 3)
+def test_spare_gpus_of_one_node_go_to_the_trials_that_are_left(rehearse, monkeypatch):
+    monkeypatch.setattr("orchestrator.trainers.detector.configuration.PFLOP_PER_WORKER", 1e-12)
+    done = rehearse(partial(buggy, []), seeds=2, workers="auto")
+    assert done.statuses == ["finished"] * 2
+    for seed in (0, 1):
+        own = [each for each in done.seen if each["seed"] == seed]
+        assert [each["workers"] for each in own] == [2] * 6
+        assert len({each["node"] for each in own}) == 1 and len({each["gpu"] for each in own}) == 2
 
 
-def test_the_last_trial_takes_the_idle_gpus_of_one_node(rehearse, monkeypatch):
-    monkeypatch.setattr("orchestrator.engine.seats.PFLOP_PER_WORKER", 1e-12)
-    done = rehearse(outlast_the_others, seeds=4, workers="auto")
-    assert done.statuses == ["finished"] * 4
-    last = [each for each in done.seen if each["seed"] == 0]
-    assert [(each["epoch"], each["workers"]) for each in last] == [(1, 1), (2, 1), (3, 2), (3, 2)]
-    assert last[2]["node"] == last[3]["node"] and last[2]["gpu"] != last[3]["gpu"]
+def nccl_fails(seen, path):
+    if seen["workers"] > 1 and seen["epoch"] == 2:
+        raise RuntimeError("NCCL error in: NCCLUtils.cpp\nncclSystemError: socket was closed")
+
+
+def test_after_an_nccl_failure_a_trial_continues_on_one_gpu(rehearse):
+    done = rehearse(nccl_fails, seeds=1, workers=2)
+    assert done.statuses == ["finished"] and "socket was closed" in done.said
+    assert [(each["epoch"], each["workers"]) for each in done.seen[-2:]] == [(2, 1), (3, 1)]
 
 
 def test_pruned_trials_give_their_gpus_to_the_next_candidates(nodes, tmp_path):
     ranges = {"train.lr": {"low": 0.001, "high": 0.02}}
     search = {"trials": 16, "grace_epochs": 1, "finalists": 1, "space": ranges}
     quick = SMALL | {"seeds": 2, "resources.trials_per_gpu": 1}
-    rehearsal = Rehearsal(tmp_path, {"quick": quick, "settings": DATA, "search": search}, [])
-    rehearsal.run(stand_in, tracked=False)
+    rehearsal = Rehearsal(tmp_path, {"quick": quick, "settings": DATA, "search": search})
+    rehearsal.run(tracked=False)
     statuses = [trial.status for trial in rehearsal.study.trials if trial.stage == "search"]
     assert len(statuses) == 16 and set(statuses) == {"pruned", "finished"}
     assert statuses.count("pruned") > 4  # More than there are GPUs to keep.

@@ -9,7 +9,7 @@ from PIL import Image
 from nets.config import nested
 from nets.recipes import with_recipe
 from orchestrator.datasets import simulated
-from orchestrator.runner.preparation import warm_up_notes
+from orchestrator.trainers.detector.notes import warm_up_notes
 from orchestrator.trainers.detector.settings import DetectorSettings
 
 

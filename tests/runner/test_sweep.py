@@ -194,6 +194,7 @@ def listening(pid):
 
 @pytest.mark.slow
 @pytest.mark.skipif(os.cpu_count() < 2, reason="needs two cores")
+@pytest.mark.engine
 def test_two_workers_follow_one_with_muon(new_sweep):
     keys = ["train.recipe=sprint", "train.epochs=1", "train.lr=1e-5", "train.warmup_min_batches=0"]
     models = []

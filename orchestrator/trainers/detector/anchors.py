@@ -12,12 +12,13 @@ from nets.models.weights import load_starting_weights
 from nets.models.yolo import Yolo
 from nets.training.anchors import may_refit
 from orchestrator.datasets.parts import Part
+from orchestrator.trainers.detector.task import Addition
 
 
 def anchors_marker(
-    config: DetectorConfig, own: Part, pool: Part, added: int, weights: Path | None = None
+    config: DetectorConfig, own: Part, addition: Addition, weights: Path | None = None
 ) -> str:
-    """Text for the identity of a trial on `own` and `added` images like those of `pool`.
+    """Text for the identity of a trial on `own` and the added images.
 
     Release 0.3.0 let added images take part in `anchors: auto`. The text is empty where the
     starting anchors are kept with or without them, so those stored trials are still reused.
@@ -25,6 +26,9 @@ def anchors_marker(
     model, size = config.model, config.train.image_size
     if model.anchors != "auto" or model.arch not in YOLO_ARCHS:
         return ""
+    pool, added = addition.given or own, addition.images
+    if addition.generators:  # Generated boxes do not exist yet, and will be like their sources'.
+        pool = own.view(np.unique([gan.source for gan in addition.generators.gans]))
     anchors = np.array(ANCHORS[model.arch])
     if weights:
         started = Yolo(ModelSpec(config=model, classes=own.truth.classes, image_size=size))

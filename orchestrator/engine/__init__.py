@@ -1,1 +1,0 @@
-"""Running a study: Ray Tune, Ray Train and Optuna."""

@@ -1,0 +1,58 @@
+"""Why an attempt at a task ended early. The worker says which kind, and the scheduler acts."""
+
+import re
+import traceback
+from typing import Literal
+
+from nets.errors import InputError
+from nets.files import disk_full
+from nets.usercode import located, users_line
+from orchestrator.storage.locks import Busy
+
+Kind = Literal["error", "device", "memory", "nccl", "disk", "died", "busy"]
+"""
+- `error`: the trial, or the node that it ran on, raised one.
+- `device`: an error after which the process can never use its GPU again.
+- `memory`: the GPU's ran out.
+- `nccl`: its GPUs could not talk to each other.
+- `disk`: the checkpoint storage is full.
+- `died`: a worker was killed, lost or stopped answering.
+- `busy`: nothing went wrong, but another program has the trial or the devices.
+"""
+# cuBLAS, cuDNN, NCCL and the driver each have their own words for it.
+_OUT_OF_MEMORY = re.compile(
+    r"OutOfMemoryError|CUDA.*out.of.memory|cudaErrorMemoryAllocation|Failed to CUDA calloc"
+    r"|CU(BLAS|DNN|FFT|SOLVER|SPARSE)\w*_ALLOC(ATION)?_FAILED|CUBLAS_STATUS_NOT_INITIALIZED",
+    re.IGNORECASE,
+)
+
+
+class Failure(Exception):
+    def __init__(self, kind: Kind, message: str = "") -> None:
+        """The message's last line is shown, and the rest goes to the trial's log."""
+        super().__init__(kind, message)
+        self.kind, self.message = kind, message
+
+    def __str__(self) -> str:
+        return self.message or self.kind
+
+    @classmethod
+    def of(cls, error: BaseException, memory_advice: str = "") -> "Failure":
+        if isinstance(error, Failure):
+            return cls(error.kind, error.message)
+        if isinstance(error, Busy):
+            return cls("busy")
+        if isinstance(error, InputError):
+            return cls("error", str(error))
+        if disk_full(error):
+            return cls("disk", str(error))
+        text, whole = f"{type(error).__name__}: {error}", "".join(traceback.format_exception(error))
+        if _OUT_OF_MEMORY.search(text):
+            return cls("memory", f"{whole}Out of GPU memory. {memory_advice}".strip())
+        if "nccl" in text.lower():
+            return cls("nccl", whole + " ".join(text.split()))
+        if "gloo" in text or text.startswith(("DistNetworkError", "DistStoreError")):
+            return cls("died", f"Its workers lost touch with each other: {text.splitlines()[0]}")
+        kind: Kind = "device" if text.startswith("AcceleratorError") else "error"
+        last = located(error) if users_line(error) else text
+        return cls(kind, whole + last.splitlines()[0])

@@ -1,0 +1,143 @@
+"""Runs the scheduler's attempts as trials of Ray Tune, in actors that are reused."""
+
+import os
+import tempfile
+import time
+from typing import Any
+
+import ray
+from ray import tune
+from ray.tune.experiment import Trial
+from ray.tune.schedulers import FIFOScheduler
+from ray.tune.search import Searcher
+
+from orchestrator.execution.failures import Failure
+from orchestrator.execution.mailbox import Mailbox
+from orchestrator.execution.nodes import alive, kill
+from orchestrator.execution.placement import Placement
+from orchestrator.execution.scheduler import Attempt, Scheduler, Source
+from orchestrator.execution.worker import run_trial
+from orchestrator.trainers.contract import Context
+from orchestrator.words import duration
+
+TUNE_SETTINGS = {
+    # Trials keep their own checkpoints and results, so Tune's copies would only cost time.
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_MAX_PENDING_TRIALS_PG": "100000",  # The scheduler sets the limit.
+    "TUNE_FORCE_TRIAL_CLEANUP_S": "10",
+    # The scheduler says when it waits. Tune's warning would fail for want of a trial to name.
+    "TUNE_WARN_INSUFFICENT_RESOURCE_THRESHOLD_S": "inf",
+    "TUNE_WARN_INSUFFICENT_RESOURCE_THRESHOLD_S_AUTOSCALER": "inf",
+}
+WATCH_SECONDS = 1.0
+DIED = "The worker died. The machine may be out of memory."
+
+
+class _Searcher(Searcher):
+    """Suggests the scheduler's attempts. It acts only in `suggest`, whose errors end the run.
+
+    A trial reports its outcome just before it ends. The next one is then already waiting when its
+    actor comes free, which is Tune's condition for reusing an actor.
+    """
+
+    def __init__(self, scheduler: Scheduler, mailbox: Mailbox) -> None:
+        super().__init__()
+        self.scheduler, self._mailbox = scheduler, mailbox
+        self.attempts: dict[str, Attempt] = {}
+        self._outcomes: dict[str, Failure | None] = {}
+        self._causes: dict[Attempt, str] = {}
+        self._next_watch = 0.0
+
+    def __reduce__(self) -> tuple[type[Searcher], tuple[()]]:
+        return Searcher, ()  # Tune saves it for a restore that is never asked for.
+
+    def suggest(self, trial_id: str) -> Any:
+        self._catch_up()
+        if not (attempt := self.scheduler.next_attempt()):
+            return Searcher.FINISHED if self.scheduler.done else None
+        self.attempts[trial_id] = attempt
+        # Tune keeps every trial's config to the end, so the task itself goes another way.
+        self._mailbox.send(trial_id, (attempt.state.task, attempt.size, attempt.avoid))
+        return {"id": trial_id, "bundle": None if attempt.size.train else attempt.size.bundle}
+
+    def _catch_up(self) -> None:
+        for trial_id, report in self._mailbox.reports():
+            if trial_id in self.attempts:
+                self.scheduler.heard(self.attempts[trial_id], report)
+        if self._outcomes or time.monotonic() >= self._next_watch:
+            self._next_watch = time.monotonic() + WATCH_SECONDS
+            for attempt in self.scheduler.watch(alive()):
+                silence = duration(time.monotonic() - attempt.heard)
+                fix = "If that is normal for this trial, raise resources.patience."
+                self._causes.setdefault(attempt, f"Silent for {silence}. {fix}")
+                for device, pid in attempt.processes:
+                    kill(device.node, pid)
+        while self._outcomes:
+            trial_id, failure = self._outcomes.popitem()
+            self._mailbox.withdraw(trial_id)
+            if (cause := self._causes.pop(self.attempts[trial_id], "")) and failure:
+                failure = Failure("died", cause)
+            self.scheduler.ended(self.attempts.pop(trial_id), failure)
+
+    def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
+        if "failure" in result and trial_id in self.attempts:
+            self._outcomes[trial_id] = result["failure"]
+
+    def on_trial_complete(
+        self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
+    ) -> None:
+        if trial_id in self.attempts:
+            self._outcomes.setdefault(trial_id, Failure("died", DIED))
+
+
+class _TrialScheduler(FIFOScheduler):
+    def __init__(self, searcher: _Searcher) -> None:
+        super().__init__()
+        self._searcher = searcher
+
+    def __reduce__(self) -> tuple[type[FIFOScheduler], tuple[()]]:
+        return FIFOScheduler, ()
+
+    def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
+        attempt = self._searcher.attempts.get(trial.trial_id)
+        if attempt and attempt.declined and not self._searcher.scheduler.must_hold(attempt):
+            return self.STOP
+        return self.CONTINUE
+
+    def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
+        """A free actor goes to the newest trial. An older one's own is already starting."""
+        trials = reversed(tune_controller.get_trials())
+        return next((trial for trial in trials if trial.status == Trial.PENDING), None)
+
+
+def _resources(config: dict[str, Any]) -> tune.PlacementGroupFactory:
+    if config["bundle"]:
+        return tune.PlacementGroupFactory([config["bundle"]])
+    # Ray Train requests its workers' devices itself. The actor that drives it only waits, and does
+    # so beside the sweep, where it outlives any of the workers' nodes.
+    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+    return tune.PlacementGroupFactory([{"memory": 2.0**21}], bundle_label_selector=[here])
+
+
+def run_tasks(source: Source, context: Context, placement: Placement) -> None:
+    """Returns when the source has no more. Raises a `Failure` if the storage is full."""
+    os.environ.update(TUNE_SETTINGS)
+    with Mailbox() as mailbox, tempfile.TemporaryDirectory(prefix="tune-") as scratch:
+        searcher = _Searcher(Scheduler(source, placement, context.storage), mailbox)
+        trainable = tune.with_parameters(
+            run_trial, context=context, mailbox=mailbox, scratch=scratch
+        )
+        tune.Tuner(
+            tune.with_resources(trainable, _resources),
+            tune_config=tune.TuneConfig(
+                search_alg=searcher,
+                scheduler=_TrialScheduler(searcher),
+                num_samples=-1,
+                reuse_actors=True,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=tune.RunConfig(name="trials", storage_path=scratch, verbose=0),
+        ).fit()

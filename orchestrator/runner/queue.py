@@ -1,0 +1,193 @@
+"""The tasks that a sweep has asked for: those that are stored are settled, and the rest wait."""
+
+import math
+import uuid
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from orchestrator.runner.progress import Progress
+from orchestrator.runner.recorder import Recorder
+from orchestrator.storage.files import RESULT, Result, TrialFiles
+from orchestrator.storage.trials import TrialStore
+from orchestrator.study.record import Stage, Trial, Variant
+from orchestrator.trainers.contract import Context, Part, Task
+
+
+@dataclass(eq=False)
+class Request:
+    """A task, and the trial of the study that it belongs to. One that is only required has none."""
+
+    task: Task
+    variant: Variant | None = None
+    seed: int = 0
+    stage: Stage = "compare"
+    then: Callable[[Trial, Result], None] | None = None
+    """Called when it is done, and then gives the trial its status."""
+    awaited: set[str] = field(default_factory=set)
+    """The identities of the tasks that it requires, until each is done."""
+    parts: dict[str, Part] = field(default_factory=dict)
+
+
+class TaskQueue:
+    """The scheduler's `Source`. `parts` opens the record in which tasks' parts are kept."""
+
+    def __init__(
+        self,
+        context: Context,
+        recorder: Recorder,
+        parts: Callable[[], Recorder],
+        progress: Progress,
+    ) -> None:
+        self.context, self.recorder, self.progress, self._parts = context, recorder, progress, parts
+        self.crashes_in_a_row = 0
+        self.errors: list[str] = []
+        """Of the tasks that are no trials, and so have no row to show one."""
+        self._open: dict[str, Request] = {}
+        self._ready: deque[Task] = deque()
+        self._steps: Iterator[bool] = iter(())
+        self._more = False
+
+    def follow(self, steps: Iterator[bool]) -> None:
+        """`steps` submits requests whenever there is room for work, and yields False to wait."""
+        self._steps = steps
+
+    def drained(self) -> Iterator[bool]:
+        """Steps that wait until every request so far is settled."""
+        while self._open:
+            yield False
+
+    def enter(self, request: Request) -> tuple[Trial | None, Result]:
+        """Bring the records up to date with what is stored of the task."""
+        task, variant = request.task, request.variant
+        result = task.result(self.context)
+        request.parts = {part.task.identity: part for part in task.parts()}
+        for part in request.parts.values():
+            self._record_part(part)
+        if variant is None:
+            return None, result
+        return self.recorder.enter(task, variant, request.seed, request.stage, result), result
+
+    def submit(self, request: Request, *, first: bool = False) -> None:
+        task = request.task
+        if task.identity in self._open:
+            return
+        trial, result = self.enter(request)
+        if task.is_done(result):
+            self._settle(request, trial, result)
+            return
+        task.prepare(self.context)
+        self._share_earlier_work(task.identity)
+        training = result.training if result.history else uuid.uuid4().hex
+        request.task = replace(task, training=training)
+        if trial:
+            trial.reused, trial.training = bool(result.scores), training
+        self._open[task.identity] = request
+        self.progress.expect(task, trial, len(result.history))
+        for required in task.requires():
+            self.submit(Request(required))
+            request.awaited |= {required.identity} & self._open.keys()
+        if not request.awaited:
+            (self._ready.appendleft if first else self._ready.append)(request.task)
+
+    def _share_earlier_work(self, identity: str) -> None:
+        """The workspace may hold work that was done with another storage."""
+        store = TrialStore(self.context.storage, identity)
+        folder = TrialFiles.of(self.context.workspace, identity).folder
+        if (folder / RESULT).exists() and not store.storage.exists(store.name(RESULT)):
+            store.publish(folder, *sorted(folder.rglob("[!.]*.*"), key=lambda p: p.name == RESULT))
+
+    def _settle(self, request: Request, trial: Trial | None, result: Result) -> None:
+        if (result.diverged or result.scores) and self.context.storage.local(""):
+            # A worker that was killed in its last moment has left them.
+            TrialStore(self.context.storage, request.task.identity).drop_checkpoints()
+        if trial and (result.diverged or not request.then):
+            self.recorder.mark(trial, "failed" if result.diverged else "finished", result.diverged)
+        if trial and request.then:
+            request.then(trial, result)
+
+    def _record_part(self, part: Part, *, running: bool = False) -> None:
+        recorder, result = self._parts(), part.task.result(self.context)
+        trial = recorder.enter(part.task, part.variant, part.seed, "compare", result)
+        if not part.task.is_done(result):
+            trial.reused = False
+            self._share_earlier_work(part.task.identity)
+            recorder.mark(trial, "running" if running else "pending")
+        elif trial.status in ("pending", "running"):
+            recorder.mark(trial, "failed" if result.diverged else "finished", result.diverged)
+            if not trial.reused:
+                scores = ", ".join(f"{name} {value:.3g}" for name, value in trial.metrics.items())
+                self.progress.tell(trial.error or scores, part.task.label)
+
+    def has_work(self) -> bool:
+        while not self._ready:
+            if not (more := next(self._steps, False)) or self._ready:
+                self._more = more
+                break
+        return bool(self._ready)
+
+    def next_task(self) -> Task | None:
+        return self._ready.popleft() if self.has_work() else None
+
+    def backlog(self) -> float:
+        return math.inf if self._more else len(self._ready)
+
+    def started(self, task: Task) -> None:
+        if trial := self.recorder.trials.get(task.identity):
+            self.recorder.mark(trial, "running")
+        self.progress.started(task)
+
+    def advanced(self, task: Task, report: Mapping[str, Any]) -> None:
+        trial, rows = self.recorder.trials.get(task.identity), report.get("rows")
+        if part := self._open[task.identity].parts.get(report.get("part", "")):
+            self._record_part(part, running=True)
+            self.progress.advanced(task)
+        if "epochs" in report:
+            self.progress.advanced(task, report["epochs"])
+        if trial and rows:
+            # A resumed trial starts from its checkpoint, which may be before the last row seen.
+            trial.history = [*trial.history[: int(report["epochs"]) - len(rows)], *rows]
+            self.recorder.mark(trial, "running")
+
+    def postponed(self, task: Task, news: str, error: str) -> None:
+        if trial := self.recorder.trials.get(task.identity):
+            self.recorder.mark(trial, "pending")
+        self.tell(f"{news}, after: {self._logged(task, error)}", task)
+
+    def tell(self, news: str, task: Task | None = None) -> None:
+        self.progress.tell(news, self.progress.label(task) if task else "")
+
+    def ended(self, task: Task, error: str | None) -> None:
+        request, label = self._open.pop(task.identity), self.progress.label(task)
+        self.progress.forget(task)
+        trial, result = self.enter(request)
+        self.crashes_in_a_row = self.crashes_in_a_row + 1 if error else 0
+        if done := task.is_done(result):
+            self._settle(request, trial, result)
+        else:
+            error = self._logged(task, error or "It left no result.")
+            if trial:
+                self.recorder.mark(trial, "failed", error)
+            else:
+                self.errors.append(error := f"{label} failed: {error}")
+        if trial:
+            self.progress.announce(trial, label)
+        for waiting in [each for each in self._open.values() if task.identity in each.awaited]:
+            waiting.awaited.remove(task.identity)
+            if waiting.task.identity not in self._open:
+                continue
+            if not done:
+                self.ended(waiting.task, error)
+            elif not waiting.awaited:
+                self._ready.append(waiting.task)
+
+    def _logged(self, task: Task, error: str) -> str:
+        """The error's last line, and where to find the rest."""
+        *rest, reason = error.strip().splitlines()
+        if not rest:
+            return reason
+        path = self.context.workspace.logs / f"{task.identity}.log"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(error, encoding="utf-8")
+        return f"{reason} (see {path})"

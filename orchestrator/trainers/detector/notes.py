@@ -1,0 +1,56 @@
+"""What a reader of a detector study must be told."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from nets.config import DetectorConfig
+from nets.recipes import configure
+from nets.training.schedule import Schedule
+from orchestrator.study.record import Study
+from orchestrator.trainers.consingan import sheets
+from orchestrator.trainers.consingan.drawing import unpacked
+from orchestrator.trainers.consingan.folder import Record, read_generated
+from orchestrator.trainers.contract import Context
+from orchestrator.trainers.detector.task import Addition
+
+
+def warm_up_notes(settings: DetectorConfig, images: int) -> Iterator[str]:
+    """Says if training never leaves its warm-up, with only those remedies that would help."""
+    train = settings.train
+    schedule = Schedule(train, images)
+    batches = train.epochs * schedule.batches_per_epoch
+    if schedule.warmup_batches < batches:
+        return
+    lengths = {
+        "train.warmup_min_batches": train.warmup_min_batches,
+        "train.warmup_epochs": round(train.warmup_epochs * schedule.batches_per_epoch),
+    }
+    too_long = " and ".join(key for key, length in lengths.items() if length >= batches)
+    remedies = f"Raise train.epochs or lower {too_long}"
+
+    def warm_up_of(recipe: str) -> int:
+        own = configure({"model.arch": settings.model.arch, "train.recipe": recipe}).train
+        return Schedule(own.model_copy(update={"batch": train.batch}), images).warmup_batches
+
+    # A warm-up that the user set would outlast a change of recipe.
+    if schedule.warmup_batches == warm_up_of(train.recipe) and warm_up_of("sprint") < batches:
+        remedies += ", or use train.recipe=sprint"
+    yield f"Training ends within its {schedule.warmup_batches}-batch warm-up. {remedies}."
+
+
+def describe_samples(addition: Addition, study: Study, context: Context, folder: Path) -> None:
+    """Count the rejections in the study's notes, and put a sheet of the images in `folder`."""
+    draws = (addition.draw(seed) for seed in range(study.max_seeds or study.seeds))
+    places = [unpacked(d, context) for d in draws if d and d.is_done(d.result(context))]
+    if not (addition.generators and places):
+        return
+    total = Record(classes=context.dataset.classes)
+    total.rejected = dict(sum((Counter(Record.read(p).rejected) for p in places), Counter()))
+    study.notes.append(
+        f"Each seed drew its own {addition.images} model-labelled images from the GANs of "
+        f"{len(addition.generators.gans)} training images. Over all seeds, {total.rejections()}."
+    )
+    if Record.read(places[0]).images:
+        part = read_generated(places[0], context.dataset, context.workspace.datasets)[0]
+        sheets.save(sheets.accepted(part), folder / f"generated-{addition.digest[:6]}.jpg")

@@ -1,0 +1,226 @@
+"""From a variant's settings to a model that is known to build, with its cost and identity."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+from itertools import chain
+from pathlib import Path
+from typing import Any, cast
+
+from nets.errors import InputError
+from nets.evaluation.caps import caps_notes, scoring_rules
+from nets.evaluation.detections import Detections
+from nets.evaluation.metrics import score
+from nets.losses.boxes import box_quality
+from nets.models.attention.registry import own_kinds
+from nets.models.base import ModelSpec
+from nets.models.build import assemble, with_code
+from nets.models.cost import count
+from nets.models.weights import load_starting_weights, read_header
+from nets.training.schedule import Schedule
+from nets.usercode import Code
+from orchestrator.datasets.parts import Dataset
+from orchestrator.study.identity import file_digest
+from orchestrator.study.plan import Levels, Plan
+from orchestrator.study.record import Study, Variant, optional
+from orchestrator.tracking.registry import resolve_model
+from orchestrator.trainers.behaviour.parts import (
+    SCORING,
+    detector_parts,
+    imagenet_part,
+    outside_parts,
+)
+from orchestrator.trainers.behaviour.versions import recorded
+from orchestrator.trainers.consingan import inception
+from orchestrator.trainers.consingan.folder import refuse_generated
+from orchestrator.trainers.consingan.trainer import GanTrainer
+from orchestrator.trainers.contract import Alone, Configuration, Context, Hardware, Trainer
+from orchestrator.trainers.detector.additions import Additions
+from orchestrator.trainers.detector.anchors import anchors_marker
+from orchestrator.trainers.detector.configuration import DetectorConfiguration, Identity, StudyWide
+from orchestrator.trainers.detector.inherited import Inherited, former_source
+from orchestrator.trainers.detector.latency import add_latencies
+from orchestrator.trainers.detector.metrics import METRICS
+from orchestrator.trainers.detector.notes import describe_samples, warm_up_notes
+from orchestrator.trainers.detector.seen import refuse_trained_on
+from orchestrator.trainers.detector.settings import DetectorSettings, configuration_digest
+from orchestrator.trainers.detector.task import score_keys, scored_sets
+from orchestrator.workspace import Workspace
+
+Configurations = Sequence[DetectorConfiguration]
+
+
+class DetectorTrainer(Trainer):
+    metrics = METRICS
+    parts = GanTrainer.parts
+
+    def __init__(
+        self, plan: Plan, dataset: Dataset, hardware: Hardware, workspace: Workspace
+    ) -> None:
+        super().__init__(plan, dataset, hardware, workspace)
+        refuse_generated(dataset)
+        if plan.metric not in score(dataset.val.truth, Detections.joined([])).metrics:
+            raise InputError(
+                f"{plan.origin}: metric: the validation split has no box that counts for "
+                f"'{plan.metric}'. Choose another metric, such as map50_95."
+            )
+        self._study = StudyWide(plan.metric, hardware.gpu)
+        self._additions = Additions(dataset, hardware.precision, workspace)
+        self._inherited, self._weights = Inherited(workspace), cache(self._starting_weights)
+        self._files: dict[str, bytes] = {}
+        self._captured: dict[str, Code] = {}
+
+    @staticmethod
+    def package(*arguments: Any) -> None:
+        from orchestrator.trainers.detector.package import save_package  # MLflow is slow to import.
+
+        save_package(*arguments)
+
+    def _starting_weights(self, name: str) -> tuple[Path | None, str]:
+        if name == "scratch":
+            return None, ""
+        path = resolve_model(self.workspace, name)
+        seen = read_header(path).seen
+        if seen and self.plan.base.data.duplicates != "keep":
+            refuse_trained_on(seen, self.dataset, name)
+        return path, file_digest(path)
+
+    def _with_code(self, spec: ModelSpec) -> ModelSpec:
+        """Each file stays as the study first saw it, though a search describes new models late."""
+        if not own_kinds(spec.config):
+            return spec
+        if (key := spec.config.model_dump_json()) not in self._captured:
+            code = with_code(spec).code or Code()
+            files = {name: self._files.setdefault(name, data) for name, data in code.files.items()}
+            self._captured[key] = Code(files, code.libraries)
+        return spec.model_copy(update={"code": self._captured[key]})
+
+    def describe(self, name: str, levels: Levels) -> DetectorConfiguration:
+        settings = cast(DetectorSettings, self.plan.settings(levels))
+        if settings.train.precision == "auto":
+            train = settings.train.model_copy(update={"precision": self.hardware.precision})
+            settings = settings.model_copy(update={"train": train})
+        spec = ModelSpec(
+            config=settings.model,
+            classes=self.dataset.classes,
+            image_size=settings.train.image_size,
+        )
+        try:
+            settings.check_workers()
+            box_quality(settings.loss.box)
+            spec = self._with_code(spec)
+            cost = count(spec)
+            weights, weights_digest = self._weights(settings.model.weights)
+            addition = self._additions.of(settings)
+            initialisation = _initialisation(spec, weights)
+        except InputError as error:
+            raise InputError(f"{self.plan.origin}, variant '{name}': {error}") from None
+        record = Variant(
+            name=name,
+            levels=dict(levels),
+            settings=settings.effective() | {"train.recipe": settings.train.recipe},
+            initialisation=initialisation,
+            cost=cost,
+        )
+        data = self.dataset.digest + (addition.digest if addition else "")
+        if addition:
+            data += anchors_marker(settings, self.dataset.train, addition, weights)
+        digest = partial(configuration_digest, settings, data, weights_digest)
+        schedule = Schedule(settings.train, len(self.dataset.train))
+        return DetectorConfiguration(
+            record=record,
+            key=digest(spec.code.digest if spec.code else ""),
+            epochs=settings.train.epochs,
+            warmup_epochs=schedule.warmup_batches / schedule.batches_per_epoch,
+            settings=settings,
+            spec=spec,
+            identity=cache(partial(self._identity, settings, spec, digest)),
+            weights=weights,
+            weights_digest=weights_digest,
+            addition=addition,
+            images=len(self.dataset.train) + (addition.images if addition else 0),
+            study=self._study,
+        )
+
+    def _identity(
+        self, settings: DetectorSettings, spec: ModelSpec, digest: Callable[..., str]
+    ) -> Identity:
+        model, versions = settings.model, self._additions.versions
+        names = versions.of(detector_parts(settings) | outside_parts(spec))
+        edited = {part: name for part, name in names.items() if part in recorded()}
+        scoring, sets = "".join(versions.of(SCORING).values()), scored_sets(self.dataset)
+        rules = {prefix: scoring_rules(part.truth, spec) + scoring for prefix, part in sets.items()}
+        return Identity(
+            self._inherited.digest(
+                digest(spec.code.digest if spec.code else "", names),
+                partial(digest, former_source(spec), edited),
+                settings.train.validate_every,
+            ),
+            versions.fingerprints[imagenet_part(model)] if model.pretrained_backbone else None,
+            score_keys(self.dataset, rules),
+        )
+
+    def summary(self, grid: Configurations) -> str:
+        model, train = grid[0].settings.model, grid[0].settings.train
+        tflop = 1000 * sum(each.pflop for each in grid) / len(grid)
+        return (
+            f"Baseline: {model.arch} at width {model.width:g}, "
+            f"{train.epochs} epochs, batch {train.batch}, {train.image_size} px. "
+            f"About {float(f'{tflop:.2g}'):,.10g} TFLOP per trial."
+        )
+
+    def search_key(self, baseline: Configuration, extremes: Sequence[Configuration]) -> list[Any]:
+        # The extremes use every level, and so depend on each one's weights and source code.
+        contents, space = [each.digest for each in (baseline, *extremes)], self.plan.space
+        return [
+            self.plan.factors,
+            space.factors,
+            contents,
+            [self.plan.metric, self.dataset.val.digest],
+        ]
+
+    def notes(self, grid: Configurations) -> Iterator[str]:
+        yield from self._additions.notes
+        splits = {"the validation split": self.dataset.val, "the test split": self.dataset.test}
+        for name, part in (splits | self.dataset.sets).items():
+            if part:
+                yield from dict.fromkeys(
+                    chain(*(caps_notes(part.truth, name, c.spec) for c in grid))
+                )
+        if (weights := self.plan.space.paper_weights) and not grid[0].weights:
+            yield (
+                f"Training from scratch departs from the paper, which starts from {weights}. "
+                "To follow it, set model.weights to that file and run at full size."
+            )
+        yield from warm_up_notes(grid[0].settings, grid[0].images)
+
+    def files(self, configurations: Configurations) -> list[str]:
+        given = filter(None, (each.addition.given for each in configurations if each.addition))
+        return [part.pool.files[end] for part in given for end in (0, -1)]
+
+    def start(self, configurations: Configurations, context: Context) -> Iterator[str]:
+        if any(each.addition and each.addition.generators for each in configurations):
+            options = configurations[0].settings.synthetic
+            # A detector sweep asked for no download, and does not depend on SIFID.
+            missing = inception.supply(
+                options.inception, context.storage, self.workspace, download=False
+            )
+            self._study.sifid_layer = "" if missing else options.sifid_layer
+            yield from filter(None, [missing])
+
+    def finish(
+        self, study: Study, trained: Configurations, context: Context, folder: Path, alone: Alone
+    ) -> None:
+        additions = {each.addition.digest: each.addition for each in trained if each.addition}
+        with optional("The description of the generated images", study.notes):
+            for addition in additions.values():
+                describe_samples(addition, study, context, folder)
+        variants = [(each.record, each.spec) for each in trained]
+        add_latencies(variants, study, self.hardware, self.workspace, alone)
+
+
+def _initialisation(spec: ModelSpec, weights: Path | None) -> str:
+    if weights:
+        report = load_starting_weights(assemble(spec), weights)
+        name = spec.config.weights
+        return f"from {name if ':/' in name else weights.name}: {report.summary()}"
+    return "from an ImageNet backbone" if spec.config.pretrained_backbone else "from scratch"

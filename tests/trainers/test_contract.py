@@ -1,0 +1,116 @@
+"""What the rest of the product relies on, for every trainer. Tasks run in this process."""
+
+import pickle
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+
+from orchestrator.datasets.load import load_dataset
+from orchestrator.runner import variants
+from orchestrator.storage.backend import Storage
+from orchestrator.trainers import KINDS, read_plan, trainer_class
+from orchestrator.trainers.contract import Context, Hardware
+from orchestrator.workspace import Workspace
+
+SCENES = {"data.simulated": {"train": 8, "val": 4, "test": 4}}
+STUDIES = {
+    "detector": {
+        "quick": {
+            "model.width": 0.125,
+            "train.image_size": 64,
+            "train.epochs": 3,
+            "train.batch": 4,
+        },
+        "factors": {"loss": {"ciou": {}, "iou": {"loss.box": "iou"}}},
+    },
+    "consingan": {
+        "quick": {"gan.stages": 3, "gan.iterations": 4, "gan.size": 24, "gan.coarsest": 14}
+        | {"gan.filters": 8, "synthetic.sources": 2},
+        "factors": {"rate": {"usual": {}, "low": {"gan.lr": 0.0001}}},
+    },
+}
+
+
+class Interrupted(Exception):
+    pass
+
+
+@pytest.fixture(params=KINDS)
+def start(request, tmp_path, monkeypatch):
+    """Gives the trainer's configurations and context, in a workspace of that name."""
+    # SIFID needs weights that would have to be downloaded, so a plain distance takes its place.
+    monkeypatch.setattr("orchestrator.trainers.consingan.generators.stored_stem", lambda _: {})
+    monkeypatch.setattr(
+        "orchestrator.trainers.consingan.generators.sifid",
+        lambda a, b, *_: float((a - b).abs().mean()),
+    )
+    monkeypatch.setattr("orchestrator.trainers.consingan.generators.SMALLEST_SIDE", 1)
+
+    def make(name="runs"):
+        kind, workspace = request.param, Workspace(tmp_path / name)
+        plan = read_plan({"trainer": {"kind": kind}, "settings": SCENES} | STUDIES[kind])
+        dataset = load_dataset(plan.base.data, workspace.datasets)
+        trainer = trainer_class(kind)(plan, dataset, Hardware("CPU", False, "fp32"), workspace)
+        context = Context(dataset, workspace, Storage.at(str(workspace.root)))
+        return trainer, variants.grid(trainer), context
+
+    return make
+
+
+def whole(configuration, seed=0):
+    return configuration.task(seed, configuration.epochs)
+
+
+def run(task, context, report=lambda report: None):
+    task.prepare(context)
+    pickle.loads(pickle.dumps(task)).run(context, report)
+    return task.result(context)
+
+
+def test_identities_follow_the_variant_and_the_seed_and_nothing_else(start):
+    found = [[whole(c, seed).identity for c in start(name)[1] for seed in (0, 1)] for name in "ab"]
+    assert found[0] == found[1] and len(set(found[0])) == 4
+
+
+def test_a_task_gives_its_metrics_and_is_not_trained_twice(start):
+    trainer, (baseline, _), context = start()
+    task, reports = whole(baseline), []
+    assert not task.is_done(task.result(context)) and not task.metrics(task.result(context))
+    result = run(task, context, reports.append)
+    assert task.is_done(result) and result.seconds > 0 and not result.diverged
+    assert trainer.plan.metric in task.metrics(result)
+    assert trainer.plan.metric in {metric.name for metric in trainer.metrics}
+    assert any("epochs" in each or "part" in each for each in reports)
+    assert all(part.task.is_done(part.task.result(context)) for part in task.parts())
+    assert run(task, context) == result
+    assert baseline.needs().memory > 0 and trainer.summary([baseline])
+
+
+def test_an_interrupted_task_ends_as_an_undisturbed_one(start):
+    def interrupt(report):
+        if report.get("epochs", 0) >= 1 or "part" in report:
+            raise Interrupted
+
+    (_, (baseline, _), context), other = start(), start("other")[2]
+    task = whole(baseline)
+    with pytest.raises(Interrupted):
+        run(task, context, interrupt)
+    assert not task.is_done(task.result(context))
+    assert task.metrics(run(task, context)) == task.metrics(run(task, other))
+
+
+def test_a_result_reaches_the_workspace_from_another_storage(start, tmp_path):
+    _, (baseline, _), context = start()
+    context = replace(context, storage=Storage.at(str(tmp_path / "shared")))
+    metrics = whole(baseline).metrics(run(whole(baseline), context))
+    shutil.rmtree(tmp_path / "shared/trials")
+    assert metrics and whole(baseline).metrics(whole(baseline).result(context)) == metrics
+
+
+def test_a_task_is_opened_without_pytorch(start):
+    script = "import pickle, sys; pickle.load(sys.stdin.buffer); print('torch' in sys.modules)"
+    task = pickle.dumps(whole(start()[1][0]))
+    assert subprocess.check_output([sys.executable, "-c", script], input=task) == b"False\n"
