@@ -9,7 +9,6 @@ import os
 import signal
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from orchestrator.cli import (
     INTERRUPTED,
@@ -19,9 +18,6 @@ from orchestrator.cli import (
     run,
     typed_command,
 )
-
-if TYPE_CHECKING:
-    from orchestrator.study.plan import Plan
 
 
 def _count(text: str) -> int:
@@ -53,16 +49,6 @@ def arguments(argv: list[str] | None = None) -> argparse.Namespace:
 
 def reproducing_command() -> str:
     return os.environ.get(TYPED_COMMAND) or typed_command("sweep")
-
-
-def read_plan(args: argparse.Namespace) -> "Plan":
-    from orchestrator import trainers
-    from orchestrator.study.plan import Overrides
-
-    overrides = Overrides(
-        args.set, args.data, args.quick, args.seeds, args.max_seeds, args.trials, args.name
-    )
-    return trainers.read_plan(args.space, overrides)
 
 
 def main() -> int:

@@ -8,6 +8,8 @@ from orchestrator import sweep
 from orchestrator.remote.bundle import Bundle
 from orchestrator.shipped import spaces
 from orchestrator.study.layers import assignments
+from orchestrator.study.plan import Overrides
+from orchestrator.trainers import read_plan
 from orchestrator.trainers.detector.settings import DetectorSettings
 
 FACTORS = """
@@ -58,7 +60,8 @@ def send(tmp_path, monkeypatch):
             Path(name).unlink()
         ZipFile(tmp_path / "upload").extractall(tmp_path / "head")
         monkeypatch.chdir(tmp_path / "head")
-        return sweep.read_plan(sweep.arguments([*bundle.arguments, *options]))
+        args = sweep.arguments([*bundle.arguments, *options])
+        return read_plan(args.space, Overrides(args.set, args.data, args.quick))
 
     return send
 

@@ -240,11 +240,10 @@ def test_two_workers_under_ray_train_equal_one_and_listen_on_loopback(new_sweep)
 
 TWO_NODES = """
 import sys
-from unittest.mock import patch
-import orchestrator
+from orchestrator.execution.offline import offline
 from ray.cluster_utils import Cluster
 
-with patch("ray._private.node.Node.start_api_server"):  # It would query cloud metadata addresses.
+with offline():
     cluster = Cluster()
     for _ in range(2):
         cluster.add_node(num_cpus=1, num_gpus=0, include_dashboard=False)
