@@ -58,6 +58,10 @@ class TaskQueue:
         while self._open:
             yield False
 
+    def blocked(self) -> int:
+        """How many trials are waiting for a task that they require."""
+        return sum(bool(each.variant and each.awaited) for each in self._open.values())
+
     def enter(self, request: Request) -> tuple[Trial | None, Result]:
         """Bring the records up to date with what is stored of the task."""
         task, variant = request.task, request.variant
@@ -74,11 +78,13 @@ class TaskQueue:
         if task.identity in self._open:
             return
         trial, result = self.enter(request)
-        if task.is_done(result):
+        done = task.is_done(result)
+        if not (done and trial):  # A worker will look for it in the storage.
+            self._share_earlier_work(task.identity)
+        if done:
             self._settle(request, trial, result)
             return
         task.prepare(self.context)
-        self._share_earlier_work(task.identity)
         training = result.training if result.history else uuid.uuid4().hex
         request.task = replace(task, training=training)
         if trial:
@@ -110,9 +116,9 @@ class TaskQueue:
     def _record_part(self, part: Part, *, running: bool = False) -> None:
         recorder, result = self._parts(), part.task.result(self.context)
         trial = recorder.enter(part.task, part.variant, part.seed, "compare", result)
+        self._share_earlier_work(part.task.identity)
         if not part.task.is_done(result):
             trial.reused = False
-            self._share_earlier_work(part.task.identity)
             recorder.mark(trial, "running" if running else "pending")
         elif trial.status in ("pending", "running"):
             recorder.mark(trial, "failed" if result.diverged else "finished", result.diverged)

@@ -24,6 +24,7 @@ class SearchRun:
     def __init__(self, section: SearchSection, prepared: Preparation, queue: TaskQueue) -> None:
         self.section, self.trainer, self.queue = section, prepared.trainer, queue
         self.study, self.baseline = queue.recorder.study, prepared.grid[0]
+        self._at_once = prepared.placement.at_once
         self._guards = [metric for metric in self.study.metrics if metric.keep]
         self._described: dict[str, Configuration] = {}
         self._named: dict[int, Configuration] = {}
@@ -74,6 +75,9 @@ class SearchRun:
             queue.progress.searching(len(search.candidates), search.seconds, self.section)
             queue.submit(self._request(proposed))
             yield True
+            # Candidates that are proposed before there is room learn nothing from those ahead.
+            while queue.blocked() >= self._at_once:
+                yield False
         if queue.crashes_in_a_row >= MOST_CRASHES:
             study.notes.append(f"The search stopped after {MOST_CRASHES} crashes in a row.")
         yield from queue.drained()

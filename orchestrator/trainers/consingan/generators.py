@@ -70,13 +70,15 @@ def train_share(trial: GanTrial, context: Context, report: Report) -> None:
 
     def steps(gan: SourceGan) -> Iterator[None]:
         nonlocal reported
+        news = {}  # A GAN that was stored is no progress, which would excuse a worker's deaths.
         try:
             for stage_ended in train_gan(gan, context, device):
+                news = {"part": gan.identity}
                 if stage_ended or time.monotonic() > reported + ALIVE_SECONDS:
-                    report({"part": gan.identity} if stage_ended else {})
+                    report(news if stage_ended else {})
                     reported = time.monotonic()
                 yield
-            report({"part": gan.identity})
+            report(news)
         except Busy:
             held.append(gan)
             report({})
