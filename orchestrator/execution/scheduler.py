@@ -206,6 +206,9 @@ class Scheduler:
         sought = (
             state in self._open and not state.running and device.among(self._avoided(state.task))
         )
+        if all(each.declined for each in self.attempts):
+            # Two tasks may each hold the device that the other seeks. The next one keeps its own.
+            sought = sought and bool(self._next) and state is self._next[0]
         if not (holds := bool(self._open) and (sought or device in self._left_out)):
             self.attempts.discard(attempt)
         return holds
@@ -233,12 +236,9 @@ class Scheduler:
         self.attempts.discard(attempt)
         if attempt.declined:
             return
-        state, size, devices = (
-            attempt.state,
-            attempt.size,
-            {device for device, _ in attempt.processes},
-        )
-        task, state.running = state.task, False
+        state, size, task = attempt.state, attempt.size, attempt.state.task
+        devices = {device for device, _ in attempt.processes}
+        state.running = False
         if failure is None:
             self._health.finished(task.identity, devices)
             self._close(state, None)
