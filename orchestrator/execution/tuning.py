@@ -94,6 +94,8 @@ class _Searcher(Searcher):
 
 
 class _TrialScheduler(FIFOScheduler):
+    """Tune's hook for stopping an attempt that need no longer hold the device that it declined."""
+
     def __init__(self, searcher: _Searcher) -> None:
         super().__init__()
         self._searcher = searcher

@@ -26,7 +26,7 @@ class _Work:
     done: float
     running: bool = False
     heard: float | None = None
-    """When it last reported. None until it has taken a step."""
+    """When it last reported. None until its first step has ended."""
     stepped: bool = False
 
 

@@ -24,7 +24,7 @@ class Request:
     seed: int = 0
     stage: Stage = "compare"
     then: Callable[[Trial, Result], None] | None = None
-    """Called when it is done, and then gives the trial its status."""
+    """Called when it is done. It must mark the trial's status, unless that diverged."""
     awaited: set[str] = field(default_factory=set)
     """The identities of the tasks that it requires, until each is done."""
     parts: dict[str, Part] = field(default_factory=dict)
@@ -48,9 +48,13 @@ class TaskQueue:
         self._ready: deque[Task] = deque()
         self._steps: Iterator[bool] = iter(())
         self._more = False
+        """Whether the steps would submit more if they were asked."""
 
     def follow(self, steps: Iterator[bool]) -> None:
-        """`steps` submits requests whenever there is room for work, and yields False to wait."""
+        """`steps` is resumed whenever there is room for work, and submits requests.
+
+        It yields True if it has more to submit, and False to wait for those under way.
+        """
         self._steps = steps
 
     def drained(self) -> Iterator[bool]:
@@ -128,8 +132,8 @@ class TaskQueue:
 
     def has_work(self) -> bool:
         while not self._ready:
-            if not (more := next(self._steps, False)) or self._ready:
-                self._more = more
+            self._more = next(self._steps, False)
+            if not self._more:
                 break
         return bool(self._ready)
 

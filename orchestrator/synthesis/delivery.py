@@ -69,10 +69,8 @@ def synthesize(request: Options, args: argparse.Namespace, console: Console) -> 
                 cluster.nodes, settings.resources, Needs(WORKER_BYTES, shares=sources), trials=1
             )
             queue = TaskQueue(context, recorder, lambda: recorder, Progress(console, study, 1))
-            for task in (
-                *draw.requires(),
-                draw,
-            ):  # The GANs are recorded even if the draw is stored.
+            # The GANs are recorded even if the draw is stored.
+            for task in (*draw.requires(), draw):
                 queue.submit(Request(task))
             train(queue, cluster, placement)
             if queue.errors:
