@@ -5,12 +5,12 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
-from orchestrator.engine.outcomes import Setback
 
 from nets.errors import InputError
 from orchestrator import cli, release, sweep, ui
 from orchestrator.execution import readiness
 from orchestrator.execution.cluster_file import ClusterFile
+from orchestrator.execution.failures import Failure
 from orchestrator.workspace import require_local_disk
 
 FILE = ClusterFile.read(Path(__file__).parents[2] / "cluster.yaml")
@@ -49,7 +49,7 @@ def test_a_full_disk_ends_any_command_in_one_line(capsys, in_a_worker):
     error = OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), "runs/datasets")
 
     def main():
-        raise Setback.of(error, "") if in_a_worker else error
+        raise Failure.of(error) if in_a_worker else error
 
     with pytest.raises(SystemExit, match="2"):
         cli.run(main)

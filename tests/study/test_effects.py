@@ -221,7 +221,7 @@ def test_the_key_changes_the_training_and_the_identity(folder, samples, baseline
     one, other = (
         configuration_digest(each, "", each.model.weights, "") for each in (before, after)
     )
-    assert one != other
+    assert (one != other) == (key != "train.validate_every")  # Validating changes no weight.
 
 
 @pytest.mark.parametrize("key", READ)
