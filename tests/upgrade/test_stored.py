@@ -6,7 +6,7 @@ import numpy as np
 import PIL.Image
 import pytest
 
-pytestmark = [pytest.mark.slow, pytest.mark.engine]
+pytestmark = pytest.mark.slow
 
 SMALL = """
 quick: {model.width: 0.125, train.image_size: 64, train.epochs: 4, train.batch: 4,
@@ -59,6 +59,7 @@ def project(new_project):
     return project
 
 
+@pytest.mark.engine
 def test_trials_and_models_are_reused_with_their_own_code(project):
     def boxes(model, **options):
         project.run("predict", model, "squares", "--out=o.json", "--confidence=0.02", **options)
@@ -93,7 +94,7 @@ def test_a_half_finished_sweep_continues_to_the_same_weights(project, new_projec
     while len(list(project.trials.glob("*/checkpoint.safetensors"))) < 2:
         assert process.poll() is None, process.communicate()[0]
         time.sleep(0.02)
-    process.send_signal(signal.SIGINT)
+    process.send_signal(signal.SIGTERM)
     process.communicate(timeout=120)
     before, gans = project.stored(), project.weights()
     assert len(gans) >= 2 and list(project.trials.glob("*/checkpoint.safetensors"))
