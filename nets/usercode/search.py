@@ -168,6 +168,9 @@ class Search:
             if not (root and os.path.isfile(path)):  # noqa: PTH113 - any text may come here
                 continue
             parts = path.relative_to(root).parts
+            # Whichever library first lists the installed packages reads these, once in a process.
+            if any(part.endswith((".egg-info", ".dist-info")) for part in parts):
+                continue
             foreign = any(map(path.is_relative_to, environments)) or parts[0].startswith(".")
             foreign |= "site-packages" in path.parts
             foreign |= any(p.name in PRODUCT and _holds_product(p.parent) for p in path.parents)

@@ -171,3 +171,10 @@ def test_an_archive_cannot_write_outside_its_folder(tmp_path):
         archive.writestr("../escape.py", "")
     with pytest.raises(InputError, match="damaged"):
         Code.load(tmp_path / "code.zip")
+
+
+def test_the_metadata_of_an_editable_install_is_not_the_user_s_code(project):
+    lists = "from importlib import metadata\nmetadata.packages_distributions()\ngain = 2"
+    project({"mine.py": lists, "mine.egg-info/PKG-INFO": "Name: mine\n"})
+    project({"mine.egg-info/top_level.txt": "mine\n"})
+    assert list(capture(["mine:gain"]).files) == ["mine.py"]
