@@ -17,16 +17,17 @@ from nets.evaluation.detections import Detections
 from nets.evaluation.metrics import score
 from nets.evaluation.nms import suppress
 from nets.losses.yolo import YoloLoss
-from nets.models.layout import ANCHORS, STRIDES
+from nets.models.layout import yolov7
 from nets.samples import Targets, Truth
 
 SIZE, CLASSES, COPIES = 640, 3, 10
+STRIDES = (8, 16, 32)
 Work = Callable[[], object]
 
 
 def loss(boxes: np.ndarray, labels: np.ndarray) -> Work:
     """The forward pass of the whole loss, with SimOTA and the default anchors."""
-    anchors = torch.tensor(ANCHORS["yolov7"], dtype=torch.float32)
+    anchors = torch.tensor(yolov7("yolov7", 1, [3, 4, 5]).anchors, dtype=torch.float32)
     criterion = YoloLoss(
         LossConfig(), anchors=anchors, strides=STRIDES, classes=CLASSES, image_size=SIZE
     )

@@ -3,7 +3,15 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    model_validator,
+)
 
 PlaceName = Literal[
     "backbone.stem",
@@ -14,18 +22,30 @@ PlaceName = Literal[
     "backbone.elan3",
     "backbone.down4",
     "backbone.elan4",
+    "backbone.down5",
+    "backbone.elan5",
     "neck.spp",
+    "neck.up5",
+    "neck.mid5",
     "neck.up4",
     "neck.mid4",
     "neck.up3",
+    "neck.mid3",
+    "neck.up2",
+    "neck.p2",
+    "neck.down3",
     "neck.p3",
     "neck.down4",
     "neck.p4",
     "neck.down5",
     "neck.p5",
+    "neck.down6",
+    "neck.p6",
+    "head.p2",
     "head.p3",
     "head.p4",
     "head.p5",
+    "head.p6",
 ]
 PLACES: tuple[str, ...] = get_args(PlaceName)
 PAPER_LAYERS = {12: "backbone.elan1", 64: "neck.mid4", 76: "neck.p3", 102: "neck.p5"}
@@ -45,10 +65,16 @@ def _name_layer(place: object) -> object:
     return PAPER_LAYERS[place]
 
 
+def _sorted_set(values: tuple) -> tuple:
+    return tuple(sorted(set(values)))
+
+
 Place = Annotated[
     PlaceName,
     BeforeValidator(_name_layer, json_schema_input_type=PlaceName | Literal[12, 64, 76, 102]),
 ]
+Level = Literal["p2", "p3", "p4", "p5", "p6"]
+LEVELS: tuple[Level, ...] = ("p3", "p4", "p5")
 Fraction = Annotated[float, Field(ge=0, le=1)]
 NonNegative = Annotated[float, Field(ge=0)]
 Precision = Literal["bf16", "fp16", "fp32"]
@@ -62,7 +88,31 @@ class Section(BaseModel):
     )
 
 
-class Attention(Section):
+class Part(Section):
+    """A module, with arguments for it."""
+
+    kind: str
+    """A built-in name, or `package.module:Class` for your own module."""
+    args: dict[str, JsonValue] = {}
+    """Keyword arguments for the module, after the channel counts."""
+
+
+def as_part(choice: str | Part) -> Part:
+    return Part(kind=choice) if isinstance(choice, str) else choice
+
+
+class Block(Part):
+    """A module in place of the blocks at some places."""
+
+    at: Place | Annotated[tuple[Place, ...], Field(min_length=1)]
+    """The place whose block it replaces, or a list of them."""
+
+    @property
+    def places(self) -> tuple[str, ...]:
+        return (self.at,) if isinstance(self.at, str) else self.at
+
+
+class Attention(Part):
     """One attention module at one place."""
 
     kind: str
@@ -71,8 +121,6 @@ class Attention(Section):
     """The block that it attaches to."""
     mode: Literal["after", "inside", "replace"] = "after"
     """After the block, inside an ELAN's closing convolution, or replacing its other ones."""
-    args: dict[str, JsonValue] = {}
-    """Keyword arguments for the module, after the channel count."""
 
 
 class ModelConfig(Section):
@@ -86,6 +134,18 @@ class ModelConfig(Section):
     """ELAN blocks to replace with C3, or `paper` for SAM-YOLO's layout. YOLO only."""
     c3_depth: int = Field(default=1, ge=1, le=12)
     """Bottlenecks in each C3."""
+    blocks: tuple[Block, ...] = ()
+    """Blocks to replace, each `{at, kind, args}`. YOLO only."""
+    levels: Annotated[tuple[Level, ...], Field(min_length=1), AfterValidator(_sorted_set)] = LEVELS
+    """The levels that have a neck path and a head, from `p2` (stride 4) to `p6`. YOLO only."""
+    upsample: str | Part | None = None
+    """What doubles the size in the neck, as a kind or `{kind, args}`. Unset: nearest. YOLO only."""
+    downsample: str | Part | None = None
+    """What halves the size after the stem, likewise. Unset: the architecture's own. YOLO only."""
+    fusion: str | Part = "concat"
+    """How the neck joins features: `concat`, `weighted` or your own class. YOLO only."""
+    activation: str | Part | None = None
+    """A PyTorch activation's name, or your own class. Unset: the architecture's own. YOLO only."""
     backbone: str | None = None
     """A timm feature backbone under the neck, in place of YOLOv7's own. YOLO only."""
     resnet: Literal[10, 18, 34, 50] = 50

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from nets.config import PLACES, Attention, DetectorConfig
+from nets.config import PLACES, Attention, Block, DetectorConfig
 from nets.recipes import RECIPES
 from orchestrator.datasets.options import ExtraSet
 from orchestrator.study.schema import Dimension, Quick, SearchSection, SearchSpace, TrainerSection
@@ -84,7 +84,9 @@ def key_page() -> str:
         _fields(Quick, "quick."),
     ]
     entries = {
-        "model": _fields(Attention, "model.attention[]."),
+        "model": "\n\n".join(
+            [_fields(Attention, "model.attention[]."), _fields(Block, "model.blocks[].")]
+        ),
         "data": _fields(ExtraSet, "data.extra.NAME."),
     }
     for name, field in DetectorSettings.model_fields.items():

@@ -14,7 +14,14 @@ from nets.losses.candidates import neighbour_cells
 from nets.losses.ota import assign
 from nets.samples import Targets
 
-LEVEL_WEIGHTS = (4.0, 1.0, 0.4)
+LEVEL_WEIGHTS = {8: 4.0, 16: 1.0, 32: 0.4}
+"""Of the mean objectness loss, by stride."""
+
+
+def _level_weight(stride: int) -> float:
+    """At any other stride, a cell weighs as much as one of the nearest of those."""
+    nearest = min(max(stride, 8), 32)
+    return LEVEL_WEIGHTS[nearest] * (nearest / stride) ** 2
 
 
 class YoloLoss:
@@ -34,7 +41,8 @@ class YoloLoss:
         self.anchors, self.strides = anchors.cpu().numpy().copy(), np.array(strides)
         cells = anchors.shape[1] * (image_size // self.strides) ** 2
         gain = config.object_gain * (image_size / 640) ** 2
-        weights = np.repeat(gain * np.array(LEVEL_WEIGHTS) / cells, cells).astype(np.float32)
+        by_level = np.array([*map(_level_weight, strides)])
+        weights = np.repeat(gain * by_level / cells, cells).astype(np.float32)
         self.cell_weights = upload(weights, anchors.device)
         self.levels = torch.arange(len(strides), device=anchors.device)[:, None]
 

@@ -1,97 +1,123 @@
-"""From a row of the layout table and the model's settings to a module."""
+"""From a node of the graph and the shapes of its sources to a module and the shape it gives."""
 
 from collections.abc import Sequence
 
 from torch import nn
 
-from nets.config import ModelConfig
-from nets.errors import InputError
-from nets.models.blocks import C3, Down, Elan, Spp, StridedDown, Up
-from nets.models.layers import Conv, RepConv, scaled
-from nets.models.layout import (
-    ACTIVATIONS,
-    BACKBONE_OUTPUTS,
-    BLOCKS,
-    ELANS,
-    PAPER_C3,
-    STEMS,
-    Block,
-)
+from nets.config import ModelConfig, Part
+from nets.models.blocks import C3, Concat, Down, Elan, Nearest, Spp, StridedDown, Up
+from nets.models.graph import CONCAT, Node, Shape
+from nets.models.layers import LEAKY, Activation, Conv, RepConv
+from nets.models.plugs import FusionPlug, Plug, Use, probe_shape
+from nets.models.registry import ACTIVATION, BLOCK, DOWNSAMPLER, FUSION, UPSAMPLER, Role, is_own
+from nets.usercode import Code
+
+SAMPLERS = {0.5: ("upsample", UPSAMPLER), 2: ("downsample", DOWNSAMPLER)}
+"""The key and the role for each step."""
 
 
-def c3_layout(config: ModelConfig) -> dict[str, tuple[float, float | None]]:
-    return PAPER_C3 if config.c3 == "paper" else dict.fromkeys(config.c3, (1, None))
+class Builder:
+    def __init__(
+        self, node: Node, sources: Sequence[Shape], config: ModelConfig, code: Code
+    ) -> None:
+        self.node, self.sources, self.config, self.code = node, sources, config, code
+        self.inputs = sources[0].channels
+        self.outputs = node.outputs or self.inputs
+        self.stride = int(sources[0].stride * node.step)
+        self.activation = self._activation()
 
+    def build(self) -> tuple[nn.Module, Shape]:
+        module, channels = self._joining() if len(self.sources) > 1 else self._single()
+        return module, Shape(channels, self.stride)
 
-def own_blocks(config: ModelConfig) -> list[Block]:
-    """The blocks that a timm backbone, if there is one, does not replace."""
-    return [b for b in BLOCKS if config.backbone is None or not b.name.startswith("backbone.")]
+    def _single(self) -> tuple[nn.Module, int]:
+        return self._part(self.inputs) or self._layer(), self.outputs
 
+    def _joining(self) -> tuple[nn.Module, int]:
+        """A block that resamples its first source and joins it with the second."""
+        node, outputs, skip = self.node, self.outputs, self.sources[1].channels
+        if node.kind == "up":
+            sampler = self._part(outputs) or Nearest()
+            fusion, channels = self._fusion([outputs, outputs])
+            return Up(self.inputs, skip, outputs, self.activation, sampler, fusion), channels
+        fusion, channels = self._fusion([outputs, skip])
+        if node.kind == "down" and not node.part:
+            return Down(self.inputs, outputs // 2, self.activation, fusion), channels
+        return StridedDown(self._single()[0], fusion), channels
 
-def check_places(config: ModelConfig) -> None:
-    """Refuse C3 and attention at places that this model lacks or that cannot take them."""
-    own = [block.name for block in own_blocks(config)]
-    elans = [name for name in ELANS if name in own]
-    reason = "" if config.backbone is None else " once model.backbone is set"
-    c3 = c3_layout(config)
-    for place in c3:
-        if place not in elans:
-            raise InputError(
-                f"model.c3: {place} is not an ELAN block{reason}. Choose from: {', '.join(elans)}."
-            )
-    for entry in config.attention:
-        if entry.at not in (*own, *BACKBONE_OUTPUTS):
-            raise InputError(
-                f"model.attention: {entry.at} does not exist{reason}. "
-                f"The backbone's places are then {', '.join(BACKBONE_OUTPUTS)}."
-            )
-        if entry.mode != "after" and entry.at not in elans:
-            raise InputError(
-                f"model.attention: mode '{entry.mode}' needs an ELAN block, and {entry.at} is not "
-                f"one{reason}. Use mode 'after', or one of: {', '.join(elans)}."
-            )
-        if entry.mode == "replace" and entry.at in c3:
-            raise InputError(
-                f"model.attention and model.c3 both replace {entry.at}. Remove one of the two."
-            )
+    def _layer(self) -> nn.Module:
+        inputs, outputs, activation, args = (
+            self.inputs,
+            self.outputs,
+            self.activation,
+            self.node.args,
+        )
+        match self.node.kind:
+            case "stem":
+                stem = nn.Sequential()
+                for channels, stride in args["layers"]:
+                    stem.append(Conv(inputs, channels, activation, 3, stride))
+                    inputs = channels
+                return stem
+            case "conv":
+                return Conv(inputs, outputs, activation, stride=int(self.node.step), **args)
+            case "repconv":
+                return RepConv(inputs, outputs, activation)
+            case "elan":
+                return Elan(inputs, outputs, activation, **args)
+            case "c3":
+                return C3(inputs, args["hidden"], activation, args["depth"], args["tail"])
+            case "spp":
+                return Spp(inputs, outputs, activation, **args)
+            case "down":
+                return Down(inputs, outputs // 2, activation, Concat())
+            case "pool":
+                return nn.MaxPool2d(2)
+        raise ValueError(f"{self.node.name} is of the unknown kind {self.node.kind}")
 
+    def _part(self, inputs: int) -> Plug | None:
+        """The module that the settings put here, if any."""
+        node = self.node
+        if node.part is None:
+            return None
+        key, role = SAMPLERS.get(node.step, ("blocks", BLOCK))
+        if any(node.name in entry.places for entry in self.config.blocks):
+            key = "blocks"
+        shape = probe_shape(inputs, self.sources[0].stride, node.step)
+        wanted = (shape[0], self.outputs, *(int(side / node.step) for side in shape[2:]))
+        arguments = self._arguments(node.part, inputs, self.outputs)
+        return Plug(self._use(role, key, node.part, shape), arguments, wanted, self.code)
 
-def make_block(block: Block, config: ModelConfig, sources: Sequence[int]) -> tuple[nn.Module, int]:
-    """The module and its output channels, given the channels of its `sources`."""
-    form, activation = block.form(config.arch), ACTIVATIONS[config.arch]
-    hidden, outputs = scaled(form.hidden, config.width), scaled(form.outputs, config.width)
-    inputs, skip = sources[0], sum(sources[1:])
-    if shares := c3_layout(config).get(block.name):
-        width = scaled(int(form.outputs * shares[0]), config.width)
-        tail = scaled(int(form.outputs * shares[1]), config.width) if shares[1] else None
-        return C3(inputs, width, activation, config.c3_depth, tail), tail or width
-    if any(entry.at == block.name and entry.mode == "replace" for entry in config.attention):
-        return Conv(inputs, outputs, activation), outputs
-    match form.kind:
-        case "stem" | "stem-tiny":
-            stem = nn.Sequential()
-            for channels, stride in STEMS[form.kind]:
-                outputs = scaled(channels, config.width)
-                stem.append(Conv(inputs, outputs, activation, 3, stride))
-                inputs = outputs
-            return stem, outputs
-        case "elan" | "elan-wide" | "elan-tiny":
-            link = scaled(form.hidden // 2, config.width) if form.kind == "elan-wide" else hidden
-            chain = [link] * (2 if form.kind == "elan-tiny" else 4)
-            every = 2 if form.kind == "elan" else 1
-            elan = Elan(inputs, outputs, activation, hidden=hidden, chain=chain, every=every)
-            return elan, outputs
-        case "down":
-            return Down(inputs, hidden, activation), 2 * hidden + skip
-        case "pool":
-            return nn.MaxPool2d(2), inputs
-        case "strided":
-            return StridedDown(inputs, hidden, activation), hidden + skip
-        case "spp" | "spp-tiny":
-            return Spp(inputs, hidden, activation, deep=form.kind == "spp"), hidden
-        case "up":
-            return Up(inputs, skip, hidden, activation), 2 * hidden
-        case "repconv":
-            return RepConv(inputs, outputs, activation), outputs
-        case "conv":
-            return Conv(inputs, outputs, activation, 3), outputs
+    def _fusion(self, channels: list[int]) -> tuple[nn.Module, int]:
+        part = self.node.fusion
+        if part == CONCAT:
+            return Concat(), sum(channels)
+        shape = probe_shape(sum(channels), self.stride)
+        use = self._use(FUSION, "fusion", part, shape, channels)
+        wanted = (shape[0], None, *shape[2:])
+        plug = FusionPlug(use, self._arguments(part, channels), wanted, self.code)
+        return plug, plug.output_shape[1]
+
+    def _activation(self) -> Activation:
+        part = self.node.activation
+        if part.kind.lower() == "silu" and not part.args:
+            return "silu"
+        if part.kind.lower() == LEAKY.kind.lower() and part.args == LEAKY.args:
+            return "leaky"
+
+        def make(channels: int) -> nn.Module:
+            shape = probe_shape(channels, 32)
+            use = Use(ACTIVATION, part, f"model.activation: '{part.kind}'", shape)
+            return Plug(use, [channels], shape, self.code)
+
+        return make
+
+    def _arguments(self, part: Part, *channels: object) -> tuple:
+        """Only a built-in is given the model's activation."""
+        return channels if is_own(part.kind) else (*channels, self.activation)
+
+    def _use(
+        self, role: Role, key: str, part: Part, shape: tuple[int, ...], split: Sequence[int] = ()
+    ) -> Use:
+        where = f"model.{key}: '{part.kind}' at {self.node.name}"
+        return Use(role, part, where, shape, tuple(split))

@@ -15,7 +15,6 @@ from nets.errors import InputError
 from nets.models.base import ModelSpec
 from nets.models.folding import fold_norm
 from nets.models.layers import FoldedConv, scaled
-from nets.models.layout import STRIDES
 
 RESNETS = {
     10: "resnet10t.c3_in1k",
@@ -61,7 +60,7 @@ class Features(nn.Module):
         return features
 
 
-def feature_backbone(spec: ModelSpec, download: bool) -> Features:
+def feature_backbone(spec: ModelSpec, strides: Sequence[int], download: bool) -> Features:
     """`model.backbone`, tried once so that a network that cannot serve fails before training."""
     name = str(spec.config.backbone)
     settings = _settings(name)
@@ -70,19 +69,20 @@ def feature_backbone(spec: ModelSpec, download: bool) -> Features:
     side = spec.image_size if settings.fixed_input_size else None
     height, width = (side, side) if side else (64, 96)
     try:
-        features = Features(_create(name, download, img_size=side), STRIDES, side)
+        features = Features(_create(name, download, img_size=side), strides, side)
         with torch.no_grad():
             maps = features.eval()(torch.zeros(1, 3, height, width))
         shapes = [tuple(x.shape[1:]) for x in maps]
         if shapes != [
-            (c, height // s, width // s) for c, s in zip(features.channels, STRIDES, strict=True)
+            (c, height // s, width // s) for c, s in zip(features.channels, strides, strict=True)
         ]:
             raise ValueError(f"a {height}×{width} image gives features of {shapes}")
     except InputError:
         raise
     except Exception as error:  # timm's hundreds of networks fail each in their own way.
+        listed = " and ".join(", ".join(map(str, strides)).rsplit(", ", 1))
         raise InputError(
-            f"model.backbone: '{name}' does not give features at strides 8, 16 and 32 "
+            f"model.backbone: '{name}' does not give features at strides {listed} "
             f"({type(error).__name__}: {error}). Choose a hierarchical network, such as resnet50, "
             "convnext_tiny or swin_tiny_patch4_window7_224."
         ) from error

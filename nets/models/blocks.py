@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from nets.models.fused import with_dense_gradient
-from nets.models.layers import Activation, Conv, Gate, concatenate, no_autocast
+from nets.models.layers import Activation, Conv, Features, Gate, concatenate, no_autocast
 
 
 class Elan(nn.Module):
@@ -74,40 +74,66 @@ class C3(nn.Module):
         return self.join(both, gate) if self.tail is None else self.tail(self.join(both), gate)
 
 
+class Concat(nn.Module):
+    """The fusion that YOLOv7 uses."""
+
+    def forward(self, branches: Sequence[Features]) -> Tensor:
+        nested = (each if isinstance(each, list) else [each] for each in branches)
+        return concatenate([part for each in nested for part in each])
+
+
 class Down(nn.Module):
     """Halves the resolution by pooling and by striding, and joins the two with an optional skip."""
 
-    def __init__(self, inputs: int, hidden: int, activation: Activation) -> None:
+    def __init__(self, inputs: int, hidden: int, activation: Activation, fusion: nn.Module) -> None:
         super().__init__()
         self.pooled = Conv(inputs, hidden, activation)
         self.reduce = Conv(inputs, hidden, activation)
         self.strided = Conv(hidden, hidden, activation, 3, 2)
+        self.fusion = fusion
 
     def forward(self, x: Tensor, *skip: Tensor) -> Tensor:
-        return concatenate([self.strided(self.reduce(x)), self.pooled(F.max_pool2d(x, 2)), *skip])
+        return self.fusion([[self.strided(self.reduce(x)), self.pooled(F.max_pool2d(x, 2))], *skip])
 
 
 class StridedDown(nn.Module):
-    def __init__(self, inputs: int, hidden: int, activation: Activation) -> None:
+    """Any layer that halves the resolution, joined with a skip."""
+
+    def __init__(self, strided: nn.Module, fusion: nn.Module) -> None:
         super().__init__()
-        self.strided = Conv(inputs, hidden, activation, 3, 2)
+        self.strided, self.fusion = strided, fusion
 
     def forward(self, x: Tensor, skip: Tensor) -> Tensor:
-        return concatenate([self.strided(x), skip])
+        return self.fusion([self.strided(x), skip])
+
+
+class Nearest(nn.Module):
+    """Doubles the resolution by repeating each pixel."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        # CUDA autocast would upsample in fp32, and so widen the whole concatenation.
+        with no_autocast(x):
+            return F.interpolate(x, scale_factor=2.0)
 
 
 class Up(nn.Module):
-    def __init__(self, inputs: int, lateral: int, hidden: int, activation: Activation) -> None:
+    def __init__(
+        self,
+        inputs: int,
+        lateral: int,
+        hidden: int,
+        activation: Activation,
+        sampler: nn.Module,
+        fusion: nn.Module,
+    ) -> None:
         super().__init__()
         self.reduce = Conv(inputs, hidden, activation)
         self.lateral = Conv(lateral, hidden, activation)
+        self.sampler, self.fusion = sampler, fusion
 
     def forward(self, x: Tensor, lateral: Tensor) -> Tensor:
-        x = self.reduce(x)
-        # CUDA autocast would upsample in fp32, and so widen the whole concatenation.
-        with no_autocast(x):
-            x = F.interpolate(x, scale_factor=2.0)
-        return concatenate([self.lateral(lateral), with_dense_gradient(x)])
+        x = self.sampler(self.reduce(x))
+        return self.fusion([self.lateral(lateral), with_dense_gradient(x)])
 
 
 class Spp(nn.Module):

@@ -5,16 +5,23 @@ from itertools import product
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from nets.config import YOLO_ARCHS, ModelConfig
 from nets.errors import InputError
-from nets.models.attention.registry import own_kinds
-from nets.models.attention.site import Site
 from nets.models.base import Detector, ModelSpec
+from nets.models.plugs import plugged
+from nets.models.registry import named_parts, own_kinds
 from nets.models.response import Response, agree, sampled
 from nets.models.seeding import seeded
 from nets.models.yolo import Yolo
 from nets.usercode import Code, capture
+
+YOLO_KEYS = (
+    *("attention", "c3", "backbone", "blocks", "levels"),
+    *("upsample", "downsample", "fusion", "activation"),
+)
+"""The keys that edit a graph, which the comparison detectors do not have."""
 
 
 def build(spec: ModelSpec, seed: int = 0, *, download: bool = False) -> Detector:
@@ -43,23 +50,34 @@ def assemble(spec: ModelSpec, seed: int = 0, *, download: bool = False) -> Detec
     return DETECTORS[spec.config.arch](spec, seed, download)
 
 
+def traceable(spec: ModelSpec) -> tuple[Detector, Tensor]:
+    """A model in evaluation mode and one image for it, for following a pass rather than using it.
+
+    Both hold no values, unless there are modules of the user's, which may look at them.
+    """
+    size = (1, 3, spec.image_size, spec.image_size)
+    if own_kinds(spec.config):
+        return build(spec).eval(), torch.full(size, 0.5).to(memory_format=torch.channels_last)
+    return assemble(spec).to("meta").eval(), torch.empty(size, device="meta")
+
+
 def with_code(spec: ModelSpec, root: Path | None = None) -> ModelSpec:
     """`spec` with a snapshot of the user's modules that it names, if it has none yet."""
     if spec.code or not (kinds := own_kinds(spec.config)):
         return spec
-    arguments = (value for entry in spec.config.attention for value in entry.args.values())
+    arguments = (value for part in named_parts(spec.config) for value in part.args.values())
     in_place: list[Response] = []
     code = capture(
         kinds,
-        lambda live: in_place.extend(_attention_response(spec, live) for _ in range(2)),
+        lambda live: in_place.extend(_own_response(spec, live) for _ in range(2)),
         mentioned=[value for value in arguments if isinstance(value, str)],
         root=root,
     )
     # A module may look for a file that the snapshot lacks, and quietly do without it.
     try:
-        if agree(in_place[0], _attention_response(spec, code)) or not agree(*in_place):
+        if agree(in_place[0], _own_response(spec, code)) or not agree(*in_place):
             return spec.model_copy(update={"code": code})
-        problem = f"model.attention: {', '.join(kinds)} computes something else."
+        problem = f"{', '.join(kinds)} computes something else."
     except InputError as error:
         problem = str(error)
     raise InputError(
@@ -69,15 +87,13 @@ def with_code(spec: ModelSpec, root: Path | None = None) -> ModelSpec:
     )
 
 
-def _attention_response(spec: ModelSpec, code: Code) -> Response:
-    """Builds the attention modules from `code`, and runs each in evaluation and in training."""
+def _own_response(spec: ModelSpec, code: Code) -> Response:
+    """Builds the settings' modules from `code`, and runs each in evaluation and in training."""
     model, outputs = assemble(spec.model_copy(update={"code": code})), []
-    for site in (each for each in model.modules() if isinstance(each, Site)):
-        for (name, module), training in product(site.named_children(), (False, True)):
-            # A module that fails in training does so again in its trial, which reports it.
-            with code.inside(), seeded(0, name), torch.no_grad(), suppress(Exception):
-                features = torch.rand(site.shapes[name]).to(memory_format=torch.channels_last)
-                outputs.append(module.train(training)(features))
+    for (name, module, use), training in product(plugged(model), (False, True)):
+        # A failure in training is reported by `examine`, or by an attention module's trial.
+        with code.inside(), seeded(0, name), torch.no_grad(), suppress(Exception):
+            outputs.append(use.run(module.train(training), use.example()))
     return sampled(outputs)
 
 
@@ -89,7 +105,7 @@ def _check_keys(config: ModelConfig) -> None:
                 " Set model.backbone to a timm model, or start from a file with model.weights."
             )
         return
-    for key in ("attention", "c3", "backbone"):
+    for key in YOLO_KEYS:
         if getattr(config, key) != ModelConfig.model_fields[key].default:
             raise InputError(
                 f"model.{key} applies only to {' and '.join(YOLO_ARCHS)}, and model.arch is "

@@ -6,13 +6,13 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, cast
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from nets.config import Precision
 from nets.hardware import DTYPES, autocast
 from nets.models.base import Detector, ModelSpec
-from nets.models.build import assemble, with_code
+from nets.models.build import traceable, with_code
 from nets.models.layers import precast
 from nets.usercode import Code
 
@@ -34,13 +34,12 @@ def count(spec: ModelSpec) -> dict[str, float]:
 @lru_cache(maxsize=1024)
 def _count(spec_json: str, code: Code | None) -> dict[str, float]:
     spec = ModelSpec.model_validate_json(spec_json).model_copy(update={"code": code})
-    model = assemble(spec)
-    parameters = _parameters(model)
-    folded = model.to("meta").folded()
+    model, image = traceable(spec)
+    folded = model.folded()
     return {
-        "parameters": parameters,
+        "parameters": _parameters(model),
         "parameters_folded": _parameters(folded),
-        "gflops": _operations(folded) / 1e9,
+        "gflops": _operations(folded, image) / 1e9,
     }
 
 
@@ -48,10 +47,9 @@ def _parameters(model: nn.Module) -> int:
     return sum(parameter.numel() for parameter in model.parameters())
 
 
-def _operations(model: Detector) -> int:
-    size = model.spec.image_size
+def _operations(model: Detector, image: Tensor) -> int:
     with torch.no_grad(), FlopCounterMode(display=False) as counter:
-        model(torch.empty(1, 3, size, size, device="meta"))
+        model(image)
         if model.spec.config.arch == "faster-rcnn":
             cast("FasterRcnn", model).classify_blank_proposals()
     return counter.get_total_flops()

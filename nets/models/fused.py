@@ -78,7 +78,7 @@ def activated_conv(x: Tensor, weight: Tensor, bias: Tensor, stride: int, activat
 
 def suits(x: Tensor, conv: nn.Conv2d) -> bool:
     """Whether a training pass over `x` should use `conv_norm_activation`."""
-    if not x.is_cpu or torch.compiler.is_compiling():
+    if not x.is_cpu or conv.groups > 1 or torch.compiler.is_compiling():
         return False
     values = x.numel() // x.shape[1] * conv.out_channels // conv.stride[0] ** 2
     return values >= MIN_VALUES and _dtype(x) != torch.float16

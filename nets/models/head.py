@@ -10,16 +10,14 @@ from torch import Tensor, nn
 from nets.models.folding import Foldable
 from nets.models.layers import FoldedConv, Kernel
 
-ANCHORS_PER_CELL = 3
-
 
 class ImplicitConv(Foldable):
     """`scale · conv(x + shift)`, with both learned vectors applied to the 1×1 kernel, not to x."""
 
-    def __init__(self, inputs: int, classes: int, stride: int) -> None:
+    def __init__(self, inputs: int, classes: int, stride: int, anchors: int) -> None:
         super().__init__()
         self.classes, self.stride = classes, stride
-        outputs = ANCHORS_PER_CELL * (5 + classes)
+        outputs = anchors * (5 + classes)
         self.conv = Kernel(inputs, outputs, 1)
         self.shift = nn.Parameter(torch.empty(inputs))
         self.scale = nn.Parameter(torch.empty(outputs))
@@ -30,7 +28,7 @@ class ImplicitConv(Foldable):
         self.shift.normal_(0, 0.02)
         self.scale.normal_(1, 0.02)
         assert self.conv.bias is not None
-        bias = self.conv.bias.view(ANCHORS_PER_CELL, -1)
+        bias = self.conv.bias.view(-1, 5 + self.classes)
         bias[:, 4] += math.log(8 / (640 / self.stride) ** 2)
         bias[:, 5:] += math.log(0.6 / (self.classes - 0.99))
 
@@ -48,9 +46,9 @@ class ImplicitConv(Foldable):
         return FoldedConv(*self._kernel(), 1, "none")
 
 
-def by_anchor(logits: Tensor) -> Tensor:
-    """A view of (B, 3 · (5 + classes), H, W) as (B, 3, H, W, 5 + classes)."""
-    return logits.unflatten(1, (ANCHORS_PER_CELL, -1)).permute(0, 1, 3, 4, 2)
+def by_anchor(logits: Tensor, anchors: int) -> Tensor:
+    """A view of (B, anchors · (5 + classes), H, W) as (B, anchors, H, W, 5 + classes)."""
+    return logits.unflatten(1, (anchors, -1)).permute(0, 1, 3, 4, 2)
 
 
 def decode_logits(

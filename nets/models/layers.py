@@ -1,5 +1,6 @@
 """The convolutions that every YOLO block is made of."""
 
+import copy
 import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -9,10 +10,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from nets.config import Part
 from nets.models import fused
 from nets.models.folding import Foldable, M, fold_norm
 
-Activation = Literal["silu", "leaky", "none"]
+Fast = Literal["silu", "leaky", "none"]
+"""The activations that the fused kernels know."""
+Activation = Fast | Callable[[int], nn.Module]
+"""One of those, or what makes a module for a number of channels."""
+LEAKY = Part(kind="LeakyReLU", args={"negative_slope": fused.LEAK})
 Gate = Callable[[Tensor], Tensor]
 Features = Tensor | list[Tensor]
 """A list stands for the concatenation of its members' channels."""
@@ -24,8 +30,15 @@ def scaled(channels: int, width: float) -> int:
     return max(math.ceil(round(channels * width / 8, 6)), 1) * 8
 
 
-def activate(x: Tensor, activation: Activation) -> Tensor:
+def made(activation: Activation, channels: int) -> Fast | nn.Module:
+    """What a layer of `channels` keeps and gives to `activate`."""
+    return activation if isinstance(activation, str) else activation(channels)
+
+
+def activate(x: Tensor, activation: Fast | nn.Module) -> Tensor:
     """Apply the activation, overwriting `x` unless the backward pass needs it."""
+    if isinstance(activation, nn.Module):
+        return activation(x)
     if activation == "silu":
         return F.silu(x, inplace=not x.requires_grad)
     return F.leaky_relu_(x, fused.LEAK) if activation == "leaky" else x
@@ -62,20 +75,27 @@ class Norm(nn.BatchNorm2d):
 class FoldedConv(nn.Module):
     """A biased convolution and its activation."""
 
-    def __init__(self, weight: Tensor, bias: Tensor, stride: int, activation: Activation) -> None:
+    def __init__(
+        self,
+        weight: Tensor,
+        bias: Tensor,
+        stride: int,
+        activation: Fast | nn.Module,
+        groups: int = 1,
+    ) -> None:
         super().__init__()
         self.weight, self.bias = nn.Parameter(weight), nn.Parameter(bias)
-        self.stride, self.padding = stride, weight.shape[-1] // 2
-        self.activation: Activation = activation
+        self.stride, self.padding, self.groups = stride, weight.shape[-1] // 2, groups
+        self.activation = copy.deepcopy(activation)
         self.one_kernel = False
         """Whether oneDNN also applies the activation, which no gradient or export can follow."""
 
     def forward(self, x: Features, gate: Gate | None = None) -> Tensor:
         x = concatenate(x)
-        if self.one_kernel and gate is None:
+        if self.one_kernel and gate is None and isinstance(self.activation, str):
             x = x.to(self.weight.dtype)
             return fused.activated_conv(x, self.weight, self.bias, self.stride, self.activation)
-        x = F.conv2d(x, self.weight, self.bias, self.stride, self.padding)
+        x = F.conv2d(x, self.weight, self.bias, self.stride, self.padding, groups=self.groups)
         return activate(x if gate is None else gate(x), self.activation)
 
 
@@ -83,17 +103,25 @@ class Conv(Foldable):
     """Convolution, batch norm, activation: the papers' CBS. A gate acts before the activation."""
 
     def __init__(
-        self, inputs: int, outputs: int, activation: Activation, kernel: int = 1, stride: int = 1
+        self,
+        inputs: int,
+        outputs: int,
+        activation: Activation,
+        kernel: int = 1,
+        stride: int = 1,
+        groups: int = 1,
     ) -> None:
         super().__init__()
-        self.conv = Kernel(inputs, outputs, kernel, stride, kernel // 2, bias=False)
+        self.conv = Kernel(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False)
         self.bn = Norm(outputs)
-        self.activation: Activation = activation
+        self.activation = made(activation, outputs)
 
     def forward(self, x: Features, gate: Gate | None = None) -> Tensor:
         parts = x if isinstance(x, list) else [x]
         if gate is None and self.bn.training and fused.suits(parts[0], self.conv):
-            return fused.conv_norm_activation(parts, self.conv, self.bn, self.activation)
+            if isinstance(self.activation, str):
+                return fused.conv_norm_activation(parts, self.conv, self.bn, self.activation)
+            return self.activation(fused.conv_norm_activation(parts, self.conv, self.bn, "none"))
         x = self.bn(self.conv(concatenate(x)))
         if gate is not None:
             # The gate's backward pass may need its own output, which the activation overwrites.
@@ -102,7 +130,7 @@ class Conv(Foldable):
 
     def fold(self) -> FoldedConv:
         weight, bias = fold_norm(self.conv.weight, self.bn)
-        return FoldedConv(weight, bias, self.conv.stride[0], self.activation)
+        return FoldedConv(weight, bias, self.conv.stride[0], self.activation, self.conv.groups)
 
 
 class RepConv(Foldable):
@@ -112,7 +140,7 @@ class RepConv(Foldable):
         super().__init__()
         self.dense = Conv(inputs, outputs, "none", 3)
         self.point = Conv(inputs, outputs, "none")
-        self.activation: Activation = activation
+        self.activation = made(activation, outputs)
 
     def forward(self, x: Tensor) -> Tensor:
         return activate(self.dense(x).add_(self.point(x)), self.activation)
@@ -151,7 +179,7 @@ def precast(model: M, dtype: torch.dtype) -> M:
     outputs = {layer.layer for layer in model.modules() if isinstance(layer, Precise)}
     for layer in model.modules():
         if isinstance(layer, FoldedConv) and layer not in outputs:
-            layer.to(dtype)
+            layer.weight.data, layer.bias.data = layer.weight.to(dtype), layer.bias.to(dtype)
     return model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
@@ -161,6 +189,6 @@ def join_kernels(model: M) -> M:
     Latencies are measured without this, since only YOLO's layers would gain from it.
     """
     for layer in model.modules():
-        if isinstance(layer, FoldedConv) and layer.activation != "none":
+        if isinstance(layer, FoldedConv) and layer.activation != "none" and layer.groups == 1:
             layer.one_kernel = fused.suits_inference(layer.weight)
     return model

@@ -11,7 +11,9 @@ from torch import Tensor
 from nets.config import ModelConfig
 from nets.errors import InputError
 from nets.models.base import ModelSpec
-from nets.models.layout import ACTIVATIONS, BLOCKS, STRIDES, Kind
+from nets.models.edits import graph_of
+from nets.models.graph import Node
+from nets.models.layout import ARCHITECTURES
 
 IMAGE_SIZE = 640
 """The checkpoints do not record the size that they were trained at. This is the official one."""
@@ -37,11 +39,10 @@ def _chain(length: int) -> dict[str, str]:
 
 # For each kind of block: how many official layers it spans, and which of them each of our layers
 # is, counted from the block's first. Two names mean that ours is those two, joined.
-LAYERS: dict[Kind, tuple[int, dict[str, str]]] = {
+LAYERS: dict[str, tuple[int, dict[str, str]]] = {
     "stem": (4, {".0": "0", ".1": "1", ".2": "2", ".3": "3"}),
     "stem-tiny": (2, {".0": "0", ".1": "1"}),
     "elan": (8, {".pair": "1 0", **_chain(4), ".close": "7"}),
-    "elan-wide": (8, {".pair": "1 0", **_chain(4), ".close": "7"}),
     "elan-tiny": (6, {".pair": "1 0", **_chain(2), ".close": "5"}),
     "down": (5, {".pooled": "1", ".reduce": "2", ".strided": "3"}),
     "pool": (1, {}),
@@ -144,7 +145,7 @@ def _convert(model: Any) -> Checkpoint:
     if arch is None:
         raise ValueError("its head is neither layer 105 nor layer 77")
     activation = type(modules["model.0.act."]).__name__
-    if not activation.lower().startswith(ACTIVATIONS[arch]):
+    if activation != ARCHITECTURES[arch].activation.kind:
         raise ValueError(f"its activation is {activation}")
     tensors = rename(official, arch)
     classes = len(official[f"{HEADS[arch]}.m.0.bias"]) // 3 - 5
@@ -162,8 +163,9 @@ def rename(official: Mapping[str, Tensor], arch: str) -> dict[str, Tensor]:
     """An official state dict of `arch` as ours, in fp32. KeyError names a missing tensor."""
     tensors: dict[str, Tensor] = {}
     first = 0
-    for block in BLOCKS:
-        span, layers = LAYERS[block.form(arch).kind]
+    graph = graph_of(ModelConfig.model_validate({"arch": arch}))
+    for block in graph.nodes.values():
+        span, layers = LAYERS[_form(block, arch)]
         for ours, theirs in layers.items():
             parts = [_conv_and_norm(name, first) for name in theirs.split()]
             layer = block.name + ours
@@ -177,7 +179,7 @@ def rename(official: Mapping[str, Tensor], arch: str) -> dict[str, Tensor]:
             tensors[f"{layer}.bn.num_batches_tracked"] = official[counter].long()
         first += span
     head = HEADS[arch]
-    for level in range(len(STRIDES)):
+    for level in range(len(graph.outputs)):
         layer = f"detect.{level}.layer"
         weight = tensors[f"{layer}.conv.weight"] = official[f"{head}.m.{level}.weight"].float()
         tensors[f"{layer}.conv.bias"] = official[f"{head}.m.{level}.bias"].float()
@@ -188,6 +190,14 @@ def rename(official: Mapping[str, Tensor], arch: str) -> dict[str, Tensor]:
         tensors[f"{layer}.scale"] = scale.flatten().float()
     tensors["anchors"] = official[f"{head}.anchor_grid"].reshape(3, 3, 2).float()
     return tensors
+
+
+def _form(node: Node, arch: str) -> str:
+    """The node's entry in `LAYERS`."""
+    if node.kind == "conv" and len(node.sources) > 1:
+        return "strided"
+    tiny = f"{node.kind}-tiny"
+    return tiny if arch == "yolov7-tiny" and tiny in LAYERS else node.kind
 
 
 def _conv_and_norm(name: str, first: int) -> tuple[str, str]:

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 import torch
 
-from nets.models.attention.site import PROBE_PIXELS
 from nets.models.base import Detector
+from nets.models.plugs import PROBE_PIXELS
 from nets.models.seeding import seeded
 
 SAMPLES = 32
@@ -33,7 +33,7 @@ def agree(one: Response, other: Response) -> bool:
 
 
 def _outputs(model: Detector, seed: int) -> Response:
-    # Attention modules are known to take this size. A smaller one could fail a trained model.
+    # The user's modules are known to take this size. A smaller one could fail a trained model.
     pixels = np.random.RandomState(0).rand(1, 3, *PROBE_PIXELS).astype(np.float32)
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # Sums round differently with each number of threads.

@@ -1,20 +1,26 @@
-"""YOLOv7 (Wang et al., 2022) and its variants, wired by the names in the layout table."""
+"""A YOLO detector (Wang et al., 2022), built from its graph."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from nets.config import LossConfig
-from nets.models.assembly import check_places, make_block, own_blocks
+from nets.models.assembly import Builder
 from nets.models.attention.site import Site
 from nets.models.base import Criterion, Detector, ModelSpec
+from nets.models.edits import graph_of
 from nets.models.folding import folded_copy
+from nets.models.graph import IMAGE, Shape
 from nets.models.head import ImplicitConv, by_anchor, decode_logits
 from nets.models.layers import Kernel, Precise
-from nets.models.layout import ANCHORS, BACKBONE_OUTPUTS, BLOCKS, IMAGE, OUTPUTS, STRIDES
 from nets.models.seeding import seeded
 from nets.usercode import Code
+
+SIDE_MULTIPLE = 32
+"""What every caller makes the sides of an image a multiple of."""
+GREY = 114 / 255
 
 
 class Yolo(Detector):
@@ -24,41 +30,54 @@ class Yolo(Detector):
     apart, under `attention.neck_p3`, so adding it renames nothing.
     """
 
-    strides = STRIDES
     anchors: Tensor
-    """(3, 3, 2) width and height in pixels, by stride and anchor."""
+    """(levels, anchors, 2) width and height in pixels."""
 
     def __init__(self, spec: ModelSpec, seed: int = 0, download: bool = False) -> None:
         super().__init__()
-        self.spec, config = spec, spec.config
-        check_places(config)
-        self.register_buffer("anchors", torch.tensor(ANCHORS[config.arch], dtype=torch.float32))
-        self.blocks = own_blocks(config)
-        channels = {IMAGE: 3}
-        self.backbone: nn.Module = nn.ModuleDict()
-        if config.backbone is not None:
-            from nets.models.backbones import feature_backbone
+        self.spec, self.graph = spec, graph_of(spec.config)
+        graph, code = self.graph, spec.code or Code()
+        self.register_buffer("anchors", torch.tensor(graph.anchors, dtype=torch.float32))
+        self.shapes = {IMAGE: Shape(3, 1)}
+        """Of each place's output."""
+        if graph.features:
+            self._add_timm_backbone(seed, download)
+        for node in graph.nodes.values():
+            if not hasattr(self, group := node.name.partition(".")[0]):
+                self.add_module(group, nn.ModuleDict())
+            with seeded(seed, node.name):
+                sources = [self.shapes[source] for source in node.sources]
+                module, self.shapes[node.name] = Builder(node, sources, spec.config, code).build()
+            self.set_submodule(node.name, module)
+        self.strides = tuple(self.shapes[place].stride for place in graph.outputs)
+        self.detect = nn.ModuleDict()
+        for place, anchors in zip(graph.outputs, graph.anchors, strict=True):
+            channels, stride = self.shapes[place]
+            layer = ImplicitConv(channels, len(spec.classes), stride, len(anchors))
+            self.detect[_level_key(stride)] = Precise(layer)
+        self._add_attention(seed, code)
+        self._last_reader = {
+            each: node.name for node in graph.nodes.values() for each in node.sources
+        }
+        self._last_reader |= dict.fromkeys(graph.outputs, "detect")
+        self._coarsest = max(shape.stride for shape in self.shapes.values())
 
-            with seeded(seed, "backbone"):
-                self.backbone = backbone = feature_backbone(spec, download)
-            channels |= zip(BACKBONE_OUTPUTS, backbone.channels, strict=True)
-        self.neck, self.head = nn.ModuleDict(), nn.ModuleDict()
-        for block in self.blocks:
-            module, channels[block.name] = make_block(
-                block, config, [channels[source] for source in block.sources]
-            )
-            self.set_submodule(block.name, module)
-        self.detect = nn.ModuleList(
-            Precise(ImplicitConv(channels[place], len(spec.classes), stride))
-            for place, stride in zip(OUTPUTS, STRIDES, strict=True)
-        )
+    def _add_timm_backbone(self, seed: int, download: bool) -> None:
+        from nets.models.backbones import feature_backbone
+
+        strides = list(self.graph.features.values())
+        with seeded(seed, "backbone"):
+            self.backbone = feature_backbone(self.spec, strides, download)
+        shapes = map(Shape, self.backbone.channels, strides)
+        self.shapes |= zip(self.graph.features, shapes, strict=True)
+
+    def _add_attention(self, seed: int, code: Code) -> None:
         self.attention = nn.ModuleDict()
-        code = spec.code or Code()
-        for block in BLOCKS:
-            if entries := [entry for entry in config.attention if entry.at == block.name]:
-                inputs = channels.get(block.sources[0], 0)
-                site = Site(entries, inputs, channels[block.name], block.stride, seed, code)
-                self.attention[_key(block.name)] = site
+        for place in self.graph.places:
+            if entries := [entry for entry in self.spec.config.attention if entry.at == place]:
+                node = self.graph.nodes.get(place)
+                inputs = self.shapes[node.sources[0]].channels if node else 0
+                self.attention[_key(place)] = Site(entries, inputs, *self.shapes[place], seed, code)
 
     def draw(self, seed: int) -> None:
         """Draw each layer's starting weights from `seed` and the layer's name."""
@@ -69,23 +88,35 @@ class Yolo(Detector):
                     layer.draw()
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        """Logits (B, 3, H / s, W / s, 5 + classes) in fp32, for each stride s."""
+        """Logits (B, anchors, H / s, W / s, 5 + classes) in fp32, for each stride s."""
+        features = self.features(images)
+        return tuple(
+            by_anchor(layer(features[place]).float(), self.anchors.shape[1])
+            for place, layer in zip(self.graph.outputs, self.detect.values(), strict=True)
+        )
+
+    def features(self, images: Tensor, keep: Collection[str] = ()) -> dict[str, Tensor]:
+        """The outputs of the places that the head reads, and of those in `keep`."""
+        if self._coarsest > SIDE_MULTIPLE:
+            below, right = (self.padded(side) - side for side in images.shape[2:])
+            images = F.pad(images, (0, right, 0, below), value=GREY)
         features = {IMAGE: images}
-        if self.spec.config.backbone is not None:
-            for place, x in zip(BACKBONE_OUTPUTS, self.backbone(images), strict=True):
+        if self.graph.features:
+            for place, x in zip(self.graph.features, self.backbone(images), strict=True):
                 site = self._site(place)
                 features[place] = x if site is None else site.run("after", x)
-        for block in self.blocks:
-            module, site = self.get_submodule(block.name), self._site(block.name)
-            inputs = [features[source] for source in block.sources]
-            features[block.name] = module(*inputs) if site is None else site(module, *inputs)
-            for source in block.sources:
-                if _LAST_READER[source] == block.name:
-                    del features[source]
-        return tuple(
-            by_anchor(layer(features[place]).float())
-            for place, layer in zip(OUTPUTS, self.detect, strict=True)
-        )
+        for node in self.graph.nodes.values():
+            module, site = self.get_submodule(node.name), self._site(node.name)
+            inputs = [features[source] for source in node.sources]
+            features[node.name] = module(*inputs) if site is None else site(module, *inputs)
+            for source in node.sources:
+                if self._last_reader[source] == node.name and source not in keep:
+                    features.pop(source, None)
+        return features
+
+    def padded(self, side: int) -> int:
+        """An image's side, extended so that the coarsest stride divides it."""
+        return (side + self._coarsest - 1) // self._coarsest * self._coarsest
 
     def _site(self, place: str) -> Site | None:
         return getattr(self.attention, _key(place), None)
@@ -98,7 +129,7 @@ class Yolo(Detector):
             anchors=self.anchors,
             strides=self.strides,
             classes=len(self.spec.classes),
-            image_size=self.spec.image_size,
+            image_size=self.padded(self.spec.image_size),
         )
 
     def decode(self, outputs: Sequence[Tensor], size: tuple[int, int]) -> tuple[Tensor, Tensor]:
@@ -108,7 +139,9 @@ class Yolo(Detector):
         return folded_copy(self)
 
 
-_LAST_READER = {source: block.name for block in BLOCKS for source in block.sources}
+def _level_key(stride: int) -> str:
+    """Counted from stride 8, so that an output layer keeps its name whatever the other levels."""
+    return str(stride.bit_length() - 4)
 
 
 def _key(place: str) -> str:

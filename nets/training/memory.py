@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from nets.models.base import ModelSpec
-from nets.models.build import assemble
+from nets.models.build import traceable
+from nets.usercode import Code
 
 STATE_COPIES = 6
 """Weights, gradients, the average, two optimiser moments and the folded copy for validation."""
@@ -27,7 +28,7 @@ def training_bytes(
     spec: ModelSpec, micro_batch: int, bytes_per_value: int, gpu_images: int = 0
 ) -> int:
     """`gpu_images` is the number of training images when the device is a GPU."""
-    parameters, activations = _sizes(spec.model_dump_json())
+    parameters, activations = _sizes(spec.model_dump_json(), spec.code)
     resident = min(gpu_images * 3 * spec.image_size**2, RESIDENT_BYTES)  # At most, if square.
     return resident + int(
         4 * STATE_COPIES * parameters + HEADROOM * bytes_per_value * micro_batch * activations
@@ -35,10 +36,10 @@ def training_bytes(
 
 
 @lru_cache(maxsize=1024)
-def _sizes(spec_json: str) -> tuple[int, int]:
+def _sizes(spec_json: str, code: Code | None) -> tuple[int, int]:
     """Parameters, and values that one image's forward pass keeps for the backward pass."""
-    spec = ModelSpec.model_validate_json(spec_json)
-    model = assemble(spec).to("meta").eval()
+    spec = ModelSpec.model_validate_json(spec_json).model_copy(update={"code": code})
+    model, image = traceable(spec)
     kept: dict[int, Tensor] = {}
 
     def keep(tensor: Tensor) -> Tensor:
@@ -47,5 +48,5 @@ def _sizes(spec_json: str) -> tuple[int, int]:
         return tensor
 
     with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
-        model(torch.empty(1, 3, spec.image_size, spec.image_size, device="meta"))
+        model(image)
     return sum(p.numel() for p in model.parameters()), sum(t.numel() for t in kept.values())

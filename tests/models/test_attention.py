@@ -4,13 +4,15 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from nets.config import PLACES, YOLO_ARCHS
+from nets.config import YOLO_ARCHS
 from nets.errors import InputError
 from nets.hardware import autocast
-from nets.models.attention.registry import KINDS, resolve
 from nets.models.attention.simam import SimAM
 from nets.models.build import assemble, build, with_code
+from nets.models.layout import yolov7
+from nets.models.registry import ATTENTION, resolve
 
+PLACES = yolov7("yolov7", 1, [3, 4, 5]).places
 OWN_MODULE = """
 import torch
 from own_parts import gain
@@ -50,7 +52,10 @@ def own_code(tmp_path, monkeypatch):
     ],
 )
 def test_parameters_follow_the_original_definitions(kind, expected):
-    assert sum(parameter.numel() for parameter in resolve(kind)(320).parameters()) == expected
+    assert (
+        sum(parameter.numel() for parameter in resolve(ATTENTION, kind)(320).parameters())
+        == expected
+    )
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.01)])
@@ -64,11 +69,11 @@ def test_simam_follows_its_formula_when_the_mean_dwarfs_the_spread(dtype, tolera
 
 def test_seam_gain_lies_between_one_and_e():
     x = torch.rand(2, 32, 5, 5) + 1
-    gain = resolve("seam")(32)(x) / x
+    gain = resolve(ATTENTION, "seam")(32)(x) / x
     assert gain.min() > 1 and gain.max() < torch.e
 
 
-@pytest.mark.parametrize("kind", [*KINDS, "own_attention:Scale"])
+@pytest.mark.parametrize("kind", [*ATTENTION.kinds, "own_attention:Scale"])
 def test_dtype_and_layout_are_kept(spec, own_code, kind):
     site = build(spec(attention=[{"kind": kind, "at": 12}])).attention["backbone_elan1"]
     x = torch.rand(2, 8, 6, 10).to(torch.bfloat16, memory_format=torch.channels_last)

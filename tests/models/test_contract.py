@@ -4,21 +4,23 @@ import numpy as np
 import pytest
 import torch
 
-from nets.config import PLACES, YOLO_ARCHS, LossConfig
+from nets.config import YOLO_ARCHS, LossConfig
 from nets.hardware import autocast
-from nets.models.attention.registry import KINDS
 from nets.models.build import build
 from nets.models.cost import count
+from nets.models.layout import yolov7
+from nets.models.registry import ATTENTION
 from nets.models.weights import load_model, save_model
 from nets.samples import Targets
 
 CPU = torch.device("cpu")
+PLACES = yolov7("yolov7", 1, [3, 4, 5]).places
 MODES = ("after", "inside", "replace")
 VARIANTS = {
     **{arch: {"arch": arch} for arch in YOLO_ARCHS},
     **{
         kind: {"attention": [{"kind": kind, "at": 76, "mode": mode} for mode in MODES]}
-        for kind in (*KINDS, "timm:gc")
+        for kind in (*ATTENTION.kinds, "timm:gc")
     },
     "everywhere": {"arch": "yolov7", "attention": [{"kind": "se", "at": at} for at in PLACES]},
     "c3": {

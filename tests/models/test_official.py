@@ -76,7 +76,7 @@ def test_a_release_file_without_head_vectors_gets_neutral_ones(spec, tiny, save_
     state = {key: tensor for key, tensor in tiny.items() if "implicit" not in key}
     model = build(spec(width=1))
     assert load_starting_weights(model, save_official(state, nn.LeakyReLU(0.1))).fresh == []
-    for output in model.detect:
+    for output in model.detect.values():
         assert (output.layer.shift == 0).all() and (output.layer.scale == 1).all()
 
 

@@ -7,7 +7,7 @@ from torchvision.ops import box_convert
 from nets.config import PLACES, YOLO_ARCHS
 from nets.errors import InputError
 from nets.models.build import assemble, build
-from nets.models.layout import BLOCKS
+from nets.models.layout import yolov7
 from nets.models.official import rename
 
 BACKBONE = [f"backbone.elan{index}" for index in (1, 2, 3, 4)]
@@ -19,7 +19,7 @@ def parameters(model):
 
 
 def test_the_layout_has_exactly_the_places_of_the_schema():
-    assert tuple(block.name for block in BLOCKS) == PLACES
+    assert tuple(yolov7("yolov7", 1, range(2, 7)).places) == PLACES
 
 
 @pytest.mark.parametrize(

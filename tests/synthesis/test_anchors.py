@@ -7,7 +7,7 @@ import pytest
 
 from nets.models.base import ModelSpec
 from nets.models.build import build
-from nets.models.layout import ANCHORS
+from nets.models.layout import yolov7
 from nets.models.weights import save_model
 from nets.recipes import configure
 from nets.samples import Truth
@@ -70,7 +70,7 @@ def test_starting_weights_bring_their_anchors(tmp_path):
 
 
 def test_unmarked_boxes_keep_the_anchors_in_any_order_and_with_any_repeats():
-    anchors, rng = np.float32(ANCHORS["yolov7-tiny"]), np.random.default_rng(0)
+    anchors, rng = np.float32(yolov7("yolov7-tiny", 1, [3, 4, 5]).anchors), np.random.default_rng(0)
     cases = [rng.lognormal(rng.uniform(2, 3), 0.6, (800, 2)) for _ in range(60)]
     unmarked = [sizes for sizes in cases if not may_refit(anchors, sizes, 4)]
     assert 10 < len(unmarked) < 50

@@ -11,9 +11,9 @@ from nets.config import ModelConfig
 from nets.errors import InputError
 from nets.evaluation.predictor import padded_shape
 from nets.images import fit, read_image
-from nets.models.attention.registry import KINDS
 from nets.models.base import ModelSpec
 from nets.models.build import build
+from nets.models.registry import ATTENTION
 from orchestrator import export
 from orchestrator.inference.onnx_graph import to_onnx
 
@@ -65,7 +65,7 @@ def test_onnx_runtime_gives_the_boxes_of_predict(weights, images, predicted, tmp
 @pytest.mark.slow
 def test_one_file_takes_any_batch_and_shape(make_weights, images, predicted, tmp_path):
     """With every built-in attention module, and more survivors than an image may keep."""
-    weights = make_weights(attention=[{"kind": kind, "at": 76} for kind in KINDS])
+    weights = make_weights(attention=[{"kind": kind, "at": 76} for kind in ATTENTION.kinds])
     session = exported(weights, tmp_path / "model.onnx", "--confidence", "0")
     expected = predicted(weights, "--precision", "fp32", "--confidence", "0")
     assert session.get_inputs()[0].shape[0] == "batch"

@@ -9,11 +9,12 @@ from torch import Tensor, nn
 
 from nets.config import YOLO_ARCHS, Attention, LossConfig, ModelConfig
 from nets.models import fused
-from nets.models.attention.site import Site
 from nets.models.base import ModelSpec
 from nets.models.blocks import C3
 from nets.models.build import assemble, build
 from nets.models.layers import Conv
+from nets.models.plugs import plugged
+from nets.models.registry import is_own
 from nets.models.yolo import Yolo
 from nets.samples import Targets
 from orchestrator.trainers.behaviour.fingerprints import (
@@ -76,7 +77,7 @@ def cpu_convolution() -> Fingerprint:
 
     def run(layer: Conv, x: Tensor) -> Tensor:
         return fused.conv_norm_activation(
-            [x[:, :8], x[:, 8:]], layer.conv, layer.bn, layer.activation
+            [x[:, :8], x[:, 8:]], layer.conv, layer.bn, str(layer.activation)
         )
 
     found: Fingerprint = {}
@@ -105,24 +106,23 @@ def attention(entry: Attention) -> Fingerprint:
     """A built-in or timm module, attached to one block in the entry's mode."""
     model = assemble(_spec(attention=[entry.model_copy(update={"at": "neck.p4"})]))
     assert isinstance(model, Yolo)
-    block = with_fixed_weights(model.neck["p4"], torch.float64)
+    block = with_fixed_weights(model.get_submodule("neck.p4"), torch.float64)
     shape = (2, _inputs(block), 5, 6)
     return training_pass(model.attention["neck_p4"], shape, run=lambda site, x: site(block, x))
 
 
-def own_attention(spec: ModelSpec) -> Fingerprint:
+def own_modules(spec: ModelSpec) -> Fingerprint:
     """The user's modules in place. This covers the libraries and downloads that they rely on.
 
     It runs forwards only, since fp32 is all that they must take and its gradients are unsteady.
     """
     model, found = assemble(spec), Fingerprint()
-    assert isinstance(model, Yolo) and spec.code
-    for place, site in model.attention.items():
-        assert isinstance(site, Site)
-        for name, module in site.named_children():
+    assert spec.code
+    for name, module, use in plugged(model):
+        if is_own(use.part.kind):
             with spec.code.inside():
-                each = training_pass(module, site.shapes[name], torch.float32, backward=False)
-            found |= {f"{place} {name} {key}": value for key, value in each.items()}
+                each = training_pass(module, use.shape, torch.float32, run=use.run, backward=False)
+            found |= {f"{name} {key}": value for key, value in each.items()}
     return found
 
 

@@ -7,8 +7,8 @@ from typing import get_args
 
 from nets.config import YOLO_ARCHS, Attention, DetectorConfig, LossConfig, ModelConfig, TrainConfig
 from nets.losses.boxes import PENALTIES
-from nets.models.attention.registry import KINDS, own_kinds
 from nets.models.base import ModelSpec
+from nets.models.registry import ATTENTION, own_kinds
 from orchestrator.trainers.behaviour import models, training
 from orchestrator.trainers.behaviour.fingerprints import Fingerprint, Probe
 
@@ -34,10 +34,9 @@ def outside_parts(spec: ModelSpec) -> dict[str, Probe]:
     """What a model takes from elsewhere: the user's modules, and ImageNet weights."""
     model, parts = spec.config, dict[str, Probe]()
     if spec.code:
-        # These decide the modules' channel counts.
-        keys = model.model_dump(include={"arch", "width", "attention", "backbone"})
-        name = json.dumps([spec.code.digest, keys, model.c3 == "paper"], sort_keys=True)
-        parts[f"{OWN_MODULES} {name}"] = partial(models.own_attention, spec)
+        keys = model.model_dump(exclude={"weights", "anchors"}, exclude_defaults=True)
+        name = json.dumps([spec.code.digest, keys], sort_keys=True)
+        parts[f"{OWN_MODULES} {name}"] = partial(models.own_modules, spec)
     if model.pretrained_backbone:
         parts[imagenet_part(model)] = partial(models.imagenet, model)
     return parts
@@ -75,7 +74,7 @@ def _detector_parts(config: DetectorConfig) -> Iterator[tuple[str, Probe]]:
         if entry.kind in own_kinds(model):
             # The user's module is attached by the same code as any other.
             entry = Attention(kind="torch.nn:Identity", at=entry.at, mode=entry.mode)
-        for args in ({}, entry.args) if entry.kind in KINDS else (entry.args,):
+        for args in ({}, entry.args) if entry.kind in ATTENTION.kinds else (entry.args,):
             name = f"attention {entry.kind} {entry.mode} {json.dumps(args, sort_keys=True)}"
             probed = entry.model_copy(update={"args": args})
             yield name.removesuffix(" {}"), partial(models.attention, probed)
@@ -99,7 +98,7 @@ def built_in_parts() -> dict[str, Probe]:
         ),
         *(
             {"model": {"attention": [{"kind": kind, "at": 76, "mode": mode}]}}
-            for kind in (*KINDS, "torch.nn:Identity")
+            for kind in (*ATTENTION.kinds, "torch.nn:Identity")
             for mode in choices(Attention, "mode")
         ),
         {"model": {"c3": "paper"}, "augment": dict.fromkeys(NOISES, 1)},

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from nets.config import YOLO_ARCHS, DetectorConfig
 from nets.models.base import ModelSpec
-from nets.models.layout import ANCHORS
+from nets.models.edits import graph_of
 from nets.models.weights import load_starting_weights
 from nets.models.yolo import Yolo
 from nets.training.anchors import may_refit
@@ -29,7 +29,7 @@ def anchors_marker(
     pool, added = addition.given or own, addition.images
     if addition.generators:  # Generated boxes do not exist yet, and will be like their sources'.
         pool = own.view(np.unique([gan.source for gan in addition.generators.gans]))
-    anchors = np.array(ANCHORS[model.arch])
+    anchors = np.array(graph_of(model).anchors)
     if weights:
         started = Yolo(ModelSpec(config=model, classes=own.truth.classes, image_size=size))
         load_starting_weights(started, weights)

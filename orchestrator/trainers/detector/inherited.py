@@ -16,8 +16,8 @@ from pathlib import Path
 from filelock import FileLock
 
 from nets.files import atomic
-from nets.models.attention.registry import own_kinds
 from nets.models.base import ModelSpec
+from nets.models.registry import own_kinds
 from nets.usercode import Code, place_of
 from orchestrator.study.identity import SEARCH_SEED, trial_identity
 from orchestrator.workspace import Workspace

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from pydantic import JsonValue
 
-from nets.config import YOLO_ARCHS, DetectorConfig
+from nets.config import LEVELS, YOLO_ARCHS, DetectorConfig
 from nets.errors import InputError
 from nets.evaluation.names import METRICS
 from nets.numerics import NUMERICS
@@ -27,7 +27,15 @@ QUICK = {
     "train.image_size": 160,
     "train.validate_every": 2,
 }
-NEUTRAL: dict[str, JsonValue] = {"train.cooldown": None}
+NEUTRAL: dict[str, JsonValue] = {
+    "train.cooldown": None,
+    "model.blocks": [],
+    "model.levels": [*LEVELS],
+    "model.upsample": None,
+    "model.downsample": None,
+    "model.fusion": "concat",
+    "model.activation": None,
+}
 """For a key that joins the schema after the first release: the value at which it changes nothing.
 
 At that value it is left out of the digest, so stored trials keep their identities.
@@ -74,6 +82,9 @@ class DetectorSettings(GanSettings, DetectorConfig):
         keys["train.micro_batch"] = min(self.train.micro_batch, self.train.batch)
         if model.c3 != "paper":
             keys["model.c3"] = [*sorted(set(model.c3))]
+        # One entry for each place, in one order, however they were written.
+        blocks = {at: entry for entry in model.blocks for at in entry.places}
+        keys["model.blocks"] = [blocks[at].model_dump() | {"at": at} for at in sorted(blocks)]
         return {key: value for key, value in keys.items() if not key.startswith(tuple(idle))}
 
     @classmethod

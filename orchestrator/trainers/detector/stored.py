@@ -3,8 +3,8 @@
 import sys
 from pathlib import Path
 
-from nets.models.attention.registry import own_kinds
 from nets.models.build import with_code
+from nets.models.registry import own_kinds
 from nets.models.weights import LoadedModel, load_model, read_header
 from nets.usercode import Code
 from orchestrator.storage.files import TrialFiles

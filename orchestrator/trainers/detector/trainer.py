@@ -11,10 +11,10 @@ from nets.evaluation.caps import caps_notes, scoring_rules
 from nets.evaluation.detections import Detections
 from nets.evaluation.metrics import score
 from nets.losses.boxes import box_quality
-from nets.models.attention.registry import own_kinds
 from nets.models.base import ModelSpec
 from nets.models.build import assemble, with_code
 from nets.models.cost import count
+from nets.models.registry import own_kinds
 from nets.models.weights import load_starting_weights, read_header
 from nets.training.schedule import Schedule
 from nets.usercode import Code

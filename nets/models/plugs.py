@@ -1,0 +1,138 @@
+"""Modules that the settings put into a detector, each tried once so that a mistake shows early."""
+
+import inspect
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from nets.config import Part
+from nets.errors import InputError
+from nets.models.layers import NORM_EPS, NORM_MOMENTUM, Features, Kernel, concatenate
+from nets.models.registry import ACTIVATION, Role, resolve
+from nets.usercode import Code, located, place_of
+
+PROBE_PIXELS = (96, 160)
+
+
+def probe_shape(channels: int, stride: int, step: float = 1) -> tuple[int, ...]:
+    """Features at `stride` whose sides can be divided by `step`."""
+    enlarged = max(int(stride * step) // 32, stride // 32, 1)
+    return (2, channels, *(side * enlarged // stride for side in PROBE_PIXELS))
+
+
+@dataclass(frozen=True)
+class Use:
+    """One module's job in one model."""
+
+    role: Role
+    part: Part
+    where: str
+    """The key and the place, for messages."""
+    shape: tuple[int, ...]
+    """An input to try it on."""
+    split: tuple[int, ...] = ()
+    """A fusion gets that input as a list, with these channel counts."""
+
+    def run(self, module: nn.Module, x: Tensor) -> Any:
+        if not self.split:
+            return module(x)
+        parts = x.split(list(self.split), 1)
+        return module([part.contiguous(memory_format=torch.channels_last) for part in parts])
+
+    def example(self) -> Tensor:
+        return torch.rand(self.shape).to(memory_format=torch.channels_last)
+
+    def refusal(self, module: nn.Module, problem: str) -> InputError:
+        place = place_of(type(module))
+        return InputError(f"{self.where}{f' ({place})' if place else ''} {problem}")
+
+    @contextmanager
+    def blamed(self, doing: str, advice: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # The module may be the user's code, which may raise anything.
+            raise InputError(f"{self.where} fails {doing} ({located(error)}). {advice}") from error
+
+
+def create(
+    use: Use, arguments: Sequence[Any], wanted: Sequence[int | None], code: Code
+) -> tuple[nn.Module, torch.Size]:
+    """The module and its output's shape, which must be `wanted` where that is not None."""
+    try:
+        constructor = resolve(use.role, use.part.kind, code)
+    except InputError as error:
+        raise InputError(f"{use.where}: {error}") from error
+    if use.role is ACTIVATION and not _needs_channels(constructor, use.part):
+        arguments = ()
+    advice = f"Check the args. A class of your own is constructed with {use.role.signature}."
+    with use.blamed(f"to be built with args {use.part.args}", advice), code.inside():
+        module = constructor(*arguments, **use.part.args)
+    for layer in module.modules():
+        if isinstance(layer, Kernel):
+            layer.draw()
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.eps, layer.momentum = NORM_EPS, NORM_MOMENTUM
+    advice = "It must accept channels-last features of any height and width."
+    with use.blamed(f"on features of {use.shape}", advice), code.inside(), torch.no_grad():
+        output = use.run(module.eval(), use.example())
+    found = tuple(output.shape) if isinstance(output, Tensor) else ()
+    if len(found) != 4 or any(b not in (a, None) for a, b in zip(found, wanted, strict=True)):
+        rule = f"return ({', '.join('any' if each is None else str(each) for each in wanted)})"
+        rule = "keep its input's shape" if tuple(wanted) == use.shape else rule
+        problem = f"turns {use.shape} into {found or type(output).__name__}. It must {rule}."
+        raise use.refusal(module, problem)
+    return module.train(), output.shape
+
+
+def _needs_channels(constructor: Any, part: Part) -> bool:
+    """Whether an activation's first argument is one that nothing else gives."""
+    first = next(iter(inspect.signature(constructor).parameters.values()), None)
+    if first is None or first.kind not in (first.POSITIONAL_ONLY, first.POSITIONAL_OR_KEYWORD):
+        return False
+    return first.default is first.empty and first.name not in part.args
+
+
+def like(output: Tensor, x: Tensor) -> Tensor:
+    """A module that left fp32 or NCHW behind would slow every layer after it."""
+    return output.to(x.dtype).contiguous(memory_format=torch.channels_last)
+
+
+class Holder(nn.Module):
+    """Its children were made by `create`."""
+
+    uses: dict[str, Use]
+    """By the child's name."""
+
+
+class Plug(Holder):
+    """Holds one such module, as `layer`."""
+
+    def __init__(
+        self, use: Use, arguments: Sequence[Any], wanted: Sequence[int | None], code: Code
+    ) -> None:
+        super().__init__()
+        self.layer, self.output_shape = create(use, arguments, wanted, code)
+        self.uses = {"layer": use}
+
+    def forward(self, x: Tensor) -> Tensor:
+        return like(self.layer(x), x)
+
+
+class FusionPlug(Plug):
+    def forward(self, branches: Sequence[Features]) -> Tensor:  # type: ignore[override]
+        features = [concatenate(branch) for branch in branches]
+        return like(self.layer(features), features[0])
+
+
+def plugged(model: nn.Module) -> Iterator[tuple[str, nn.Module, Use]]:
+    """Each module that the settings put into `model`, with its name. An activation comes once."""
+    activated = False
+    for name, holder in model.named_modules():
+        for child, use in holder.uses.items() if isinstance(holder, Holder) else ():
+            if not (use.role == ACTIVATION and activated):
+                yield f"{name}.{child}", getattr(holder, child), use
+            activated |= use.role == ACTIVATION
