@@ -37,11 +37,45 @@ ATTENTION = Role(
     },
 )
 # The built-ins of these three take `(in_channels, out_channels, activation, **args)`.
-BLOCK = Role("block", "(in_channels, out_channels, **args)", {})
-UPSAMPLER = Role("up-sampler", BLOCK.signature, {})
-DOWNSAMPLER = Role("down-sampler", BLOCK.signature, {})
+BLOCK = Role(
+    "block",
+    "(in_channels, out_channels, **args)",
+    {
+        "conv": "nets.models.parts.conv:PlainConv",
+        "c2f": "nets.models.parts.c2f:C2f",
+        "ghost": "nets.models.parts.ghost:Ghost",
+        "pconv": "nets.models.parts.pconv:FasterBlock",
+        "gsconv": "nets.models.parts.gsconv:GsConv",
+        "sppf": "nets.models.parts.sppf:Sppf",
+        "deformable": "nets.models.parts.deformable:Deformable",
+    },
+)
+UPSAMPLER = Role(
+    "up-sampler",
+    BLOCK.signature,
+    {
+        "nearest": "nets.models.parts.interpolation:Repeat",
+        "bilinear": "nets.models.parts.interpolation:Bilinear",
+        "carafe": "nets.models.parts.carafe:Carafe",
+        "dysample": "nets.models.parts.dysample:DySample",
+    },
+)
+DOWNSAMPLER = Role(
+    "down-sampler",
+    BLOCK.signature,
+    {
+        "conv": "nets.models.parts.conv:StridedConv",
+        "ghost": "nets.models.parts.ghost:StridedGhost",
+        "gsconv": "nets.models.parts.gsconv:StridedGsConv",
+        "space-to-depth": "nets.models.parts.space_to_depth:SpaceToDepth",
+    },
+)
 # Its built-ins take `(in_channels, activation, **args)`.
-FUSION = Role("fusion", "(list_of_in_channels, **args)", {})
+FUSION = Role(
+    "fusion",
+    "(list_of_in_channels, **args)",
+    {"weighted": "nets.models.parts.weighted:WeightedFusion"},
+)
 _NOT_ELEMENTWISE = ("GLU", "LogSoftmax", "MultiheadAttention", "Softmax", "Softmax2d", "Softmin")
 ACTIVATION = Role(
     "activation",

@@ -1,0 +1,1 @@
+"""The built-in blocks, samplers and fusions, which `nets.models.registry` names."""
