@@ -49,6 +49,16 @@ PlaceName = Literal[
 ]
 PLACES: tuple[str, ...] = get_args(PlaceName)
 PAPER_LAYERS = {12: "backbone.elan1", 64: "neck.mid4", 76: "neck.p3", 102: "neck.p5"}
+PAPER_C3: dict[str, tuple[float, float | None]] = {
+    "backbone.elan1": (0.5, 1),
+    "backbone.elan4": (1, 0.25),
+    "neck.mid4": (0.5, None),
+    "neck.p3": (1, None),
+    "neck.p4": (1, None),
+    "neck.p5": (1, None),
+}
+"""The layout that gives SAM-YOLO's −9.2%: the width of each C3, and of the 3×3 convolution after
+it if there is one, as shares of the width of the ELAN that they replace."""
 YOLO_ARCHS = ("yolov7", "yolov7-tiny")
 
 
@@ -156,6 +166,16 @@ class ModelConfig(Section):
     """Starting weights: `scratch`, a `.safetensors` or official `.pt` file, or a model URI."""
     anchors: Literal["auto", "default", "fitted"] = "auto"
     """`fitted` always fits them to the training boxes, `auto` if they suit under 98%. YOLO only."""
+
+    def replacements(self) -> list[tuple[str, str]]:
+        """Each place whose block is replaced, with the key that replaces it."""
+        c3 = dict.fromkeys(PAPER_C3 if self.c3 == "paper" else self.c3)
+        attended = dict.fromkeys(entry.at for entry in self.attention if entry.mode == "replace")
+        return [
+            *((place, "model.c3") for place in c3),
+            *((place, "model.blocks") for entry in self.blocks for place in entry.places),
+            *((place, "model.attention") for place in attended),
+        ]
 
 
 class LossConfig(Section):

@@ -1,7 +1,6 @@
 """timm's networks as sources of features at given strides."""
 
 from collections.abc import Sequence
-from difflib import get_close_matches
 from itertools import pairwise
 from typing import Any
 
@@ -11,7 +10,7 @@ import torch.nn.functional as F
 from timm.models import PretrainedCfg, get_pretrained_cfg
 from torch import Tensor, nn
 
-from nets.errors import InputError
+from nets.errors import InputError, nearest
 from nets.models.base import ModelSpec
 from nets.models.folding import fold_norm
 from nets.models.layers import FoldedConv, scaled
@@ -92,8 +91,8 @@ def feature_backbone(spec: ModelSpec, strides: Sequence[int], download: bool) ->
 def _settings(name: str) -> Any:
     # Only timm's own names: a hub address would be fetched even with no download asked for.
     if not timm.is_model(name):
-        near = get_close_matches(name.lower(), timm.list_models(), n=1)
-        hint = f"Did you mean '{near[0]}'?" if near else "timm.list_models() lists the names."
+        near = nearest(name, timm.list_models())
+        hint = f"Did you mean '{near}'?" if near else "timm.list_models() lists the names."
         raise InputError(f"model.backbone: timm has no model '{name}'. {hint}")
     try:
         return get_pretrained_cfg(name) or PretrainedCfg()

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from nets.config import ModelConfig, Part, as_part
+from nets.config import PAPER_C3, ModelConfig, Part, as_part
 from nets.errors import InputError
 from nets.models.graph import CONCAT, Graph
 from nets.models.layers import scaled
-from nets.models.layout import PAPER_C3, stage, yolov7
+from nets.models.layout import stage, yolov7
 
 TIMM_LEVELS = range(2, 6)
 
@@ -107,11 +107,9 @@ def _check_places(graph: Graph, config: ModelConfig) -> None:
                 f"model.c3: {place} is not an ELAN block of this model{reason}. "
                 f"Choose from: {', '.join(elans)}."
             )
-    replacers = dict.fromkeys(_c3_layout(config), "model.c3")
-    for place in blocks:
-        _claim(replacers, place, "model.blocks")
-    for place in dict.fromkeys(entry.at for entry in config.attention if entry.mode == "replace"):
-        _claim(replacers, place, "model.attention")
+    replacers: dict[str, str] = {}
+    for place, key in config.replacements():
+        _claim(replacers, place, key)
     elans = [name for name in elans if name not in blocks]
     for entry in config.attention:
         if entry.mode != "after" and entry.at not in elans:

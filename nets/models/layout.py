@@ -53,17 +53,6 @@ ARCHITECTURES = {
     ),
 }
 
-PAPER_C3: dict[str, tuple[float, float | None]] = {
-    "backbone.elan1": (0.5, 1),
-    "backbone.elan4": (1, 0.25),
-    "neck.mid4": (0.5, None),
-    "neck.p3": (1, None),
-    "neck.p4": (1, None),
-    "neck.p5": (1, None),
-}
-"""The layout that gives SAM-YOLO's −9.2%: the width of each C3, and of the 3×3 convolution after
-it if there is one, as shares of the width of the ELAN that they replace."""
-
 
 def stage(level: int) -> str:
     """The place of the backbone's features at a level."""

@@ -1,7 +1,7 @@
 """Dotted keys, from wherever they were given, resolved into one validated `Settings`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -113,3 +113,43 @@ def resolve(schema: type[Resolved], layers: Sequence[Layer]) -> Resolved:
         return any(key.startswith(path.rsplit(".", 1)[0]) for key in layer.keys)
 
     raise InputError(f"{max(reversed(layers), key=involvement).origin}: {path}: {problem}")
+
+
+def combine(schema: type[Resolved], shared: Sequence[Layer], varied: Sequence[Layer]) -> Resolved:
+    """As `resolve`, but the lists that the `varied` layers give for an additive key add up.
+
+    Their sum replaces the shared list. An entry that several repeat from that list counts once.
+    """
+    layers = [*shared, *varied]
+    adding = [layer for layer in varied if layer.keys.keys() & schema.additive]
+    if len(adding) < 2:
+        return resolve(schema, layers)
+    common = {key: value for layer in shared for key, value in layer.keys.items()}
+    sums: dict[str, Any] = {}
+    givers: dict[str, Layer] = {}
+    replacers: dict[str, Layer] = {}
+    for layer in adding:
+        given = {key: value for key, value in layer.keys.items() if key in schema.additive}
+        for key, value in given.items():
+            if all(isinstance(each, list) for each in (value, sums.get(key), common.get(key))):
+                given[key] = [e for e in value if e not in common[key] or e not in sums[key]]
+        # Resolved without the others' entries, a fault is blamed on this layer and its own index.
+        alone = replace(layer, keys=dict.fromkeys(schema.additive, ()) | given)
+        for target in resolve(schema, [*layers, alone]).replaced():
+            if (other := replacers.setdefault(target, layer)) is not layer:
+                raise _clash(other, layer, f"both replace {target}")
+        for key, value in given.items():
+            if not sums.get(key):
+                sums[key], givers[key] = value, layer
+            elif isinstance(value, list) and isinstance(sums[key], list):
+                sums[key] = sums[key] + value
+            elif value:
+                name = sums[key] if isinstance(value, list) else value
+                raise _clash(givers[key], layer, f"both set {key}, and '{name}' is not a list")
+    return resolve(schema, [*layers, replace(adding[-1], keys=sums)])
+
+
+def _clash(first: Layer, second: Layer, problem: str) -> InputError:
+    file = first.origin.rpartition(", ")[0]
+    both = f"{first.origin} and {second.origin.removeprefix(f'{file}, ')}"
+    return InputError(f"{both} {problem}. Change one, or make them levels of one factor.")

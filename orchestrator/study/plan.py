@@ -13,7 +13,7 @@ from pydantic import JsonValue
 from nets.errors import InputError
 from orchestrator.study.dimensions import check_dimensions, substitute, typed, variables_in
 from orchestrator.study.file import StudyFile
-from orchestrator.study.layers import Layer, assignments, resolve
+from orchestrator.study.layers import Layer, assignments, combine
 from orchestrator.study.schema import MAX_SEEDS, MAX_TRIALS, NAME, NAME_RULE, SearchSection
 from orchestrator.study.settings import Settings
 
@@ -123,7 +123,7 @@ class Plan:
             )
 
     def _check_ownership(self) -> None:
-        """Each varied key has one owner, since a second would be silently overridden."""
+        """A varied key that does not add up has one owner: a second would silently override it."""
         varied = [
             (f"factors.{factor}", key)
             for factor, levels in self._levels.items()
@@ -140,7 +140,7 @@ class Plan:
                     "Move it to settings."
                 )
             self._layer(owner, {key: None})  # Refuses an unknown key.
-            if owners.setdefault(key, owner) != owner:
+            if owners.setdefault(key, owner) != owner and key not in self.schema.additive:
                 raise InputError(
                     f"{self.origin}: both {owners[key]} and {owner} vary '{key}'. Keep it in one."
                 )
@@ -160,7 +160,7 @@ class Plan:
         sampled = {key: value for key, value in levels.items() if key not in self.factors}
         keys = {key: value for key, value in sampled.items() if "." in key}
         chosen = [replace(layer, keys=substitute(layer.keys, sampled)) for layer in layers]
-        return resolve(self.schema, [*self._layers, *chosen, self._layer("search.space", keys)])
+        return combine(self.schema, self._layers, [*chosen, self._layer("search.space", keys)])
 
     def grid(self) -> dict[str, Levels]:
         """The variants that are fixed in advance, by name: the baseline first."""

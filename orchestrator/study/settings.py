@@ -1,7 +1,6 @@
 """The base class through which a trainer says what settings it takes."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from difflib import get_close_matches
 from functools import cache
 from typing import Any, ClassVar, Self
 
@@ -9,6 +8,7 @@ from pydantic import BaseModel, JsonValue
 from pydantic.fields import FieldInfo
 
 from nets.config import Section
+from nets.errors import nearest
 from orchestrator.datasets.options import DataOptions
 from orchestrator.study.resources import Resources
 
@@ -33,6 +33,8 @@ class Settings(Section):
     """Prefixes of the keys that are the same for every variant."""
     paths: ClassVar[tuple[str, ...]] = ("data.path", "data.subset")
     """The keys that take a path."""
+    additive: ClassVar[tuple[str, ...]] = ()
+    """The keys that take a list and that several factors may vary. Their lists add up."""
 
     @classmethod
     def known_keys(cls) -> Mapping[str, FieldInfo]:
@@ -61,6 +63,10 @@ class Settings(Section):
     def complete(cls, keys: Mapping[str, Any]) -> Mapping[str, Any]:
         """The keys to validate: the given ones, and any defaults that depend on them."""
         return keys
+
+    def replaced(self) -> Iterable[str]:
+        """What the `additive` lists replace. No two factors may replace the same thing."""
+        return ()
 
     def effective(self) -> dict[str, JsonValue]:
         """The trainer's keys that can change this variant's result, with their values."""
@@ -101,10 +107,14 @@ class Settings(Section):
             return (
                 "Give the number of runs as 'seeds', in the file's top level or quick, or --seeds."
             )
-        ending = f".{key.lower().rpartition('.')[2]}"
-        near = [known for known in cls.known_keys() if known.endswith(ending)]
-        near += get_close_matches(key.lower(), cls.known_keys(), n=1)
-        return f"Did you mean '{near[0]}'?" if near else "The keys are listed in docs/keys.md."
+        if near := nearest(key, cls.known_keys()):
+            return f"Did you mean '{near}'?"
+        name = key.rpartition(".")[0] or key
+        groups = dict.fromkeys(known.rpartition(".")[0] for known in cls.known_keys())
+        if near := nearest(name, filter(None, groups)):
+            keys = (each.removeprefix(f"{near}.").rstrip(".") for each in cls.group(near))
+            return f"The keys under '{near}' are: {', '.join(sorted(set(keys)))}."
+        return f"The groups of keys are {', '.join(sorted(groups))}: see docs/keys.md."
 
 
 @cache

@@ -1,11 +1,10 @@
 """A `data.yaml` or a darknet `.data` file. A YAML's `download` script is never run."""
 
 import re
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nets.errors import InputError
+from nets.errors import InputError, nearest
 from orchestrator.datasets.folders import (
     MAX_LABEL_BYTES,
     Tree,
@@ -92,8 +91,8 @@ def _keys(file: Path) -> dict[str, Any]:
     if len(keys) < len(document):
         raise InputError(f"{file}: two keys differ only in letter case. Keep one of the two.")
     for key in keys.keys() - _KEYS - {"eval"}:
-        if near := get_close_matches(key, _KEYS - keys.keys(), n=1, cutoff=0.8):
-            raise InputError(f"{file}: `{key}` is not a key. Did you mean `{near[0]}`?")
+        if near := nearest(key, _KEYS - keys.keys(), guess=False):
+            raise InputError(f"{file}: `{key}` is not a key. Did you mean `{near}`?")
     return keys
 
 

@@ -51,6 +51,7 @@ class DetectorSettings(GanSettings, DetectorConfig):
     default_metric = "map50_95"
     costs = ("parameters", "gflops", "latency_ms")
     paths = (*GanSettings.paths, "model.weights")
+    additive = ("model.attention", "model.blocks", "model.c3")
 
     @classmethod
     def complete(cls, keys: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -68,6 +69,9 @@ class DetectorSettings(GanSettings, DetectorConfig):
         if given.get("model.arch", YOLO_ARCHS[0]) not in YOLO_ARCHS:
             del keys["model.arch"]
         return keys
+
+    def replaced(self) -> list[str]:
+        return [place for place, _ in self.model.replacements()]
 
     def effective(self) -> dict[str, JsonValue]:
         """The dotted keys that can change this run's arithmetic, with their values."""
