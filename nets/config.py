@@ -182,7 +182,16 @@ class LossConfig(Section):
     """YOLO only: the comparison detectors bring their own losses."""
 
     box: str = "ciou"
-    """Box loss: `iou`, `giou`, `diou`, `ciou` or `siou`."""
+    """Box loss: `iou`, `giou`, `diou`, `ciou`, `siou`, `eiou`, `wiou` or `mpdiou`, any of those
+    after `inner-`, `nwd`, or `package.module:name` for your own."""
+    box_args: dict[str, JsonValue] = {}
+    """Keyword arguments for the box loss."""
+    focal_gamma: float = Field(default=0.0, ge=0, le=10)
+    """Focal loss's exponent, for the class and objectness terms. 0 is plain cross-entropy."""
+    focal_alpha: float | None = Field(default=None, gt=0, lt=1)
+    """Weight of positives in those terms, where negatives get 1 minus this. Unset: both get 1."""
+    label_smoothing: float = Field(default=0.0, ge=0, lt=1)
+    """Class targets move from 0 and 1 by half of this. It needs two classes or more."""
     assignment: Literal["ota", "neighbours"] = "ota"
     """SimOTA, or every neighbour-cell candidate as a positive."""
     box_gain: NonNegative = 0.05
@@ -193,6 +202,10 @@ class LossConfig(Section):
     """Weight of the objectness term, before scaling by (image size / 640)²."""
     anchor_ratio: float = Field(default=4.0, gt=1)
     """A box suits an anchor when their sides differ by less than this factor."""
+
+    @property
+    def own_box(self) -> bool:
+        return ":" in self.box
 
 
 class AugmentConfig(Section):

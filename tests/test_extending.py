@@ -1,7 +1,6 @@
 """The examples of docs/extending.md, as printed there."""
 
 import re
-import runpy
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +10,12 @@ import torch
 from ruamel.yaml import YAML
 
 from nets.config import ModelConfig
-from nets.losses import boxes
+from nets.losses.base import Run
+from nets.losses.examine import loss_code
+from nets.losses.registry import box_loss
 from nets.models.base import ModelSpec
 from nets.models.build import build
+from nets.recipes import configure
 from orchestrator.datasets.corpus import read_corpus
 from orchestrator.datasets.options import DataOptions
 
@@ -32,11 +34,12 @@ def test_the_attention_module(tmp_path, monkeypatch):
 
 
 def test_the_box_loss(tmp_path, monkeypatch):
-    (tmp_path / "loss.py").write_text(LOSS)
-    penalty = runpy.run_path(tmp_path / "loss.py", vars(boxes))["_eiou"]
-    monkeypatch.setitem(boxes.PENALTIES, "eiou", penalty)
-    half, whole = torch.tensor([[0.0, 0, 2, 4], [0, 0, 4, 4]])
-    assert boxes.box_quality("eiou")(half, whole).item() == pytest.approx(1 / 2 - 1 / 32 - 1 / 4)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine.py").write_text(LOSS)
+    config = configure(YAML(typ="safe").load(re.search("`({loss.box: .*?)`", PAGE)[1])).loss
+    half, whole = torch.tensor([[[0.0, 0, 2, 4]], [[0, 0, 4, 4]]])
+    losses, _ = box_loss(config, Run(), loss_code(config))(half, whole, torch.tensor([True]))
+    assert losses.item() == pytest.approx(1 - 0.5**2)
 
 
 def test_the_dataset_format(tmp_path, monkeypatch):

@@ -1,1 +1,1 @@
-"""YOLOv7's training loss: candidates, assignment and box losses."""
+"""The training losses of the YOLO heads: assignment, box losses and class losses."""

@@ -1,4 +1,4 @@
-"""Box losses. Each is 1 − IoU plus a penalty, and is registered here as its penalty."""
+"""The box losses that are 1 − IoU plus a penalty. Each is registered here as its penalty."""
 
 import math
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from nets.errors import InputError, suggest
+from nets.losses.base import Args, BoxLoss, Run
 
 EPS = 1e-7
 
@@ -71,22 +71,30 @@ def _siou(pair: Pair) -> Tensor:
     return (distance + (1 - torch.exp(-misfit)) ** 4).sum(-1) / 2
 
 
+def _eiou(pair: Pair) -> Tensor:
+    """Zhang et al. 2022: DIoU plus the errors of width and height, over the enclosing box's."""
+    sides = (pair.a_size - pair.b_size).square() / (pair.hull().square() + EPS)
+    return _diou(pair) + sides.sum(-1)
+
+
 PENALTIES: dict[str, Callable[[Pair], Tensor | float]] = {
     "iou": lambda pair: 0.0,
     "giou": _giou,
     "diou": _diou,
     "ciou": _ciou,
     "siou": _siou,
+    "eiou": _eiou,
 }
 
 
-def box_quality(kind: str) -> Callable[[Tensor, Tensor], Tensor]:
-    """The function 1 − loss for matched boxes, which is also the objectness target."""
-    if kind not in PENALTIES:
-        raise InputError(f"loss.box: '{kind}' is not a box loss. {suggest(kind, PENALTIES)}")
+class Penalised(BoxLoss):
+    """One of `PENALTIES`. As in YOLOv7, its quality is 1 − loss."""
 
-    def quality(predicted: Tensor, wanted: Tensor) -> Tensor:
-        pair = Pair(predicted, wanted)
-        return pair.iou - PENALTIES[kind](pair)
+    def __init__(self, kind: str, args: Args, run: Run) -> None:
+        super().__init__()
+        self.penalty = PENALTIES[kind]
 
-    return quality
+    def forward(self, predicted: Tensor, target: Tensor, positive: Tensor) -> tuple[Tensor, Tensor]:
+        pair = Pair(predicted, target)
+        quality = pair.iou - self.penalty(pair)
+        return 1 - quality, quality.clamp(min=0)

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
 
 from nets.config import LossConfig
 from nets.hardware import upload
-from nets.losses.boxes import box_quality
+from nets.losses.base import BoxLoss, Run
 from nets.losses.candidates import neighbour_cells
+from nets.losses.classes import class_targets, score_loss
 from nets.losses.ota import assign
+from nets.losses.registry import box_loss
 from nets.samples import Targets
 
 LEVEL_WEIGHTS = {8: 4.0, 16: 1.0, 32: 0.4}
@@ -35,9 +36,10 @@ class YoloLoss:
         strides: Sequence[int],
         classes: int,
         image_size: int,
+        box: BoxLoss | None = None,
     ) -> None:
         self.config, self.classes, self.image_size = config, classes, image_size
-        self.quality = box_quality(config.box)
+        self.box = box or box_loss(config, Run(image_size))
         self.anchors, self.strides = anchors.cpu().numpy().copy(), np.array(strides)
         cells = anchors.shape[1] * (image_size // self.strides) ** 2
         gain = config.object_gain * (image_size / 640) ** 2
@@ -53,7 +55,7 @@ class YoloLoss:
             objectness = predictions[..., 4]
             wanted = torch.zeros_like(objectness, memory_format=torch.contiguous_format)
             box, classes = self._positives(predictions.flatten(0, 1), targets, wanted.view(-1))
-            missed = cross_entropy(objectness, wanted, self.cell_weights, reduction="sum")
+            missed = score_loss(objectness, wanted, self.config, self.cell_weights)
             return {"box": box, "object": missed / len(predictions), "class": classes}
 
     def _positives(
@@ -86,13 +88,13 @@ class YoloLoss:
         members = (level == self.levels) & positive
         share = (members / members.sum(1, keepdim=True).clamp(min=1)).sum(0)
 
-        quality = self.quality(boxes, wanted[owner])
+        losses, quality = self.box(boxes, wanted[owner], positive)
         # Where boxes share a cell and anchor, the best quality is the target, whatever their order.
         objectness.scatter_reduce_(0, row, quality.detach() * positive, "amax")
-        box = config.box_gain * ((1 - quality) * share).sum()
+        box = config.box_gain * (losses * share).sum()
         if self.classes == 1:
             return box, nothing
-        one_hot = labels[owner, None] == torch.arange(self.classes, device=device)
-        wrong = cross_entropy(logits[:, 5:], one_hot.float(), share[:, None], reduction="sum")
+        right = class_targets(labels[owner], self.classes, config)
+        wrong = score_loss(logits[:, 5:], right, config, share[:, None])
         # The mean over classes and the gain's factor of classes / 80 cancel to this.
         return box, wrong * (config.class_gain / 80)

@@ -1,6 +1,8 @@
 """From a model's settings to the model."""
 
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -62,21 +64,37 @@ def traceable(spec: ModelSpec) -> tuple[Detector, Tensor]:
 
 
 def with_code(spec: ModelSpec, root: Path | None = None) -> ModelSpec:
-    """`spec` with a snapshot of the user's modules that it names, if it has none yet."""
-    if spec.code or not (kinds := own_kinds(spec.config)):
+    """`spec` with a snapshot of the user's modules that it names, if it has none yet.
+
+    A model that names none has no code, even if it was trained with a loss of the user's.
+    """
+    if not (kinds := own_kinds(spec.config)):
+        return spec.model_copy(update={"code": None})
+    if spec.code:
         return spec
     arguments = (value for part in named_parts(spec.config) for value in part.args.values())
+    code = faithful_snapshot(kinds, partial(_own_response, spec), arguments, root)
+    return spec.model_copy(update={"code": code})
+
+
+def faithful_snapshot(
+    kinds: Sequence[str],
+    respond: Callable[[Code], Response],
+    arguments: Iterable[object],
+    root: Path | None = None,
+) -> Code:
+    """A snapshot in which `respond` gets from these import paths what it gets from the files."""
     in_place: list[Response] = []
     code = capture(
         kinds,
-        lambda live: in_place.extend(_own_response(spec, live) for _ in range(2)),
+        lambda live: in_place.extend(respond(live) for _ in range(2)),
         mentioned=[value for value in arguments if isinstance(value, str)],
         root=root,
     )
     # A module may look for a file that the snapshot lacks, and quietly do without it.
     try:
-        if agree(in_place[0], _own_response(spec, code)) or not agree(*in_place):
-            return spec.model_copy(update={"code": code})
+        if agree(in_place[0], respond(code)) or not agree(*in_place):
+            return code
         problem = f"{', '.join(kinds)} computes something else."
     except InputError as error:
         problem = str(error)

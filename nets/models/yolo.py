@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from nets.config import LossConfig
+from nets.losses.base import BoxLoss
 from nets.models.assembly import Builder
 from nets.models.attention.site import Site
 from nets.models.base import Criterion, Detector, ModelSpec
@@ -121,7 +122,7 @@ class Yolo(Detector):
     def _site(self, place: str) -> Site | None:
         return getattr(self.attention, _key(place), None)
 
-    def criterion(self, config: LossConfig) -> Criterion:
+    def criterion(self, config: LossConfig, box: BoxLoss | None = None) -> Criterion:
         from nets.losses.yolo import YoloLoss
 
         return YoloLoss(
@@ -130,6 +131,7 @@ class Yolo(Detector):
             strides=self.strides,
             classes=len(self.spec.classes),
             image_size=self.padded(self.spec.image_size),
+            box=box,
         )
 
     def decode(self, outputs: Sequence[Tensor], size: tuple[int, int]) -> tuple[Tensor, Tensor]:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
@@ -16,6 +17,8 @@ from nets.files import atomic
 from nets.training.trainer import Trainer
 
 FORMAT = 1
+BOX_LOSS = "box_loss/"
+"""Starts the names of the box loss's buffers, if it has any."""
 History = list[dict[str, float]]
 
 
@@ -31,6 +34,8 @@ def save_checkpoint(
     for owner, optimizer in trainer.optimizers.items():
         for index, state in optimizer.state_dict()["state"].items():
             tensors |= {f"{owner}/{index}/{name}": tensor for name, tensor in state.items()}
+    for name, buffer in trainer.box_loss.state_dict().items():
+        tensors[BOX_LOSS + name] = buffer.clone(memory_format=torch.contiguous_format)
     tensors = {name: tensor.detach().cpu() for name, tensor in tensors.items()}
     record = {
         "format": FORMAT,
@@ -78,6 +83,8 @@ def load_checkpoint(trainer: Trainer, path: Path) -> History:
         raise Damaged(path)
     trainer.state.values.copy_(tensors.pop("values"))
     trainer.average_state.values.copy_(tensors.pop("average"))
+    buffers = [name for name in tensors if name.startswith(BOX_LOSS)]
+    trainer.box_loss.load_state_dict({n.removeprefix(BOX_LOSS): tensors.pop(n) for n in buffers})
     states: dict[str, dict[int, dict[str, Tensor]]] = defaultdict(lambda: defaultdict(dict))
     for key, tensor in tensors.items():
         owner, index, name = key.split("/")

@@ -12,6 +12,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.autograd.graph import Node
 
+from nets.losses.own import OwnLoss
 from nets.samples import Targets
 from nets.training.trainer import Trainer
 from nets.usercode import place_of
@@ -19,6 +20,8 @@ from nets.usercode import place_of
 HUGE = 1e4
 """No weight or feature of a healthy detector is this large."""
 BUILT_IN = ("nets", "torch", "torchvision", "timm")
+OWN_LOSS = "loss.box"
+"""The name under which a box loss of the user's is watched."""
 LOWER_RATE = "Lower train.lr or set train.clip_norm."
 
 
@@ -57,12 +60,15 @@ def explain(trainer: Trainer, progress: Callable[[int], None]) -> str:
             trainer.train_epoch(after_batch)
         except _Found as finding:
             return str(finding)
-    return f"That did not recur when the epoch was repeated. {unlocated(trainer.model)}"
+    return f"That did not recur when the epoch was repeated. {unlocated(trainer)}"
 
 
-def unlocated(model: nn.Module) -> str:
+def unlocated(trainer: Trainer) -> str:
     """The advice when nothing is known of the origin."""
-    if own := dict.fromkeys(filter(None, (_own_place(type(each)) for each in model.modules()))):
+    places = [_own_place(type(each)) for each in trainer.model.modules()]
+    if isinstance(trainer.box_loss, OwnLoss):
+        places.append(trainer.box_loss.where)
+    if own := dict.fromkeys(filter(None, places)):
         return f"Check your modules ({'; '.join(own)}), or else lower train.lr."
     return LOWER_RATE
 
@@ -73,6 +79,8 @@ class _Watch:
     def __init__(self, trainer: Trainer) -> None:
         self.trainer, self.hooks = trainer, ExitStack()
         self.modules = dict(trainer.model.named_modules())
+        if isinstance(trainer.box_loss, OwnLoss):
+            self.modules[OWN_LOSS] = trainer.box_loss
         self._entered: list[tuple[float, set[Node]]] = []
         """For each module that is running: its inputs' peak, and the operations that made them."""
         self.reset()
@@ -169,7 +177,7 @@ class _Watch:
     def _owner(self, name: str | None) -> str | None:
         """The innermost of the user's modules that is, or holds, the module of that name."""
         while name:
-            if _own_place(type(self.modules[name])):
+            if name == OWN_LOSS or _own_place(type(self.modules[name])):
                 return name
             name = name.rpartition(".")[0]
         return None
@@ -177,7 +185,9 @@ class _Watch:
     def _describe(self, name: str | None) -> str:
         if name is None:
             return "the loss"
-        kind = type(self.modules[name]).__name__
+        if isinstance(module := self.modules[name], OwnLoss):
+            return f"your {module.where}"
+        kind = type(module).__name__
         if (owner := self._owner(name)) is None:
             return f"{name or 'the model'} ({kind})"
         own = type(self.modules[owner])

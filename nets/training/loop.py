@@ -87,13 +87,13 @@ def _cause(
     if start is not None:
         trainer.restart(start)
     elif not (rewind and rewind()):
-        return unlocated(trainer.model)
+        return unlocated(trainer)
     try:
         while trainer.epoch < healthy:
             trainer.train_epoch(alive)
         return explain(trainer, alive)
     except RuntimeError as error:  # Such as a GPU too full for the checks.
-        return f"The search for its origin failed ({error}). {unlocated(trainer.model)}"
+        return f"The search for its origin failed ({error}). {unlocated(trainer)}"
 
 
 def _finite(trainer: Trainer) -> bool:

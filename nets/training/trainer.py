@@ -13,8 +13,12 @@ from torch import Tensor
 
 from nets.config import DetectorConfig
 from nets.hardware import DTYPES, autocast, chosen_precision, keep_freed_memory
-from nets.models.base import Detector, ModelSpec
+from nets.losses.base import BoxLoss, Run
+from nets.losses.examine import loss_code
+from nets.losses.registry import box_loss
+from nets.models.base import Criterion, Detector, ModelSpec
 from nets.models.build import build
+from nets.models.seeding import seeded
 from nets.models.weights import load_starting_weights
 from nets.models.yolo import Yolo
 from nets.samples import Image, Samples, Targets
@@ -67,7 +71,8 @@ class Trainer:
         matrices = hidden_matrices(self.model) if train.optimizer == "muon" else ()
         self.state = FlatState(self.model, trainable=True, matrices=matrices)
         self.average_state = FlatState(self.average, trainable=False, matrices=matrices)
-        self.criterion = self.model.criterion(config.loss)
+        self.box_loss, self.criterion = self._losses(samples, code)
+        self._box_loss_start = copy.deepcopy(self.box_loss.state_dict())
         self.optimizers = self._optimizers()
         self.scaler = torch.GradScaler(device.type, enabled=self.precision == "fp16")
         self.passes = self._passes(compiled)
@@ -84,13 +89,26 @@ class Trainer:
         if weights:
             load_starting_weights(model, weights)
         if isinstance(model, Yolo) and config.model.anchors != "default":
-            # Only the dataset's own boxes, so that adding images changes nothing else.
-            own = self.composer.counts[: len(samples.images) - samples.added].sum()
-            sizes = self.composer.boxes[:own, 2:] - self.composer.boxes[:own, :2]
-            always = config.model.anchors == "fitted"
+            sizes, always = self._box_sizes(samples), config.model.anchors == "fitted"
             anchors = fit_anchors(model.anchors.numpy(), sizes, config.loss.anchor_ratio, always)
             model.anchors.copy_(torch.tensor(anchors))
         return model
+
+    def _box_sizes(self, samples: Samples) -> np.ndarray:
+        """(M, 2) of only the dataset's own boxes, so that adding images changes nothing else."""
+        own = self.composer.counts[: len(samples.images) - samples.added].sum()
+        return self.composer.boxes[:own, 2:] - self.composer.boxes[:own, :2]
+
+    def _losses(self, samples: Samples, code: Code | None) -> tuple[BoxLoss, Criterion]:
+        """The box loss, which may have state, and the whole loss that it is part of."""
+        config, sizes = self.config.loss, np.sqrt(self._box_sizes(samples).prod(1))
+        if not isinstance(self.model, Yolo):
+            return BoxLoss(), self.model.criterion(config)
+        batches = self.config.train.epochs * self.schedule.batches_per_epoch
+        run = Run(samples.image_size, float(sizes.mean()) if sizes.any() else 1.0, batches)
+        with seeded(self.seed, "loss.box"):
+            box = box_loss(config, run, code or loss_code(config)).to(self.device)
+        return box, self.model.criterion(config, box)
 
     def _optimizers(self) -> dict[str, torch.optim.Optimizer]:
         """By their names in a checkpoint."""
@@ -118,6 +136,7 @@ class Trainer:
         """Go back to before the first epoch, given `state.values` as they were then."""
         self.state.values.copy_(values)
         self.average_state.values.copy_(values)
+        self.box_loss.load_state_dict(self._box_loss_start)
         self.epoch = self.updates = 0
         self.optimizers = self._optimizers()
         self.scaler = torch.GradScaler(self.device.type, enabled=self.scaler.is_enabled())
@@ -248,6 +267,7 @@ class Trainer:
             self.scaler.step(optimizer)
         self.scaler.update()
         self.state.gradients.zero_()
+        self.box_loss.advance(images / self.config.train.batch)
         self.updates += 1
         self.average_state.values.lerp_(
             self.state.values, 1 - self.schedule.ema_decay(self.updates)

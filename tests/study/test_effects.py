@@ -79,6 +79,10 @@ TRAINED = {
     "train.validate_every": 1,
     "train.precision": "bf16",
     "loss.box": "siou",
+    "loss.box_args": {"constant": 3},
+    "loss.focal_gamma": 2,
+    "loss.focal_alpha": 0.25,
+    "loss.label_smoothing": 0.1,
     "loss.assignment": "neighbours",
     "loss.box_gain": 0.5,
     "loss.class_gain": 3,
@@ -104,6 +108,7 @@ TRAINED = {
     "augment.speckle": 0.3,
 }
 NEEDS = {
+    "loss.box_args": (("loss.box", "nwd"),),
     "model.c3_depth": (("model.c3", "paper"),),
     "model.resnet": (("model.arch", "retinanet"),),
     "model.anchors": (("loss.anchor_ratio", 1.5),),

@@ -6,10 +6,11 @@ from functools import partial
 from typing import get_args
 
 from nets.config import YOLO_ARCHS, Attention, DetectorConfig, LossConfig, ModelConfig, TrainConfig
-from nets.losses.boxes import PENALTIES
+from nets.losses.registry import built_in_losses
 from nets.models.base import ModelSpec
 from nets.models.registry import ATTENTION, own_kinds
-from orchestrator.trainers.behaviour import models, training
+from nets.usercode import Code
+from orchestrator.trainers.behaviour import losses, models, training
 from orchestrator.trainers.behaviour.fingerprints import Fingerprint, Probe
 
 OWN_MODULES = "own modules"
@@ -42,6 +43,14 @@ def outside_parts(spec: ModelSpec) -> dict[str, Probe]:
     return parts
 
 
+def own_loss_parts(config: DetectorConfig, code: Code | None) -> dict[str, Probe]:
+    loss = config.loss
+    if not (code and loss.own_box and config.model.arch in YOLO_ARCHS):
+        return {}
+    name = json.dumps([code.digest, loss.box, loss.box_args], sort_keys=True)
+    return {f"{OWN_MODULES} {name}": partial(losses.own, loss, code)}
+
+
 def imagenet_part(model: ModelConfig) -> str:
     return f"imagenet {model.backbone if model.arch in YOLO_ARCHS else model.resnet}"
 
@@ -62,7 +71,10 @@ def _detector_parts(config: DetectorConfig) -> Iterator[tuple[str, Probe]]:
         yield f"backbone resnet{model.resnet} {model.width}", partial(models.backbone, model)
         return
     yield "cpu convolution", models.cpu_convolution
-    yield f"box {loss.box}", partial(training.box_loss, loss.box)
+    if not loss.own_box:
+        yield f"box {loss.box}", partial(losses.box, loss.box)
+    if loss.focal_gamma or loss.focal_alpha or loss.label_smoothing:
+        yield "class loss", losses.classes
     yield f"assignment {loss.assignment}", partial(training.assignment, loss.assignment)
     if model.anchors != "default":
         yield f"anchors {model.anchors}", partial(training.anchors, model.anchors)
@@ -90,7 +102,8 @@ def built_in_parts() -> dict[str, Probe]:
         *({"model": {"arch": arch}} for arch in choices(ModelConfig, "arch")),
         *({"model": {"anchors": mode}} for mode in choices(ModelConfig, "anchors")),
         *({"loss": {"assignment": kind}} for kind in choices(LossConfig, "assignment")),
-        *({"loss": {"box": kind}} for kind in PENALTIES),
+        *({"loss": {"box": kind}} for kind in built_in_losses()),
+        {"loss": {"focal_gamma": 2}},
         *(
             {"train": {"optimizer": kind, "cooldown": cooldown}}
             for kind in choices(TrainConfig, "optimizer")

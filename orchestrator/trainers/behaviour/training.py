@@ -1,4 +1,4 @@
-"""Probes of the losses, the optimisers, the augmentation and the scoring."""
+"""Probes of the anchor heads' loss, the optimisers, the augmentation and the scoring."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,7 +12,6 @@ from nets.config import AugmentConfig, DetectorConfig, LossConfig, ModelConfig, 
 from nets.evaluation.metrics import score
 from nets.evaluation.nms import suppress
 from nets.images import fit
-from nets.losses.boxes import box_quality
 from nets.losses.yolo import YoloLoss
 from nets.models.head import decode_logits
 from nets.samples import Samples, Targets, Truth
@@ -50,21 +49,9 @@ TRAIN: dict[str, Any] = {
 }
 
 
-def _boxes(name: str, count: int) -> Tensor:
+def fixed_boxes(name: str, count: int) -> Tensor:
     corner, size = fixed(f"{name} corner", count, 2), fixed(f"{name} size", count, 2)
     return torch.cat([30 + 6 * corner, 30 + 6 * corner + 12 * (size / 2).exp()], 1)
-
-
-def box_loss(kind: str) -> Fingerprint:
-    """On boxes that overlap, contain each other or lie apart, from under a pixel wide to huge."""
-    scales = torch.tensor([0.05, 1, 1, 30]).repeat(24)[:, None]
-    predicted = (_boxes("predicted", 96) * scales).requires_grad_()
-    quality = box_quality(kind)(predicted, _boxes("true", 96) * scales)
-    (gradient,) = torch.autograd.grad(quality.sum(), predicted)
-    return {
-        "quality": summary([quality], FLOAT64),
-        "gradient": summary([gradient * scales], FLOAT64),
-    }
 
 
 def _logits(classes: int) -> list[Tensor]:
@@ -100,7 +87,7 @@ def _samples() -> Samples:
         names=[str(index) for index in range(7)],
         sizes=2 * shapes,
         image=np.arange(7).repeat(4),
-        boxes=_boxes("labels", 28).numpy(),
+        boxes=fixed_boxes("labels", 28).numpy(),
         labels=np.arange(28) % 2,
         crowd=np.arange(28) == 5,
     )

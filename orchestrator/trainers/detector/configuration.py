@@ -7,6 +7,7 @@ from pathlib import Path
 from nets.hardware import DTYPES
 from nets.models.base import ModelSpec
 from nets.training.memory import training_bytes
+from nets.usercode import Code
 from orchestrator.study.identity import trial_identity
 from orchestrator.trainers.behaviour.fingerprints import Fingerprint
 from orchestrator.trainers.contract import Configuration, Needs, Workers
@@ -39,7 +40,9 @@ class StudyWide:
 class DetectorConfiguration(Configuration):
     settings: DetectorSettings
     spec: ModelSpec
-    """With a snapshot of the user's modules."""
+    """With `code`, if the model itself runs any of it."""
+    code: Code | None
+    """A snapshot of the user's modules and box loss."""
     identity: Callable[[], Identity]
     """The first call runs the code's probes and may download weights, which a dry run avoids."""
     weights: Path | None
@@ -93,7 +96,7 @@ class DetectorConfiguration(Configuration):
             metric=self.study.metric,
             weights=self.weights,
             stored_weights=stored,
-            code=self.spec.code,
+            code=self.code,
             imagenet=identity.imagenet,
             addition=self.addition,
             sifid_layer=self.study.sifid_layer,

@@ -35,6 +35,10 @@ NEUTRAL: dict[str, JsonValue] = {
     "model.downsample": None,
     "model.fusion": "concat",
     "model.activation": None,
+    "loss.box_args": {},
+    "loss.focal_gamma": 0.0,
+    "loss.focal_alpha": None,
+    "loss.label_smoothing": 0.0,
 }
 """For a key that joins the schema after the first release: the value at which it changes nothing.
 

@@ -75,7 +75,7 @@ class DetectorTask(Task):
     stored_weights: str = ""
     """Their name in the storage."""
     code: Code | None = None
-    """The user's own modules, as they were when the sweep began."""
+    """The user's own modules and box loss, as they were when the sweep began."""
     imagenet: dict[str, list[float]] | None = field(default=None, repr=False)
     """The fingerprint of the pretrained weights that the identity stands for."""
     addition: Addition | None = None

@@ -6,11 +6,15 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, cast
 
+from nets.config import YOLO_ARCHS, LossConfig
 from nets.errors import InputError
 from nets.evaluation.caps import caps_notes, scoring_rules
 from nets.evaluation.detections import Detections
 from nets.evaluation.metrics import score
-from nets.losses.boxes import box_quality
+from nets.losses.base import Run
+from nets.losses.classes import check_smoothing
+from nets.losses.examine import loss_code
+from nets.losses.registry import box_loss
 from nets.models.base import ModelSpec
 from nets.models.build import assemble, with_code
 from nets.models.cost import count
@@ -28,6 +32,7 @@ from orchestrator.trainers.behaviour.parts import (
     detector_parts,
     imagenet_part,
     outside_parts,
+    own_loss_parts,
 )
 from orchestrator.trainers.behaviour.versions import recorded
 from orchestrator.trainers.consingan import inception
@@ -84,15 +89,19 @@ class DetectorTrainer(Trainer):
             refuse_trained_on(seen, self.dataset, name)
         return path, file_digest(path)
 
-    def _with_code(self, spec: ModelSpec) -> ModelSpec:
+    def _code(self, spec: ModelSpec, loss: LossConfig) -> Code | None:
         """Each file stays as the study first saw it, though a search describes new models late."""
-        if not own_kinds(spec.config):
-            return spec
-        if (key := spec.config.model_dump_json()) not in self._captured:
-            code = with_code(spec).code or Code()
-            files = {name: self._files.setdefault(name, data) for name, data in code.files.items()}
-            self._captured[key] = Code(files, code.libraries)
-        return spec.model_copy(update={"code": self._captured[key]})
+        takers: dict[str, Callable[[], Code | None]] = {}
+        if own_kinds(spec.config):
+            takers[spec.config.model_dump_json()] = lambda: with_code(spec).code
+        if loss.own_box:
+            takers[loss.model_dump_json(include={"box", "box_args"})] = partial(loss_code, loss)
+        files, libraries = dict[str, bytes](), dict[str, str]()
+        for key, take in takers.items():
+            code = self._captured[key] = self._captured.get(key) or take() or Code()
+            files |= {name: self._files.setdefault(name, data) for name, data in code.files.items()}
+            libraries |= code.libraries
+        return Code(files, libraries) if takers else None
 
     def describe(self, name: str, levels: Levels) -> DetectorConfiguration:
         settings = cast(DetectorSettings, self.plan.settings(levels))
@@ -106,8 +115,11 @@ class DetectorTrainer(Trainer):
         )
         try:
             settings.check_workers()
-            box_quality(settings.loss.box)
-            spec = self._with_code(spec)
+            loss = settings.loss if settings.model.arch in YOLO_ARCHS else LossConfig()
+            code = self._code(spec, loss)
+            box_loss(loss, Run(), code)
+            check_smoothing(loss, len(spec.classes))
+            spec = with_code(spec.model_copy(update={"code": code}))
             cost = count(spec)
             weights, weights_digest = self._weights(settings.model.weights)
             addition = self._additions.of(settings)
@@ -128,12 +140,13 @@ class DetectorTrainer(Trainer):
         schedule = Schedule(settings.train, len(self.dataset.train))
         return DetectorConfiguration(
             record=record,
-            key=digest(spec.code.digest if spec.code else ""),
+            key=digest(code.digest if code else ""),
             epochs=settings.train.epochs,
             warmup_epochs=schedule.warmup_batches / schedule.batches_per_epoch,
             settings=settings,
             spec=spec,
-            identity=cache(partial(self._identity, settings, spec, digest)),
+            code=code,
+            identity=cache(partial(self._identity, settings, spec, code, digest)),
             weights=weights,
             weights_digest=weights_digest,
             addition=addition,
@@ -142,16 +155,21 @@ class DetectorTrainer(Trainer):
         )
 
     def _identity(
-        self, settings: DetectorSettings, spec: ModelSpec, digest: Callable[..., str]
+        self,
+        settings: DetectorSettings,
+        spec: ModelSpec,
+        code: Code | None,
+        digest: Callable[..., str],
     ) -> Identity:
         model, versions = settings.model, self._additions.versions
-        names = versions.of(detector_parts(settings) | outside_parts(spec))
+        parts = detector_parts(settings) | outside_parts(spec) | own_loss_parts(settings, code)
+        names = versions.of(parts)
         edited = {part: name for part, name in names.items() if part in recorded()}
         scoring, sets = "".join(versions.of(SCORING).values()), scored_sets(self.dataset)
         rules = {prefix: scoring_rules(part.truth, spec) + scoring for prefix, part in sets.items()}
         return Identity(
             self._inherited.digest(
-                digest(spec.code.digest if spec.code else "", names),
+                digest(code.digest if code else "", names),
                 partial(digest, former_source(spec), edited),
                 settings.train.validate_every,
             ),
