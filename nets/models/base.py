@@ -21,6 +21,8 @@ class ModelSpec(Section):
     config: ModelConfig
     classes: tuple[str, ...]
     image_size: int
+    blended: tuple[int, ...] = ()
+    """The entries of `config.attention` that were added to trained weights, behind a gain."""
     code: InstanceOf[Code] | None = Field(default=None, exclude=True)
     """The user's modules that `config` names. Unset, they are captured when the model is built."""
 

@@ -10,13 +10,15 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from nets.config import YOLO_ARCHS, Fraction, Section
+from nets.config import YOLO_ARCHS, Fraction, ModelConfig, Section
 from nets.errors import InputError
 from nets.files import atomic
 from nets.models.base import Detector, ModelSpec
 from nets.models.build import assemble
+from nets.models.edits import graph_of
 from nets.models.official import read_official
 from nets.models.response import Response, responds, response
+from nets.models.yolo import Yolo
 from nets.usercode import Code, unchanged
 
 FORMAT_VERSION = 2
@@ -74,8 +76,12 @@ class WeightReport:
         return " ".join(sentences)
 
 
+def block_of(tensor: str) -> str:
+    return ".".join(tensor.split(".")[:2])
+
+
 def _by_block(names: Sequence[str]) -> str:
-    blocks = [".".join(name.split(".")[:2]) for name in names]
+    blocks = [block_of(name) for name in names]
     return ", ".join(f"{block} ({blocks.count(block)})" for block in dict.fromkeys(blocks))
 
 
@@ -106,12 +112,12 @@ def load_model(path: Path, code: Code | None = None) -> LoadedModel:
     A file holds no code. A model with the user's own modules runs `code`, or else the files that
     can be imported here, if they are still those that trained it.
     """
-    header, tensors = _read(path)
+    header, tensors = read_weights(path)
     try:
         model = assemble(header.spec.model_copy(update={"code": _code(header, code)}))
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
-    report = _match(model, tensors)
+    report = match(model, tensors)
     if report.fresh or report.unused:
         raise InputError(
             f"{path}: its tensors do not fit the model that it describes. {report.summary()} "
@@ -139,15 +145,12 @@ def _code(header: Header, given: Code | None) -> Code | None:
 
 
 def read_header(path: Path) -> Header:
-    return _read(path)[0]
+    return read_weights(path)[0]
 
 
 def load_starting_weights(model: Detector, path: Path) -> WeightReport:
     """Copy in each of the file's tensors whose name and shape the model has, anchors included."""
-    header, tensors = _read(path)
-    report = _match(model, tensors)
-    for name in report.unused:
-        del tensors[name]
+    header, tensors = read_weights(path)
     ours, theirs = model.spec.config, header.spec.config
     # Across sizes a few tensors agree in name and shape by chance, which is no starting point.
     if ours.width != theirs.width or (
@@ -158,11 +161,24 @@ def load_starting_weights(model: Detector, path: Path) -> WeightReport:
             f"start {ours.arch} at width {ours.width:g}. Match model.arch and model.width to the "
             "file, or set model.weights to scratch."
         )
+    if isinstance(model, Yolo) and "anchors" in tensors:
+        tensors["anchors"] = _anchors_by_level(model, theirs, tensors["anchors"])
+    report = match(model, tensors)
+    for name in report.unused:
+        del tensors[name]
     model.load_state_dict(tensors, strict=False)
     return report
 
 
-def _match(model: Detector, tensors: dict[str, Tensor]) -> WeightReport:
+def _anchors_by_level(model: Yolo, source: ModelConfig, anchors: Tensor) -> Tensor:
+    """The model's anchors, with those of the file at the levels that both have."""
+    if anchors.shape[1:] != model.anchors.shape[1:]:
+        return anchors
+    stored = dict(zip(graph_of(source).outputs, anchors, strict=True))
+    return torch.stack([*map(stored.get, model.graph.outputs, model.anchors)])
+
+
+def match(model: Detector, tensors: dict[str, Tensor]) -> WeightReport:
     own = model.state_dict()
     fitting = {name for name in own if name in tensors and tensors[name].shape == own[name].shape}
     return WeightReport(
@@ -172,7 +188,7 @@ def _match(model: Detector, tensors: dict[str, Tensor]) -> WeightReport:
     )
 
 
-def _read(path: Path) -> tuple[Header, dict[str, Tensor]]:
+def read_weights(path: Path) -> tuple[Header, dict[str, Tensor]]:
     if not path.is_file():
         raise InputError(f"{path} is not a file. Give a .safetensors or official .pt weights file.")
     if path.suffix.lower() in OFFICIAL_SUFFIXES:

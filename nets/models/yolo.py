@@ -74,8 +74,9 @@ class Yolo(Detector):
 
     def _add_attention(self, seed: int, code: Code) -> None:
         self.attention = nn.ModuleDict()
+        listed = [(e, n in self.spec.blended) for n, e in enumerate(self.spec.config.attention)]
         for place in self.graph.places:
-            if entries := [entry for entry in self.spec.config.attention if entry.at == place]:
+            if entries := [(entry, blended) for entry, blended in listed if entry.at == place]:
                 node = self.graph.nodes.get(place)
                 inputs = self.shapes[node.sources[0]].channels if node else 0
                 self.attention[_key(place)] = Site(entries, inputs, *self.shapes[place], seed, code)
@@ -90,7 +91,9 @@ class Yolo(Detector):
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         """Logits (B, anchors, H / s, W / s, 5 + classes) in fp32, for each stride s."""
-        features = self.features(images)
+        return self.logits(self.features(images))
+
+    def logits(self, features: dict[str, Tensor]) -> tuple[Tensor, ...]:
         return tuple(
             by_anchor(layer(features[place]).float(), self.anchors.shape[1])
             for place, layer in zip(self.graph.outputs, self.detect.values(), strict=True)

@@ -81,7 +81,7 @@ def _cause(
     healthy = trainer.epoch - 1
 
     def alive(batches: int) -> None:
-        if batches % 16 == 1:
+        if batches % 16 < 2:
             progress(healthy)
 
     if start is not None:

@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -19,9 +19,10 @@ from nets.losses.registry import box_loss
 from nets.models.base import Criterion, Detector, ModelSpec
 from nets.models.build import build
 from nets.models.seeding import seeded
-from nets.models.weights import load_starting_weights
+from nets.models.starting import Start, start_from
 from nets.models.yolo import Yolo
 from nets.samples import Image, Samples, Targets
+from nets.training import adaptation
 from nets.training.anchors import fit_anchors
 from nets.training.flat import FlatState
 from nets.training.layout import Composer, Layout
@@ -66,6 +67,7 @@ class Trainer:
         on_cpu = device.type == "cpu"
         self.renderer = SceneRenderer(samples) if on_cpu else BatchRenderer(samples, device)
         self.schedule = Schedule(train, len(samples.images))
+        self.start: Start | None = None
         self.model = self._initial_model(samples, starting_weights, code).to(device).train()
         self.average = copy.deepcopy(self.model).eval()
         matrices = hidden_matrices(self.model) if train.optimizer == "muon" else ()
@@ -85,9 +87,9 @@ class Trainer:
             image_size=samples.image_size,
             code=code,
         )
-        model = build(spec, self.seed, download=True)
         if weights:
-            load_starting_weights(model, weights)
+            self.start = start_from(spec, weights, self.seed, download=True)
+        model = self.start.model if self.start else build(spec, self.seed, download=True)
         if isinstance(model, Yolo) and config.model.anchors != "default":
             sizes, always = self._box_sizes(samples), config.model.anchors == "fitted"
             anchors = fit_anchors(model.anchors.numpy(), sizes, config.loss.anchor_ratio, always)
@@ -207,8 +209,33 @@ class Trainer:
         layouts = [self._drawn(*each)[1] for each in self._own(batches, batch)]
         return [self.renderer.images[tile[1]] for layout in layouts for tile in layout.tiles]
 
+    def adapt(
+        self,
+        start: Start,
+        alive: Callable[[int], None] | None = None,
+        steps: int = adaptation.STEPS,
+    ) -> None:
+        """Fit the blocks that the starting weights lack. Each worker does so on the same images."""
+        rng = np.random.default_rng([self.seed, 0, 0, 1])
+        # Half a micro-batch leaves memory for the starting model.
+        images = max(self.micro_batch // 2, 2)
+
+        def batches() -> Iterator[tuple[Tensor, Targets]]:
+            for step in range(steps):
+                if alive and step % 32 == 0:
+                    alive(0)
+                # Numbered far past an epoch's own micro-batches.
+                yield self.augmented(rng.choice(len(self.composer.shapes), images), 0, 2**32 + step)
+
+        adaptation.adapt(start, batches(), self.config.loss, self.precision, steps)
+        if self.workers > 1:
+            dist.broadcast(self.state.values, 0)
+        self.average_state.values.copy_(self.state.values)
+
     def train_epoch(self, after_batch: Callable[[int], None] | None = None) -> dict[str, float]:
         """Returns `lr`, the mean `loss` per image, and each `loss/<term>`."""
+        if self.epoch == 0 and self.start and self.start.to_fit:
+            self.adapt(self.start, after_batch)
         batches = self.micro_batches(self.epoch)
         totals, pending = torch.zeros((), device=self.device), 0
         for batch in reading_ahead(range(len(batches)), partial(self._images, batches)):

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 
+import torch
 from torch import Tensor, nn
 
 from nets.config import Attention
@@ -16,11 +17,14 @@ from nets.usercode import Code
 
 class Site(Holder):
     """Modules are named after their kind, so one's weights depend neither on the others nor on its
-    mode. Those of one mode run in the order listed."""
+    mode. Those of one mode run in the order listed.
+
+    Each entry comes with whether it is blended: x + gain · (module(x) − x), the gain starting at 0.
+    """
 
     def __init__(
         self,
-        entries: Sequence[Attention],
+        entries: Sequence[tuple[Attention, bool]],
         inputs: int,
         outputs: int,
         stride: int,
@@ -29,9 +33,9 @@ class Site(Holder):
     ) -> None:
         super().__init__()
         self.modes: dict[str, list[str]] = {"replace": [], "inside": [], "after": []}
-        self.uses = {}
+        self.uses, self.gains = {}, nn.ParameterDict()
         seen: Counter[str] = Counter()
-        for entry in entries:
+        for entry, blended in entries:
             kind = re.sub(r"\W", "_", entry.kind)
             name = f"{kind}_{seen[kind]}"
             seen[kind] += 1
@@ -41,6 +45,8 @@ class Site(Holder):
             with seeded(seed, f"attention.{entry.at}.{name}"):
                 self.add_module(name, create(use, [channels], use.shape, code)[0])
             self.modes[entry.mode].append(name)
+            if blended:
+                self.gains[name] = nn.Parameter(torch.zeros(1))
 
     def forward(self, block: nn.Module, x: Tensor, *others: Tensor) -> Tensor:
         x = self.run("replace", x)
@@ -49,5 +55,9 @@ class Site(Holder):
 
     def run(self, mode: str, x: Tensor) -> Tensor:
         for name in self.modes[mode]:
-            x = like(getattr(self, name)(x), x)
+            if name in self.gains:
+                attended = like(getattr(self, name)(x.clone()), x)  # It may overwrite its input.
+                x = x.lerp(attended, self.gains[name].to(x.dtype))
+            else:
+                x = like(getattr(self, name)(x), x)
         return x

@@ -39,7 +39,7 @@ TARGETS = Targets(
 )
 
 
-def _spec(**keys: Any) -> ModelSpec:
+def probe_spec(**keys: Any) -> ModelSpec:
     config = ModelConfig.model_validate({"arch": "yolov7-tiny", "width": 1.0, "resnet": 10} | keys)
     return ModelSpec(config=config, classes=("a", "b"), image_size=SIDE)
 
@@ -51,7 +51,7 @@ def _shapes(module: nn.Module) -> Fingerprint:
 
 
 def network(arch: str) -> Fingerprint:
-    model = build(_spec(arch=arch, width=0.125))
+    model = build(probe_spec(arch=arch, width=0.125))
     found = training_pass(model, (2, 3, SIDE, SIDE))
     with torch.no_grad():
         shapes = [output.shape for output in model(torch.zeros(2, 3, SIDE, SIDE))]
@@ -67,7 +67,7 @@ def network(arch: str) -> Fingerprint:
     if arch in YOLO_ARCHS:
         # On the small image every pooling window covers the whole of the coarsest features.
         wide = training_pass(model, (1, 3, 32, 512), backward=False)["outputs"]
-        return found | {"wide outputs": wide} | _shapes(assemble(_spec(arch=arch)))
+        return found | {"wide outputs": wide} | _shapes(assemble(probe_spec(arch=arch)))
     terms = model.train().criterion(LossConfig())(outputs, TARGETS)
     return found | {name: summary([term], FLOAT32) for name, term in terms.items()}
 
@@ -89,9 +89,9 @@ def cpu_convolution() -> Fingerprint:
 
 
 def c3() -> Fingerprint:
-    model = build(_spec(width=0.125, c3="paper", c3_depth=2))
+    model = build(probe_spec(width=0.125, c3="paper", c3_depth=2))
     blocks = [layer for layer in model.modules() if isinstance(layer, C3)]
-    found = _shapes(assemble(_spec(arch="yolov7", c3="paper")))
+    found = _shapes(assemble(probe_spec(arch="yolov7", c3="paper")))
     for index, block in enumerate(blocks):
         each = training_pass(block, (2, _inputs(block), 4, 4))
         found |= {f"{index} {name}": value for name, value in each.items()}
@@ -104,7 +104,7 @@ def _inputs(block: nn.Module) -> int:
 
 def attention(entry: Attention) -> Fingerprint:
     """A built-in or timm module, attached to one block in the entry's mode."""
-    model = assemble(_spec(attention=[entry.model_copy(update={"at": "neck.p4"})]))
+    model = assemble(probe_spec(attention=[entry.model_copy(update={"at": "neck.p4"})]))
     assert isinstance(model, Yolo)
     block = with_fixed_weights(model.get_submodule("neck.p4"), torch.float64)
     shape = (2, _inputs(block), 5, 6)
@@ -129,7 +129,7 @@ def own_modules(spec: ModelSpec) -> Fingerprint:
 def backbone(config: ModelConfig) -> Fingerprint:
     """timm's network, as this version of timm builds it."""
     keys = config.model_dump(include={"arch", "backbone", "resnet", "width"})
-    spec = _spec(**keys).model_copy(update={"image_size": 2 * SIDE})
+    spec = probe_spec(**keys).model_copy(update={"image_size": 2 * SIDE})
     features = assemble(spec).get_submodule("backbone")
     return training_pass(features, (2, 3, SIDE, SIDE), backward=False)
 
@@ -137,7 +137,7 @@ def backbone(config: ModelConfig) -> Fingerprint:
 def imagenet(config: ModelConfig) -> Fingerprint:
     """The backbone's pretrained weights, which this downloads if the machine lacks them."""
     keys = config.model_dump(include={"arch", "backbone", "resnet", "pretrained_backbone"})
-    spec = _spec(**keys).model_copy(update={"image_size": 2 * SIDE})
+    spec = probe_spec(**keys).model_copy(update={"image_size": 2 * SIDE})
     weights = tensors(assemble(spec, download=True).get_submodule("backbone"))
     each = np.array([summary([tensor], 0)[1:] for tensor in weights.values()])
     # Relative to its own norm, a small tensor counts as much as a large one.

@@ -15,6 +15,7 @@ from orchestrator.trainers.behaviour.fingerprints import Fingerprint, Probe
 
 OWN_MODULES = "own modules"
 NOISES = ("blur", "pixel_noise", "poisson", "speckle")
+ADAPTATION: dict[str, Probe] = {"adaptation": training.adaptation}
 SCORING: dict[str, Probe] = {"scoring": training.scoring}
 
 
@@ -27,8 +28,9 @@ def _consingan() -> Fingerprint:
 GAN: dict[str, Probe] = {"consingan": _consingan}
 
 
-def detector_parts(config: DetectorConfig) -> dict[str, Probe]:
-    return dict(_detector_parts(config))
+def detector_parts(config: DetectorConfig, adapts: bool = False) -> dict[str, Probe]:
+    """`adapts` says whether the model differs from the one in its starting weights."""
+    return dict(_detector_parts(config)) | (ADAPTATION if adapts else {})
 
 
 def outside_parts(spec: ModelSpec) -> dict[str, Probe]:
@@ -116,7 +118,7 @@ def built_in_parts() -> dict[str, Probe]:
         ),
         {"model": {"c3": "paper"}, "augment": dict.fromkeys(NOISES, 1)},
     ]
-    parts = SCORING | GAN
+    parts = SCORING | GAN | ADAPTATION
     for keys in variations:
         parts |= detector_parts(DetectorConfig.model_validate(keys))
     return {name: probe for name, probe in parts.items() if not name.startswith("backbone ")}

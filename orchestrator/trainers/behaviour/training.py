@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -13,8 +13,13 @@ from nets.evaluation.metrics import score
 from nets.evaluation.nms import suppress
 from nets.images import fit
 from nets.losses.yolo import YoloLoss
+from nets.models.build import build
 from nets.models.head import decode_logits
+from nets.models.starting import Start
+from nets.models.weights import match
+from nets.models.yolo import Yolo
 from nets.samples import Samples, Targets, Truth
+from nets.training.adaptation import LOADED_RATE, NEW_RATE, STEPS, adapt
 from nets.training.anchors import fit_anchors
 from nets.training.layout import Composer
 from nets.training.passes import EagerPass
@@ -28,8 +33,9 @@ from orchestrator.trainers.behaviour.fingerprints import (
     fixed,
     summary,
     tensors,
+    with_fixed_weights,
 )
-from orchestrator.trainers.behaviour.models import SIDE, TARGETS
+from orchestrator.trainers.behaviour.models import SIDE, TARGETS, probe_spec
 
 STRIDES = (8, 16, 32)
 ANCHORS = torch.tensor([[8, 11], [13, 24], [25, 17.0]]) * torch.tensor([1, 1.7, 2.9]).view(3, 1, 1)
@@ -131,6 +137,18 @@ def optimizer(kind: str, cooldown: bool) -> Fingerprint:
         "weights": summary((weights[name] for name in sorted(weights)), FLOAT32),
         "average": summary((average[name] for name in sorted(weights)), FLOAT32),
     } | {key: summary([[row[key] for row in rows]], FLOAT32) for key in ("lr", "loss")}
+
+
+def adaptation() -> Fingerprint:
+    """A step of fitting a C3 to the ELAN that it replaces, beside an inserted module."""
+    teacher = with_fixed_weights(build(probe_spec(width=0.125)), torch.float32).eval()
+    spec = probe_spec(width=0.125, c3=[102], attention=[{"kind": "simam", "at": 102}])
+    model = with_fixed_weights(build(spec.model_copy(update={"blended": (0,)})), torch.float32)
+    start = Start(model, match(model, teacher.state_dict()), ("neck.p5",), cast(Yolo, teacher))
+    adapt(start, [(fixed("images", 2, 3, SIDE, SIDE), TARGETS)], LossConfig(), "fp32", STEPS)
+    # Adam's first step is the gradient's sign, which rounding can flip for a few weights.
+    fitted = summary(tensors(model.get_submodule("neck.p5")).values(), 10 * FLOAT32)
+    return {"weights": fitted, "settings": summary([[STEPS / 1e4, NEW_RATE, LOADED_RATE]], FLOAT64)}
 
 
 def augmentation() -> Fingerprint:

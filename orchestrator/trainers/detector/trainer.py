@@ -16,10 +16,12 @@ from nets.losses.classes import check_smoothing
 from nets.losses.examine import loss_code
 from nets.losses.registry import box_loss
 from nets.models.base import ModelSpec
-from nets.models.build import assemble, with_code
+from nets.models.build import with_code
 from nets.models.cost import count
+from nets.models.examination import examine
 from nets.models.registry import own_kinds
-from nets.models.weights import load_starting_weights, read_header
+from nets.models.starting import start_from
+from nets.models.weights import read_header
 from nets.training.schedule import Schedule
 from nets.usercode import Code
 from orchestrator.datasets.parts import Dataset
@@ -120,10 +122,11 @@ class DetectorTrainer(Trainer):
             box_loss(loss, Run(), code)
             check_smoothing(loss, len(spec.classes))
             spec = with_code(spec.model_copy(update={"code": code}))
-            cost = count(spec)
+            examine(spec, settings.train.precision, self.hardware.gpu)
             weights, weights_digest = self._weights(settings.model.weights)
             addition = self._additions.of(settings)
-            initialisation = _initialisation(spec, weights)
+            spec, initialisation, adapts = _start(spec, weights)
+            cost = count(spec)
         except InputError as error:
             raise InputError(f"{self.plan.origin}, variant '{name}': {error}") from None
         record = Variant(
@@ -136,7 +139,8 @@ class DetectorTrainer(Trainer):
         data = self.dataset.digest + (addition.digest if addition else "")
         if addition:
             data += anchors_marker(settings, self.dataset.train, addition, weights)
-        digest = partial(configuration_digest, settings, data, weights_digest)
+        start = f"{weights_digest} adapted" if adapts else weights_digest
+        digest = partial(configuration_digest, settings, data, start)
         schedule = Schedule(settings.train, len(self.dataset.train))
         return DetectorConfiguration(
             record=record,
@@ -146,7 +150,7 @@ class DetectorTrainer(Trainer):
             settings=settings,
             spec=spec,
             code=code,
-            identity=cache(partial(self._identity, settings, spec, code, digest)),
+            identity=cache(partial(self._identity, settings, spec, code, digest, adapts)),
             weights=weights,
             weights_digest=weights_digest,
             addition=addition,
@@ -160,9 +164,10 @@ class DetectorTrainer(Trainer):
         spec: ModelSpec,
         code: Code | None,
         digest: Callable[..., str],
+        adapts: bool,
     ) -> Identity:
         model, versions = settings.model, self._additions.versions
-        parts = detector_parts(settings) | outside_parts(spec) | own_loss_parts(settings, code)
+        parts = detector_parts(settings, adapts) | outside_parts(spec) | own_loss_parts(settings, code)
         names = versions.of(parts)
         edited = {part: name for part, name in names.items() if part in recorded()}
         scoring, sets = "".join(versions.of(SCORING).values()), scored_sets(self.dataset)
@@ -236,9 +241,11 @@ class DetectorTrainer(Trainer):
         add_latencies(variants, study, self.hardware, self.workspace, alone)
 
 
-def _initialisation(spec: ModelSpec, weights: Path | None) -> str:
-    if weights:
-        report = load_starting_weights(assemble(spec), weights)
-        name = spec.config.weights
-        return f"from {name if ':/' in name else weights.name}: {report.summary()}"
-    return "from an ImageNet backbone" if spec.config.pretrained_backbone else "from scratch"
+def _start(spec: ModelSpec, weights: Path | None) -> tuple[ModelSpec, str, bool]:
+    """The model as it will be built, where it starts from, and whether its edits are eased in."""
+    if not weights:
+        imagenet = spec.config.pretrained_backbone
+        return spec, "from an ImageNet backbone" if imagenet else "from scratch", False
+    start, name = start_from(spec, weights), spec.config.weights
+    origin = f"from {name if ':/' in name else weights.name}: {start.summary()}"
+    return start.model.spec, origin, start.adapts
