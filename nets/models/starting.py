@@ -45,7 +45,10 @@ class Start:
         if inserted := [f"{entry.kind} at {entry.at}" for entry in entries]:
             sentences.append(f"Blended in by a learned gain: {', '.join(inserted)}.")
         if self.to_fit:
-            sentences.append(f"Fitted first: {', '.join(self.to_fit)}.")
+            listed = (
+                ", ".join(self.to_fit) if len(self.to_fit) < 9 else f"{len(self.to_fit)} blocks"
+            )
+            sentences.append(f"Fitted first: {listed}.")
         return " ".join(sentences)
 
 

@@ -233,7 +233,7 @@ class Trainer:
         self.average_state.values.copy_(self.state.values)
 
     def train_epoch(self, after_batch: Callable[[int], None] | None = None) -> dict[str, float]:
-        """Returns `lr`, the mean `loss` per image, and each `loss/<term>`."""
+        """Returns `lr`, the mean `loss` per image, each `loss/<term>` and each blend's `gain/…`."""
         if self.epoch == 0 and self.start and self.start.to_fit:
             self.adapt(self.start, after_batch)
         batches = self.micro_batches(self.epoch)
@@ -261,7 +261,15 @@ class Trainer:
         self.epoch += 1
         means = (totals * self.micro_batch / batches.size).tolist()
         losses = {f"loss/{name}": mean for name, mean in zip(terms, means, strict=True)}
-        return {"lr": rates.lr, "loss": sum(means), **losses}
+        return {"lr": rates.lr, "loss": sum(means), **losses, **self._gains()}
+
+    def _gains(self) -> dict[str, float]:
+        sites = self.average.attention.items() if isinstance(self.average, Yolo) else ()
+        return {
+            f"gain/{place}/{name}": gain.item()
+            for place, site in sites
+            for name, gain in site.get_submodule("gains").named_parameters()
+        }
 
     def accumulate(self, images: Tensor, targets: Targets) -> dict[str, Tensor]:
         """Add the gradient of one micro-batch's summed loss."""
