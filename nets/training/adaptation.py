@@ -10,8 +10,9 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from nets.config import LossConfig, Precision
+from nets.config import Precision
 from nets.hardware import DTYPES, autocast
+from nets.models.base import Criterion
 from nets.models.starting import OUTPUT_LAYERS, Start
 from nets.models.yolo import Yolo
 from nets.samples import Targets
@@ -24,7 +25,7 @@ NEW_RATE, LOADED_RATE = 0.02, 0.002
 def adapt(
     start: Start,
     batches: Iterable[tuple[Tensor, Targets]],
-    loss: LossConfig,
+    criterion: Criterion,
     precision: Precision,
     steps: int = STEPS,
 ) -> None:
@@ -47,7 +48,6 @@ def adapt(
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: _share(step / steps))
     places = [p for p in model.graph.nodes if teacher and teacher.shapes.get(p) == model.shapes[p]]
     labelled = not places or any(name.startswith(OUTPUT_LAYERS) for name in start.to_fit)
-    criterion = model.criterion(loss)
     model.eval()  # The loaded batch norms keep their statistics.
     for name in start.to_fit:
         model.get_submodule(name).train()

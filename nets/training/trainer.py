@@ -227,7 +227,10 @@ class Trainer:
                 # Numbered far past an epoch's own micro-batches.
                 yield self.augmented(rng.choice(len(self.composer.shapes), images), 0, 2**32 + step)
 
-        adaptation.adapt(start, batches(), self.config.loss, self.precision, steps)
+        assert isinstance(self.model, Yolo)
+        # With a copy of the box loss, whose state must start as it does in every other variant.
+        criterion = self.model.criterion(self.config.loss, copy.deepcopy(self.box_loss))
+        adaptation.adapt(start, batches(), criterion, self.precision, steps)
         if self.workers > 1:
             dist.broadcast(self.state.values, 0)
         self.average_state.values.copy_(self.state.values)

@@ -1,5 +1,6 @@
 """Starting an edited model from trained weights."""
 
+import numpy as np
 import pytest
 import torch
 
@@ -14,17 +15,21 @@ INSERTED = [
 CONVOLUTION = {"kind": "torch.nn:Conv2d", "args": {"kernel_size": 1}}
 
 
-def settle_quickly(model):
+def settle_quickly(model, momentum):
     for layer in model.modules():
         if isinstance(layer, torch.nn.BatchNorm2d):
-            layer.momentum = 0.3
+            layer.momentum = momentum
 
 
 @pytest.fixture(scope="module")
 def trained(make_trainer, tmp_path_factory):
     trainer = make_trainer()
-    settle_quickly(trainer.model)
-    trainer.train_epoch()
+    settle_quickly(trainer.model, 1.0)
+    with torch.no_grad():
+        for name, weight in trainer.model.named_parameters():
+            if name.endswith("bn.bias"):
+                weight.fill_(1)  # Nearer to linear, a random network is as smooth as a trained one.
+        trainer.model(trainer.augmented(np.arange(44) % 22, 0, 0)[0].float())
     path = tmp_path_factory.mktemp("trained") / "start.safetensors"
     save_model(trainer.model, path)
     return path
@@ -105,11 +110,13 @@ def test_fitting_brings_a_new_block_near_the_old_and_moves_nothing_else(
 
     @torch.no_grad()
     def error():
-        found, wanted = (m.features(images, ["neck.p4"])["neck.p4"] for m in (trainer.average, source))
+        found, wanted = (
+            m.features(images, ["neck.p4"])["neck.p4"] for m in (trainer.average, source)
+        )
         return (found - wanted).square().mean()
 
     before = error()
-    settle_quickly(trainer.model)
+    settle_quickly(trainer.model, 0.3)
     trainer.adapt(trainer.start, steps=40)
     assert error() < before / 2
     state = trainer.average.state_dict()

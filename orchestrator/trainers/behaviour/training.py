@@ -145,7 +145,8 @@ def adaptation() -> Fingerprint:
     spec = probe_spec(width=0.125, c3=[102], attention=[{"kind": "simam", "at": 102}])
     model = with_fixed_weights(build(spec.model_copy(update={"blended": (0,)})), torch.float32)
     start = Start(model, match(model, teacher.state_dict()), ("neck.p5",), cast(Yolo, teacher))
-    adapt(start, [(fixed("images", 2, 3, SIDE, SIDE), TARGETS)], LossConfig(), "fp32", STEPS)
+    batch = fixed("images", 2, 3, SIDE, SIDE), TARGETS
+    adapt(start, [batch], model.criterion(LossConfig()), "fp32")
     # Adam's first step is the gradient's sign, which rounding can flip for a few weights.
     fitted = summary(tensors(model.get_submodule("neck.p5")).values(), 10 * FLOAT32)
     return {"weights": fitted, "settings": summary([[STEPS / 1e4, NEW_RATE, LOADED_RATE]], FLOAT64)}

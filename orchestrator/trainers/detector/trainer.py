@@ -167,7 +167,9 @@ class DetectorTrainer(Trainer):
         adapts: bool,
     ) -> Identity:
         model, versions = settings.model, self._additions.versions
-        parts = detector_parts(settings, adapts) | outside_parts(spec) | own_loss_parts(settings, code)
+        parts = (
+            detector_parts(settings, adapts) | outside_parts(spec) | own_loss_parts(settings, code)
+        )
         names = versions.of(parts)
         edited = {part: name for part, name in names.items() if part in recorded()}
         scoring, sets = "".join(versions.of(SCORING).values()), scored_sets(self.dataset)
