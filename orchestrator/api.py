@@ -43,6 +43,7 @@ def run(study: Source, *, command: str = "", **options: Any) -> StudyResult:
 def check(study: Source, **options: Any) -> dict[str, Any]:
     """Make all of `run`'s checks and train nothing. Returns the plan."""
     with _checked(study, **options) as sweep:
+        sweep.prepared.draw(sweep.console)
         return sweep.prepared.as_json()
 
 

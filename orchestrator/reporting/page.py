@@ -9,6 +9,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
+from nets.diagram.svg import Gallery
 from orchestrator import words
 from orchestrator.analysis.findings import Findings, Standing
 from orchestrator.analysis.measures import Scale
@@ -97,6 +98,7 @@ def page(findings: Findings, workspace: Workspace, image_widths: dict[str, float
         tests=_test_scores(findings) if study.baseline else {},
         examples=examples,
         pictures=pictures,
+        models=Gallery({s.name: s.variant.blocks for s in (*shown, *findings.standings)}),
         unscored=[
             t
             for t in study.trials

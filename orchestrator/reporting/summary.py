@@ -156,7 +156,7 @@ def _standing_json(standing: Standing, metric: str) -> dict[str, Any]:
     keys = dict.fromkeys(name for trial in standing.finished for name in trial.metrics)
     names = [name for name in keys if not name.startswith("class/")]
     return {
-        **standing.variant.model_dump(exclude={"settings"}),
+        **standing.variant.model_dump(exclude={"settings", "blocks"}),
         "trials": dict(standing.counts),
         "mean": standing.mean(metric),
         "std": standing.spread(metric),

@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from nets.diagram.text import as_text
 from orchestrator import __version__
 from orchestrator.datasets.load import load_dataset
 from orchestrator.datasets.parts import Dataset
@@ -102,6 +103,10 @@ class Preparation:
         if len(self.grid) > MOST_LISTED:
             table.add_row(f"and {len(self.grid) - MOST_LISTED} more")
         console.print(table)
+
+    def draw(self, console: Console) -> None:
+        models = {each.record.name: each.record.blocks for each in self.grid}
+        console.print(Text(as_text(models, console.width)), soft_wrap=True, end="")
 
     def as_json(self) -> dict[str, Any]:
         records = (each.record for each in self.grid)

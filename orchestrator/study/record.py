@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, JsonValue, ValidationError, model_validator
 
+from nets.diagram.blocks import Blocks
 from nets.errors import InputError, suggest
 from nets.files import atomic
 from orchestrator.study.migration import from_format_1
@@ -44,6 +45,8 @@ class Variant(BaseModel):
     """In words: from scratch, or from which weights and what was not loaded."""
     cost: dict[str, float]
     """`parameters`, `parameters_folded`, `gflops`; once measured, `latency_ms` and `fps`."""
+    blocks: Blocks = ()
+    """Its model, for drawing."""
 
 
 class Trial(BaseModel):

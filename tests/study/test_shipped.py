@@ -18,6 +18,8 @@ VARIANTS = {
     "detectors": "yolov7 sam-yolo cbam ca seam ssd retinanet faster-rcnn",
     "ship_attention": "none se cbam eca ca ese",
     "loss": "ciou iou giou diou siou",
+    "small_objects": "p3+plain+ciou p3+plain+nwd p3+spd+ciou p3+spd+nwd "
+    "p2+plain+ciou p2+plain+nwd p2+spd+ciou p2+spd+nwd",
     "hyperparameters": "baseline",
     "joint": "baseline",
     "gan_augmentation": "real generated repeated",
@@ -60,6 +62,8 @@ def test_a_dry_run_prints_the_plan_as_json_and_trains_nothing(tmp_path):
     assert [each["name"] for each in printed["variants"]] == VARIANTS["placement"].split()
     assert {each["parameters"] for each in printed["variants"]} == {6_014_988}
     assert all(each["gflops"] > 0 for each in printed["variants"])
+    assert "blocks" not in printed["variants"][0]
+    assert "+ neck.mid4  simam added to ELAN" in result.stderr.decode()
     assert {path.name for path in tmp_path.iterdir()} <= {"datasets"}
 
 

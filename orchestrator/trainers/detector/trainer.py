@@ -17,7 +17,7 @@ from nets.losses.examine import loss_code
 from nets.losses.registry import box_loss
 from nets.models.base import ModelSpec
 from nets.models.build import with_code
-from nets.models.cost import count
+from nets.models.cost import blocks, count
 from nets.models.examination import examine
 from nets.models.registry import own_kinds
 from nets.models.starting import start_from
@@ -135,6 +135,7 @@ class DetectorTrainer(Trainer):
             settings=settings.effective() | {"train.recipe": settings.train.recipe},
             initialisation=initialisation,
             cost=cost,
+            blocks=blocks(spec),
         )
         data = self.dataset.digest + (addition.digest if addition else "")
         if addition:

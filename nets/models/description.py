@@ -1,0 +1,85 @@
+"""A detector's blocks in words and figures, for `nets.diagram` to draw."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from torch import nn
+
+from nets.config import Attention, Part
+from nets.diagram.blocks import Block
+from nets.models.graph import CONCAT, IMAGE, Node
+from nets.models.yolo import Yolo
+
+KINDS = {
+    "elan": "ELAN",
+    "c3": "C3",
+    "spp": "SPP",
+    "repconv": "RepConv",
+    "up": "nearest",
+    "down": "pool + conv",
+    "pool": "max pool",
+}
+"""What to call a node's kind, where that is not its own name."""
+CHANNEL_ARGS = {"hidden", "chain", "layers", "tail", "every", "deep"}
+"""They follow from the architecture and its width, so a block with others is the same block."""
+
+
+def described(model: Yolo) -> Iterator[tuple[Block, list[str]]]:
+    """Each block, with no cost yet, and the names of the modules that make up its cost."""
+    config, graph, size = model.spec.config, model.graph, model.padded(model.spec.image_size)
+
+    def block(name: str, sources: tuple[str, ...], kind: str, **more: Any) -> Block:
+        channels, stride = model.shapes[name]
+        attention = " + ".join(_attention(each) for each in config.attention if each.at == name)
+        sources = tuple(source for source in sources if source != IMAGE)
+        more["attention"] = attention
+        return Block(name, sources, kind, channels, stride, size // stride, 0, 0, **more)
+
+    def site(place: str) -> list[str]:
+        key = place.replace(".", "_")
+        return [f"attention.{key}"] if key in model.attention else []
+
+    # A timm backbone is one module. Its cost is shown at the first of the features that it gives.
+    previous: tuple[str, ...] = ()
+    for place in graph.features:
+        options = "counted above" if previous else "whole"
+        yield (
+            block(place, previous, str(config.backbone), options=options),
+            [*site(place), *([] if previous else ["backbone"])],
+        )
+        previous = (place,)
+    for node in graph.nodes.values():
+        yield block(node.name, node.sources, **_words(model, node)), [node.name, *site(node.name)]
+    for place, key in zip(graph.outputs, model.detect, strict=True):
+        stride = model.shapes[place].stride
+        name = f"detect.p{stride.bit_length() - 1}"
+        layer = Block(name, (place,), "anchors", 0, stride, size // stride, 0, 0, predicts=True)
+        yield layer, [f"detect.{key}"]
+
+
+def _words(model: nn.Module, node: Node) -> dict[str, str]:
+    kind, args = KINDS.get(node.kind, node.kind), dict(node.args)
+    if kernel := node.kind == "conv" and args.pop("kernel", 1):
+        kind = f"conv {kernel}×{kernel}"
+    args = {name: value for name, value in args.items() if name not in CHANNEL_ARGS}
+    if node.part:
+        kind, args = node.part.kind, node.part.args
+    has_weights = any(True for _ in model.get_submodule(node.name).parameters())
+    return {
+        "kind": kind,
+        "options": _listed(args),
+        "activation": _named(node.activation) if has_weights else "",
+        "fusion": "" if node.fusion == CONCAT else _named(node.fusion),
+    }
+
+
+def _attention(entry: Attention) -> str:
+    return _named(entry) + ("" if entry.mode == "after" else f" {entry.mode}")
+
+
+def _named(part: Part) -> str:
+    return f"{part.kind}({_listed(part.args)})" if part.args else part.kind
+
+
+def _listed(args: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={args[name]}" for name in sorted(args))
