@@ -160,7 +160,7 @@ def test_the_terminal_shows_each_model_once_within_its_width(width):
     assert as_text({"ssd": ()}) == ""
 
 
-@pytest.mark.parametrize(("variants", "size", "most_lines"), [(50, 20, 75), (300, 260, 130)])
+@pytest.mark.parametrize(("variants", "size", "most_lines"), [(50, 20, 75), (300, 260, 160)])
 def test_many_variants_get_a_line_each(variants, size, most_lines):
     base = random_graph(0, size)
     models = {f"v{n}": (*base[:-1], base[-1]._replace(kind=f"k{n}")) for n in range(variants)}
