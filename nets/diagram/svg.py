@@ -172,7 +172,7 @@ class Drawing:
         rises, corner = end.line < start.line, Cell(start.column, end.line)
         # Rising and falling lines have ports of their own, to the left of any tag.
         port = width * (0.16 if rises else 0.3)
-        out = (x0 + width, y0 + height / 2)
+        out: tuple[float, float] = (x0 + width, y0 + height / 2)
         if start.line != end.line:
             out = (x0 + port, y0 if rises else y0 + height)
         if end.column > start.column and is_free(start, corner, end):

@@ -73,7 +73,8 @@ def _drawing(blocks: Blocks, width: int) -> Iterator[str]:
 
 def _runs(blocks: Blocks) -> Blocks:
     """Neighbours on one path and at one stride, joined into one block."""
-    path, merged, renamed = paths(blocks), [], {}
+    path, merged = paths(blocks), []
+    renamed: dict[str, str] = {}
     for _, group in groupby(blocks, lambda b: (path[b.name], b.stride, b.predicts)):
         run = list(group)
         name = run[0].name + f"–{run[-1].name.rpartition('.')[2]}" * (len(run) > 1)
