@@ -20,8 +20,8 @@ KINDS = {
     "pool": "max pool",
 }
 """What to call a node's kind, where that is not its own name."""
-CHANNEL_ARGS = {"hidden", "chain", "layers", "tail", "every", "deep"}
-"""They follow from the architecture and its width, so a block with others is the same block."""
+UNSAID = {"hidden", "chain", "layers", "tail", "every", "deep", "kernel"}
+"""Arguments that follow from the architecture and its width, or that the kind's name gives."""
 
 
 def described(model: Yolo) -> Iterator[tuple[Block, list[str]]]:
@@ -58,10 +58,11 @@ def described(model: Yolo) -> Iterator[tuple[Block, list[str]]]:
 
 
 def _words(model: nn.Module, node: Node) -> dict[str, str]:
-    kind, args = KINDS.get(node.kind, node.kind), dict(node.args)
-    if kernel := node.kind == "conv" and args.pop("kernel", 1):
-        kind = f"conv {kernel}×{kernel}"
-    args = {name: value for name, value in args.items() if name not in CHANNEL_ARGS}
+    kind = KINDS.get(node.kind, node.kind.removeprefix("nn."))
+    # An argument that is 1 or unset, such as `groups`, says nothing.
+    args = {k: v for k, v in node.args.items() if k not in UNSAID and v not in (1, None)}
+    if kernel := node.args.get("kernel"):
+        kind = f"{kind} {kernel}×{kernel}"
     if node.part:
         kind, args = node.part.kind, node.part.args
     has_weights = any(True for _ in model.get_submodule(node.name).parameters())

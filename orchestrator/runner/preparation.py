@@ -97,9 +97,7 @@ class Preparation:
         costs = {name: COSTS[name] for name in COSTS if name in self.grid[0].record.cost}
         headings = (heading for heading, _ in costs.values())
         crossed = "+".join(plan.factors) if len(plan.factors) > 1 and not search else ""
-        table = Table(
-            Text(crossed or "Variant"), *headings, "Starts", box=None, header_style="bold"
-        )
+        table = Table(crossed or "Variant", *headings, "Starts", box=None, header_style="bold")
         for record in (each.record for each in self.grid[:MOST_LISTED]):
             cells = (format(record.cost[name], form) for name, (_, form) in costs.items())
             table.add_row(Text(record.name), *cells, Text(record.initialisation))
