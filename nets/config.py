@@ -166,6 +166,13 @@ class ModelConfig(Section):
     """Starting weights: `scratch`, a `.safetensors` or official `.pt` file, or a model URI."""
     anchors: Literal["auto", "default", "fitted"] = "auto"
     """`fitted` always fits them to the training boxes, `auto` if they suit under 98%. YOLO only."""
+    head: Literal["anchors", "decoupled", "anchor-free"] = "anchors"
+    """YOLOv7's head, YOLOX's two towers on the same anchors, or one like YOLOv8's. YOLO only."""
+
+    @property
+    def anchored(self) -> bool:
+        """Whether it is a YOLO with anchors."""
+        return self.arch in YOLO_ARCHS and self.head != "anchor-free"
 
     def replacements(self) -> list[tuple[str, str]]:
         """Each place whose block is replaced, with the key that replaces it."""
@@ -202,6 +209,12 @@ class LossConfig(Section):
     """Weight of the objectness term, before scaling by (image size / 640)²."""
     anchor_ratio: float = Field(default=4.0, gt=1)
     """A box suits an anchor when their sides differ by less than this factor."""
+    free_box_gain: NonNegative = 7.5
+    """Weight of the anchor-free head's box term."""
+    free_class_gain: NonNegative = 0.5
+    """Weight of the anchor-free head's class term."""
+    dfl_gain: NonNegative = 1.5
+    """Weight of the anchor-free head's distribution focal loss."""
 
     @property
     def own_box(self) -> bool:

@@ -21,7 +21,7 @@ from nets.usercode import Code, capture
 
 YOLO_KEYS = (
     *("attention", "c3", "backbone", "blocks", "levels"),
-    *("upsample", "downsample", "fusion", "activation"),
+    *("upsample", "downsample", "fusion", "activation", "head"),
 )
 """The keys that edit a graph, which the comparison detectors do not have."""
 

@@ -1,21 +1,25 @@
 """A YOLO detector (Wang et al., 2022), built from its graph."""
 
 from collections.abc import Collection, Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from nets.config import LossConfig
-from nets.losses.base import BoxLoss
+from nets.losses.anchor_free import AnchorFreeLoss
+from nets.losses.base import BoxLoss, Run
+from nets.losses.registry import box_loss
+from nets.losses.yolo import YoloLoss
 from nets.models.assembly import Builder
 from nets.models.attention.site import Site
 from nets.models.base import Criterion, Detector, ModelSpec
 from nets.models.edits import graph_of
 from nets.models.folding import folded_copy
 from nets.models.graph import IMAGE, Shape
-from nets.models.head import ImplicitConv, by_anchor, decode_logits
-from nets.models.layers import Kernel, Precise
+from nets.models.head import ImplicitConv, by_anchor, decode_distances, decode_logits, level_head
+from nets.models.layers import Kernel
 from nets.models.seeding import seeded
 from nets.usercode import Code
 
@@ -32,13 +36,15 @@ class Yolo(Detector):
     """
 
     anchors: Tensor
-    """(levels, anchors, 2) width and height in pixels."""
+    """(levels, anchors, 2) width and height in pixels. The anchor-free head has none."""
 
     def __init__(self, spec: ModelSpec, seed: int = 0, download: bool = False) -> None:
         super().__init__()
         self.spec, self.graph = spec, graph_of(spec.config)
         graph, code = self.graph, spec.code or Code()
-        self.register_buffer("anchors", torch.tensor(graph.anchors, dtype=torch.float32))
+        self._per_cell = len(graph.anchors[0]) if spec.config.anchored else 1
+        if spec.config.anchored:
+            self.register_buffer("anchors", torch.tensor(graph.anchors, dtype=torch.float32))
         self.shapes = {IMAGE: Shape(3, 1)}
         """Of each place's output."""
         if graph.features:
@@ -51,11 +57,7 @@ class Yolo(Detector):
                 module, self.shapes[node.name] = Builder(node, sources, spec.config, code).build()
             self.set_submodule(node.name, module)
         self.strides = tuple(self.shapes[place].stride for place in graph.outputs)
-        self.detect = nn.ModuleDict()
-        for place, anchors in zip(graph.outputs, graph.anchors, strict=True):
-            channels, stride = self.shapes[place]
-            layer = ImplicitConv(channels, len(spec.classes), stride, len(anchors))
-            self.detect[_level_key(stride)] = Precise(layer)
+        self._add_head(seed, code)
         self._add_attention(seed, code)
         self._last_reader = {
             each: node.name for node in graph.nodes.values() for each in node.sources
@@ -71,6 +73,16 @@ class Yolo(Detector):
             self.backbone = feature_backbone(self.spec, strides, download)
         shapes = map(Shape, self.backbone.channels, strides)
         self.shapes |= zip(self.graph.features, shapes, strict=True)
+
+    def _add_head(self, seed: int, code: Code) -> None:
+        config, classes = self.spec.config, len(self.spec.classes)
+        levels = [self.shapes[place] for place in self.graph.outputs]
+        self.detect = nn.ModuleDict()
+        for place, shape in zip(self.graph.outputs, levels, strict=True):
+            activation = Builder(self.graph.nodes[place], [shape], config, code).activation
+            with seeded(seed, f"detect.{_level_key(shape.stride)}"):
+                head = level_head(config.head, shape, levels, classes, self._per_cell, activation)
+            self.detect[_level_key(shape.stride)] = head
 
     def _add_attention(self, seed: int, code: Code) -> None:
         self.attention = nn.ModuleDict()
@@ -90,12 +102,15 @@ class Yolo(Detector):
                     layer.draw()
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        """Logits (B, anchors, H / s, W / s, 5 + classes) in fp32, for each stride s."""
+        """Logits (B, anchors, H / s, W / s, 5 + classes) in fp32, for each stride s.
+
+        The anchor-free head's are (B, 1, H / s, W / s, 4 · bins + classes).
+        """
         return self.logits(self.features(images))
 
     def logits(self, features: dict[str, Tensor]) -> tuple[Tensor, ...]:
         return tuple(
-            by_anchor(layer(features[place]).float(), self.anchors.shape[1])
+            by_anchor(layer(features[place]).float(), self._per_cell)
             for place, layer in zip(self.graph.outputs, self.detect.values(), strict=True)
         )
 
@@ -126,19 +141,21 @@ class Yolo(Detector):
         return getattr(self.attention, _key(place), None)
 
     def criterion(self, config: LossConfig, box: BoxLoss | None = None) -> Criterion:
-        from nets.losses.yolo import YoloLoss
-
-        return YoloLoss(
-            config,
-            anchors=self.anchors,
-            strides=self.strides,
-            classes=len(self.spec.classes),
-            image_size=self.padded(self.spec.image_size),
-            box=box,
-        )
+        """`box` is the loss that `config.box` names, from a trainer that keeps its state."""
+        box = box or box_loss(config, Run(self.spec.image_size))
+        sizes: dict[str, Any] = {
+            "strides": self.strides,
+            "classes": len(self.spec.classes),
+            "image_size": self.padded(self.spec.image_size),
+        }
+        if self.spec.config.anchored:
+            return YoloLoss(config, anchors=self.anchors, box=box, **sizes)
+        return AnchorFreeLoss(config, box, device=next(self.parameters()).device, **sizes)
 
     def decode(self, outputs: Sequence[Tensor], size: tuple[int, int]) -> tuple[Tensor, Tensor]:
-        return decode_logits(outputs, self.anchors, self.strides)
+        if self.spec.config.anchored:
+            return decode_logits(outputs, self.anchors, self.strides)
+        return decode_distances(outputs, self.strides, len(self.spec.classes))
 
     def folded(self) -> "Yolo":
         return folded_copy(self)

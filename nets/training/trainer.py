@@ -90,7 +90,7 @@ class Trainer:
         if weights:
             self.start = start_from(spec, weights, self.seed, download=True)
         model = self.start.model if self.start else build(spec, self.seed, download=True)
-        if isinstance(model, Yolo) and config.model.anchors != "default":
+        if isinstance(model, Yolo) and config.model.anchored and config.model.anchors != "default":
             sizes, always = self._box_sizes(samples), config.model.anchors == "fitted"
             anchors = fit_anchors(model.anchors.numpy(), sizes, config.loss.anchor_ratio, always)
             model.anchors.copy_(torch.tensor(anchors))

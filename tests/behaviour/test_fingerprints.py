@@ -103,13 +103,18 @@ def test_what_a_user_s_module_takes_from_elsewhere_counts(versions, tmp_path, mo
 
 # A file, a text in it, its replacement, and the start of each part's name that must move.
 EDITS = [
-    ("losses/boxes.py", "weight * aspect", "weight * aspect * 1.01", ["box ciou"]),
+    (
+        "losses/boxes.py",
+        "weight * aspect",
+        "weight * aspect * 1.01",
+        ["box ciou", "box inner-ciou", "box nwd"],
+    ),
     ("losses/ota.py", "BEST_OVERLAPS = 10", "BEST_OVERLAPS = 2", ["assignment ota"]),
-    ("losses/yolo.py", "(4.0, 1.0, 0.4)", "(4.0, 1.0, 0.5)", ["assignment"]),
+    ("losses/yolo.py", "32: 0.4}", "32: 0.5}", ["assignment"]),
     ("models/attention/simam.py", "1e-4", "2e-4", ["attention simam"]),
     ("models/blocks.py", "super().forward(x) + x", "super().forward(x)", ["c3"]),
     ("models/blocks.py", "5, 1, 2))", "3, 1, 1))", ["network yolov7"]),
-    ("models/head.py", "math.log(8 /", "math.log(9 /", ["network yolov7"]),
+    ("models/head/anchors.py", "math.log(8 /", "math.log(9 /", ["network yolov7", "head"]),
     ("models/comparison/ssd.py", "99 * len", "90 * len", ["network ssd"]),
     ("training/muon.py", "ITERATIONS = 5", "ITERATIONS = 4", ["optimizer muon"]),
     ("training/trainer.py", "nesterov=True", "nesterov=False", ["optimizer sgd"]),
@@ -121,7 +126,7 @@ EDITS = [
     ("training/layout.py", "long < 20 * short", "long < 30 * short", ["augmentation"]),
     ("training/layout.py", "> 0.1 * whole_area", "> 0.13 * whole_area", ["augmentation"]),
     ("training/layout.py", "short > 2", "short > 1", ["augmentation"]),
-    ("models/head.py", "(cells - 0.5)", "(cells - 0.4)", ["network yolov7"]),
+    ("models/head/anchors.py", "(cells - 0.5)", "(cells - 0.4)", ["network yolov7"]),
     (
         "models/comparison/faster_rcnn.py",
         "boxes[:, 4:].split",
@@ -129,6 +134,8 @@ EDITS = [
         ["network f"],
     ),
     ("../gan/training.py", "betas=(0.5,", "betas=(0.9,", ["consingan"]),
+    ("losses/aligned.py", "LEAST_TARGET = 0.1", "LEAST_TARGET = 0.2", ["head anchor-free"]),
+    ("losses/wiou.py", "SETTLING_SHARE = 0.3", "SETTLING_SHARE = 1", ["box wiou", "box inner-w"]),
 ]
 REFACTORINGS = [
     ("losses/boxes.py", "(hull - pair.union) / hull", "1 - pair.union / hull"),

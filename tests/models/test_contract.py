@@ -28,6 +28,8 @@ VARIANTS = {
         "c3_depth": 2,
         "attention": [{"kind": "se", "at": 76, "mode": "inside"}],
     },
+    "decoupled": {"head": "decoupled", "levels": ["p2", "p4"], "activation": "PReLU"},
+    "anchor-free": {"head": "anchor-free", "levels": ["p4", "p6"], "activation": "Mish"},
     "paper": {"arch": "yolov7", "c3": "paper", "width": 0.1},
     "timm": {"backbone": "test_resnet", "attention": [{"kind": "eca", "at": "backbone.elan2"}]},
     **{arch: {"arch": arch, "resnet": 10} for arch in ("ssd", "retinanet", "faster-rcnn")},

@@ -78,6 +78,10 @@ TRAINED = {
     "train.ema_ramp": 2,
     "train.validate_every": 1,
     "train.precision": "bf16",
+    "model.head": "decoupled",
+    "loss.free_box_gain": 1,
+    "loss.free_class_gain": 5,
+    "loss.dfl_gain": 0,
     "loss.box": "siou",
     "loss.box_args": {"constant": 3},
     "loss.focal_gamma": 2,
@@ -108,6 +112,10 @@ TRAINED = {
     "augment.speckle": 0.3,
 }
 NEEDS = {
+    **dict.fromkeys(
+        ("loss.free_box_gain", "loss.free_class_gain", "loss.dfl_gain"),
+        (("model.head", "anchor-free"),),
+    ),
     "loss.box_args": (("loss.box", "nwd"),),
     "model.c3_depth": (("model.c3", "paper"),),
     "model.resnet": (("model.arch", "retinanet"),),

@@ -1,6 +1,7 @@
 """Probes of the networks, their blocks and their attention modules."""
 
 import zlib
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -70,6 +71,29 @@ def network(arch: str) -> Fingerprint:
         return found | {"wide outputs": wide} | _shapes(assemble(probe_spec(arch=arch)))
     terms = model.train().criterion(LossConfig())(outputs, TARGETS)
     return found | {name: summary([term], FLOAT32) for name, term in terms.items()}
+
+
+def head(kind: str) -> Fingerprint:
+    """A head's layers with one class and with two, its decoding and the anchor-free head's loss."""
+    found = _shapes(assemble(_spec(head=kind, levels=["p2", "p3"])).get_submodule("detect"))
+    for classes in (("a",), ("a", "b")):
+        model = build(_spec(head=kind, width=0.125).model_copy(update={"classes": classes}))
+        layers = model.get_submodule("detect.1")
+        each = training_pass(layers, (2, _inputs(layers), 3, 4))
+        found |= {f"{len(classes)} {name}": each[name] for name in ("start", "outputs")}
+    if model.spec.config.anchored:
+        return found
+    with torch.no_grad():
+        shapes = [output.shape for output in model(torch.zeros(2, 3, SIDE, SIDE))]
+    fading = 0.7 * torch.cat([torch.arange(16).repeat(4), torch.ones(2)])
+    outputs = [(fixed(f"{s}", *s).float() - fading).requires_grad_() for s in shapes]
+    found["decoded"] = summary(model.decode(outputs, (SIDE, SIDE)), FLOAT32)
+    targets = replace(TARGETS, boxes=TARGETS.boxes.copy())
+    targets.boxes[3] = [41, 33, 43, 35]  # Smaller than a cell.
+    gains = LossConfig(box="iou", free_box_gain=3, free_class_gain=0.2, dfl_gain=1)
+    terms = list(model.criterion(gains)(outputs, targets).values())
+    gradients = torch.autograd.grad(torch.stack(terms).sum(), outputs)
+    return found | {"terms": summary(terms, FLOAT32), "gradient": summary(gradients, FLOAT32)}
 
 
 def cpu_convolution() -> Fingerprint:

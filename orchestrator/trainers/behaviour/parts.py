@@ -77,8 +77,11 @@ def _detector_parts(config: DetectorConfig) -> Iterator[tuple[str, Probe]]:
         yield f"box {loss.box}", partial(losses.box, loss.box)
     if loss.focal_gamma or loss.focal_alpha or loss.label_smoothing:
         yield "class loss", losses.classes
-    yield f"assignment {loss.assignment}", partial(training.assignment, loss.assignment)
-    if model.anchors != "default":
+    if model.head != "anchors":
+        yield f"head {model.head}", partial(models.head, model.head)
+    if model.anchored:
+        yield f"assignment {loss.assignment}", partial(training.assignment, loss.assignment)
+    if model.anchored and model.anchors != "default":
         yield f"anchors {model.anchors}", partial(training.anchors, model.anchors)
     if model.c3:
         yield "c3", models.c3
@@ -103,6 +106,7 @@ def built_in_parts() -> dict[str, Probe]:
     variations = [
         *({"model": {"arch": arch}} for arch in choices(ModelConfig, "arch")),
         *({"model": {"anchors": mode}} for mode in choices(ModelConfig, "anchors")),
+        *({"model": {"head": kind}} for kind in choices(ModelConfig, "head")),
         *({"loss": {"assignment": kind}} for kind in choices(LossConfig, "assignment")),
         *({"loss": {"box": kind}} for kind in built_in_losses()),
         {"loss": {"focal_gamma": 2}},

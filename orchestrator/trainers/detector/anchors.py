@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from nets.config import YOLO_ARCHS, DetectorConfig
+from nets.config import DetectorConfig
 from nets.models.base import ModelSpec
 from nets.models.edits import graph_of
 from nets.models.weights import load_starting_weights
@@ -24,7 +24,7 @@ def anchors_marker(
     starting anchors are kept with or without them, so those stored trials are still reused.
     """
     model, size = config.model, config.train.image_size
-    if model.anchors != "auto" or model.arch not in YOLO_ARCHS:
+    if model.anchors != "auto" or not model.anchored:
         return ""
     pool, added = addition.given or own, addition.images
     if addition.generators:  # Generated boxes do not exist yet, and will be like their sources'.

@@ -35,6 +35,10 @@ NEUTRAL: dict[str, JsonValue] = {
     "model.downsample": None,
     "model.fusion": "concat",
     "model.activation": None,
+    "model.head": "anchors",
+    "loss.free_box_gain": 7.5,
+    "loss.free_class_gain": 0.5,
+    "loss.dfl_gain": 1.5,
     "loss.box_args": {},
     "loss.focal_gamma": 0.0,
     "loss.focal_alpha": None,
@@ -44,6 +48,9 @@ NEUTRAL: dict[str, JsonValue] = {
 
 At that value it is left out of the digest, so stored trials keep their identities.
 """
+_FREE_GAINS = ("loss.free_box_gain", "loss.free_class_gain", "loss.dfl_gain")
+_ANCHOR_GAINS = ("loss.box_gain", "loss.class_gain", "loss.object_gain")
+_ANCHOR_KEYS = ("model.anchors", "loss.assignment", "loss.anchor_ratio", *_ANCHOR_GAINS)
 _GENERATED = ("synthetic.", "gan.")
 """Prefixes of the keys that describe added images."""
 
@@ -80,7 +87,8 @@ class DetectorSettings(GanSettings, DetectorConfig):
     def effective(self) -> dict[str, JsonValue]:
         """The dotted keys that can change this run's arithmetic, with their values."""
         model, idle = self.model, ["train.recipe"]
-        idle += ["model.resnet"] if model.arch in YOLO_ARCHS else ["loss.", "model.anchors"]
+        idle += ["model.resnet"] if model.arch in YOLO_ARCHS else ["loss."]
+        idle += _FREE_GAINS if model.anchored else _ANCHOR_KEYS
         if not model.c3:
             idle.append("model.c3_depth")
         if not self.augment.mosaic:
@@ -98,6 +106,9 @@ class DetectorSettings(GanSettings, DetectorConfig):
     @classmethod
     def idle_keys(cls, variants: Sequence[Self]) -> dict[str, str]:
         idle = super().idle_keys(variants)
+        if any(each.model.head == "anchor-free" for each in variants):
+            fix = f"The anchor-free head's gains are {', '.join(_FREE_GAINS)}"
+            idle |= {key: fix for key in _ANCHOR_GAINS if key in idle}
         # These choose the values of other keys, or act on a study's GANs and not on a detector.
         indirect = {"train.recipe", "synthetic.images"}
         if any(each.synthetic.wanted for each in variants):

@@ -11,6 +11,17 @@ from nets.models.folding import Foldable
 from nets.models.layers import FoldedConv, Kernel
 
 
+def object_prior(stride: int) -> float:
+    """The logit of a cell's score at which a level finds 8 objects in 640×640 pixels."""
+    return math.log(8 / (640 / stride) ** 2)
+
+
+def prior_logits(classes: int, stride: int) -> Tensor:
+    """One anchor's (5 + classes) logits before training."""
+    each_class = math.log(0.6 / (classes - 0.99))
+    return torch.tensor([0, 0, 0, 0, object_prior(stride), *[each_class] * classes])
+
+
 class ImplicitConv(Foldable):
     """`scale · conv(x + shift)`, with both learned vectors applied to the 1×1 kernel, not to x."""
 
@@ -24,13 +35,11 @@ class ImplicitConv(Foldable):
 
     @torch.no_grad()
     def draw(self) -> None:
-        """Draw the vectors, and move the drawn bias to a prior of 8 objects in 640×640 pixels."""
+        """Draw the vectors, and move the drawn bias by the prior."""
         self.shift.normal_(0, 0.02)
         self.scale.normal_(1, 0.02)
         assert self.conv.bias is not None
-        bias = self.conv.bias.view(-1, 5 + self.classes)
-        bias[:, 4] += math.log(8 / (640 / self.stride) ** 2)
-        bias[:, 5:] += math.log(0.6 / (self.classes - 0.99))
+        self.conv.bias.view(-1, 5 + self.classes).add_(prior_logits(self.classes, self.stride))
 
     def _kernel(self) -> tuple[Tensor, Tensor]:
         weight = self.conv.weight
