@@ -265,7 +265,8 @@ class TrainConfig(Section):
         "auto", "p5", "p5-dashcam", "tiny", "short", "sprint", "ssd", "retinanet", "faster-rcnn"
     ] = "auto"
     """Defaults for the optimiser, loss and augmentation keys. `auto` follows `model.arch`.
-    For SSD, RetinaNet and Faster R-CNN, `short` and `sprint` both mean `short` at rate 0.002."""
+    For SSD, RetinaNet and Faster R-CNN, `short` and `sprint` both mean `short` at rate 0.002.
+    `short` has that rate too when it starts from `model.weights`."""
     epochs: int = Field(default=300, ge=1, le=100_000)
     """Passes over the training split."""
     batch: int = Field(default=64, ge=2, le=4096)

@@ -78,8 +78,9 @@ RECIPES: dict[str, dict[str, Any]] = {
     "faster-rcnn": _COMPARISON | {"train.lr": 0.02 / 16},
 }
 """`p5` is empty because the schema's defaults are that recipe."""
-SHORT_FOR_COMPARISON = _SHORT | {"train.lr": 0.002}
-"""The comparison detectors have layers without batch norm, which need a lower rate."""
+GENTLE = {"train.lr": 0.002}
+"""`short`'s own rate undoes trained weights, and upsets the comparison detectors' layers that have
+no batch norm."""
 
 
 def with_recipe(keys: Mapping[str, Any]) -> dict[str, Any]:
@@ -88,10 +89,12 @@ def with_recipe(keys: Mapping[str, Any]) -> dict[str, Any]:
     if name == "auto":
         name = ("p5", "tiny")[YOLO_ARCHS.index(arch)] if arch in YOLO_ARCHS else arch
     if name in ("short", "sprint") and arch not in YOLO_ARCHS:
-        return {**SHORT_FOR_COMPARISON, **keys}
-    # Starting weights bring the anchors that their head was trained for.
-    kept = {} if keys.get("model.weights", "scratch") == "scratch" else {"model.anchors": "auto"}
-    return {**RECIPES.get(str(name), {}), **kept, **keys}
+        return {**_SHORT, **GENTLE, **keys}
+    recipe = RECIPES.get(str(name), {})
+    if keys.get("model.weights", "scratch") != "scratch":
+        # Starting weights bring the anchors that their head was trained for.
+        recipe = recipe | {"model.anchors": "auto"} | (GENTLE if name == "short" else {})
+    return {**recipe, **keys}
 
 
 def configure(keys: Mapping[str, Any]) -> DetectorConfig:

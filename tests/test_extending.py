@@ -15,12 +15,23 @@ from nets.losses.examine import loss_code
 from nets.losses.registry import box_loss
 from nets.models.base import ModelSpec
 from nets.models.build import build
+from nets.models.examination import examine
 from nets.recipes import configure
 from orchestrator.datasets.corpus import read_corpus
 from orchestrator.datasets.options import DataOptions
 
 PAGE = (Path(__file__).parents[1] / "docs" / "extending.md").read_text(encoding="utf-8")
-GATE, SPACE, LOSS, FORMAT = re.findall(r"```\w+\n(.*?)```", PAGE, re.DOTALL)
+BLOCK, BLOCK_SPACE, GATE, SPACE, LOSS, FORMAT = re.findall(r"```\w+\n(.*?)```", PAGE, re.DOTALL)
+
+
+def test_the_block(tmp_path, monkeypatch):
+    (tmp_path / "mine.py").write_text(BLOCK)
+    monkeypatch.chdir(tmp_path)
+    level = YAML(typ="safe").load(BLOCK_SPACE)["factors"]["block"]["mine"]
+    config = ModelConfig(arch="yolov7-tiny", width=0.125, blocks=level["model.blocks"])
+    model = build(ModelSpec(config=config, classes=("ship",), image_size=64))
+    examine(model.spec, "bf16")
+    assert model.neck["p3"].layer.mix.kernel_size == (7, 7)
 
 
 def test_the_attention_module(tmp_path, monkeypatch):

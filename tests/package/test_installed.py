@@ -1,5 +1,6 @@
 """The project in an environment of its own, which borrows only this one's libraries."""
 
+import csv
 import json
 import os
 import shutil
@@ -76,3 +77,47 @@ def test_shipped_spaces_run_by_name_and_the_cluster_file_can_be_had(way, tmp_pat
     else:
         run(*command, "--set=resources.threads=1", cwd=tmp_path)
         assert "neck-102" in (tmp_path / "runs/reports/placement-demo/report.html").read_text()
+
+
+MINE = """
+from torch import nn
+from torchvision.ops import generalized_box_iou_loss
+
+class Block(nn.Sequential):
+    def __init__(self, inputs, outputs, kernel=3):
+        conv = nn.Conv2d(inputs, outputs, kernel, padding="same", bias=False)
+        super().__init__(conv, nn.BatchNorm2d(outputs), nn.SiLU())
+
+class Shuffle(nn.Sequential):
+    def __init__(self, inputs, outputs):
+        super().__init__(Block(inputs, 4 * outputs, 1), nn.PixelShuffle(2))
+
+def box_loss(predicted, target):
+    return generalized_box_iou_loss(predicted, target)
+"""
+CHANGES = """
+name: changes
+seeds: 1
+factors:
+  change:
+    none: {}
+    own-block: {model.blocks: [{at: neck.p3, kind: "mine:Block"}]}
+    own-loss: {loss.box: "mine:box_loss"}
+    p2: {model.levels: [p2, p3, p4, p5]}
+    no-p5: {model.levels: [p3, p4]}
+    own-upsampler: {model.upsample: "mine:Shuffle"}
+    weighted: {model.fusion: weighted}
+    mish: {model.activation: Mish}
+    anchor-free: {model.head: anchor-free}
+"""
+
+
+def test_a_researcher_s_changes_learn_the_demo_from_a_wheel(tmp_path):
+    python, project = install(tmp_path, "wheel"), tmp_path / "project"
+    project.mkdir()
+    (project / "mine.py").write_text(MINE)
+    (project / "changes.yaml").write_text(CHANGES)
+    run(python, "-m", "orchestrator.sweep", "changes.yaml", "--address=local", cwd=project)
+    with (project / "runs/reports/changes-demo/results.csv").open(encoding="utf-8-sig") as file:
+        scores = {row["variant"]: float(row["map50"]) for row in csv.DictReader(file)}
+    assert len(scores) == 9 and min(scores.values()) >= 0.8, scores

@@ -6,6 +6,7 @@ import torch
 
 from nets.models.starting import start_from
 from nets.models.weights import load_model, save_model
+from nets.recipes import configure
 from nets.training.checkpoint import load_checkpoint, save_checkpoint
 
 INSERTED = [
@@ -133,3 +134,9 @@ def test_a_resumed_run_does_not_fit_again(make_trainer, trained, tmp_path):
     load_checkpoint(resumed, tmp_path / "checkpoint")
     assert whole.train_epoch() == resumed.train_epoch()
     assert torch.equal(whole.state.values, resumed.state.values)
+
+
+def test_short_is_gentler_on_trained_weights_unless_a_rate_is_given():
+    short, start = {"train.recipe": "short"}, {"model.weights": "start.pt"}
+    assert configure(short | start).train.lr == configure(short).train.lr / 5
+    assert configure(short | start | {"train.lr": 0.03}).train.lr == 0.03
