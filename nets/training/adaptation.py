@@ -32,7 +32,7 @@ def adapt(
     """Fit `start.to_fit` in place. `batches` has `steps` members, on the model's device."""
     model, teacher = start.model, start.teacher
     assert isinstance(model, Yolo)
-    device = model.anchors.device
+    device = next(model.parameters()).device
     precision = "fp32" if precision == "fp16" else precision  # It would need a gradient scaler.
     prefixes = tuple(f"{name}." for name in start.to_fit)
     fitted = {

@@ -73,6 +73,34 @@ def test_one_file_takes_any_batch_and_shape(make_weights, images, predicted, tmp
         assert_same_boxes(detect(session, image), rows)
 
 
+OWN = """
+from torch import nn
+
+class Up(nn.Sequential):
+    def __init__(self, inputs, outputs):
+        super().__init__(nn.Conv2d(inputs, 4 * outputs, 1), nn.PixelShuffle(2))
+
+class Sum(nn.Module):
+    def __init__(self, channels):
+        super().__init__()
+        self.project = nn.Conv2d(channels[1], channels[0], 1)
+    def forward(self, features):
+        return features[0] + self.project(features[1])
+"""
+
+
+@pytest.mark.slow
+def test_own_modules_and_a_sixth_level(make_weights, images, predicted, tmp_path, monkeypatch):
+    (tmp_path / "mine.py").write_text(OWN)
+    monkeypatch.chdir(tmp_path)
+    edits = {"upsample": "mine:Up", "fusion": "mine:Sum", "activation": "PReLU"}
+    weights = make_weights(levels=["p3", "p4", "p5", "p6"], **edits)
+    session = exported(weights, tmp_path / "model.onnx", "--confidence", "0")
+    expected = predicted(weights, "--precision", "fp32", "--confidence", "0")
+    for image, rows in zip(images, expected, strict=True):
+        assert_same_boxes(detect(session, image), rows)
+
+
 @pytest.mark.slow
 def test_an_image_with_nothing_in_it(weights, images, tmp_path):
     session = exported(weights, tmp_path / "model.onnx", "--confidence", "1")

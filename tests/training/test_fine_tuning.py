@@ -126,6 +126,16 @@ def test_fitting_brings_a_new_block_near_the_old_and_moves_nothing_else(
     assert not trainer.state.gradients.any() and trainer.model.training
 
 
+def test_a_new_head_is_fitted_with_the_labels(make_trainer, trained):
+    trainer = make_trainer({"model.head": "anchor-free"}, starting_weights=trained)
+    assert trainer.start.to_fit == ("detect.0", "detect.1", "detect.2")
+    before = {name: tensor.clone() for name, tensor in trainer.model.state_dict().items()}
+    trainer.adapt(trainer.start, steps=2)
+    after = trainer.model.state_dict()
+    moved = {name.split(".")[0] for name in before if not torch.equal(before[name], after[name])}
+    assert moved == {"detect"}
+
+
 @pytest.mark.slow
 def test_a_resumed_run_does_not_fit_again(make_trainer, trained, tmp_path):
     keys = {"model.c3": ["neck.p5"], "model.attention": INSERTED}
