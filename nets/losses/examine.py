@@ -1,6 +1,7 @@
 """Trying the user's box loss before anything trains with it, and taking its snapshot."""
 
 import copy
+from collections.abc import Iterable
 from functools import partial
 
 import torch
@@ -48,6 +49,8 @@ def examine(config: LossConfig, code: Code) -> Response:
     start = copy.deepcopy(loss.state_dict())
     with code.inside(), torch.enable_grad():
         found = [_tried(loss, case) for case in CASES]
+        if not all(isinstance(x, Tensor) and not x.requires_grad for x in _state(loss)):
+            raise loss.refusal("must keep its state as buffers, updated from detached values.")
         with loss.blamed("to have its buffers restored"):
             loss.load_state_dict(start)
         again, gradient = _tried(loss, "overlapping boxes")
@@ -69,6 +72,10 @@ def examine(config: LossConfig, code: Code) -> Response:
             "be lower for the better box: return 1 − IoU, for example, and not IoU."
         )
     return sampled(losses for losses, _ in found)
+
+
+def _state(loss: OwnLoss) -> Iterable[object]:
+    return loss.state_dict(keep_vars=True).values()
 
 
 def _tried(loss: OwnLoss, case: str) -> tuple[Tensor, Tensor]:

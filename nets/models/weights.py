@@ -161,7 +161,7 @@ def load_starting_weights(model: Detector, path: Path) -> WeightReport:
             f"start {ours.arch} at width {ours.width:g}. Match model.arch and model.width to the "
             "file, or set model.weights to scratch."
         )
-    if isinstance(model, Yolo) and "anchors" in tensors:
+    if isinstance(model, Yolo) and ours.anchored and "anchors" in tensors:
         tensors["anchors"] = _anchors_by_level(model, theirs, tensors["anchors"])
     report = match(model, tensors)
     for name in report.unused:

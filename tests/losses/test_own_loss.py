@@ -1,4 +1,4 @@
-"""The user's box loss, from its file to a training that resumes."""
+"""The user's box loss, as it is tried before training."""
 
 import pytest
 import torch
@@ -24,6 +24,10 @@ class Counting(torch.nn.Module):
     def forward(self, a, b):
         self.calls = self.calls + 1
         return distance(a, b) * self.calls
+class Attached(Counting):
+    def forward(self, a, b):
+        self.calls = self.calls + a.mean()
+        return distance(a, b)
 instance = Counting(0)
 """
 
@@ -68,6 +72,7 @@ def test_a_loss_that_cannot_train_is_refused(own, returned, message):
         ("loss", {"gian": 2}, "unexpected keyword argument 'gian'"),
         ("Counting", {}, "fails to be built with args {}"),
         ("Learned", {}, "parameter 'weight', which nothing would train"),
+        ("Attached", {"start": 0.0}, "updated from detached values"),
         ("instance", {}, "neither a function nor"),
         ("SEEN", {}, "neither a function nor"),
         ("absent", {}, "loss.box: cannot import 'mine:absent'"),

@@ -62,6 +62,11 @@ def test_a_later_key_at_its_neutral_value_keeps_identities(monkeypatch):
         (["model.c3=[12, 76]"], ["model.c3=[neck.p3, backbone.elan1]"]),
         (["train.batch=8"], ["train.batch=8", "train.micro_batch=8"]),
         (["augment.mosaic=0"], ["augment.mosaic=0", "augment.mixup=1"]),
+        (["model.head=decoupled"], ["model.head=decoupled", "loss.dfl_gain=1"]),
+        (
+            ["model.head=anchor-free"],
+            ["model.head=anchor-free", "loss.object_gain=3", "model.anchors=fitted"],
+        ),
         (["model.arch=ssd"], ["model.arch=ssd", "loss.box=iou"]),
         (
             ["train.recipe=tiny"],

@@ -102,6 +102,16 @@ def test_own_modules_and_a_sixth_level(make_weights, images, predicted, tmp_path
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("head", ["decoupled", "anchor-free"])
+def test_each_head_takes_any_batch_and_shape(make_weights, images, predicted, tmp_path, head):
+    weights = make_weights(head=head)
+    session = exported(weights, tmp_path / "model.onnx", "--confidence", "0")
+    expected = predicted(weights, "--precision", "fp32", "--confidence", "0")
+    for image, rows in zip(images, expected, strict=True):
+        assert_same_boxes(detect(session, image), rows)
+
+
+@pytest.mark.slow
 def test_an_image_with_nothing_in_it(weights, images, tmp_path):
     session = exported(weights, tmp_path / "model.onnx", "--confidence", "1")
     assert len(detect(session, images[0])) == 0

@@ -14,6 +14,10 @@ ADAMW, MUON = {"train.optimizer": "adamw"}, {"train.optimizer": "muon"}
 NOISY = {f"augment.{key}": 0.05 for key in ("brightness", "pixel_noise", "poisson", "speckle")}
 NOISY |= {"augment.blur": 1.5, "augment.rotation": 10, "augment.mixup": 0.5}
 SIMAM = {"model.attention": [{"kind": "simam", "at": 76}]}
+HEADS = [
+    {"model.head": "decoupled", "loss.box": "nwd", "loss.focal_gamma": 1.5},
+    {"model.head": "anchor-free", "loss.box": "inner-wiou"},
+]
 
 
 @pytest.fixture(autouse=True)
@@ -54,7 +58,7 @@ def test_graphs_train_exactly_like_eager_mode(make_trainer, monkeypatch, precisi
 
 
 @pytest.mark.parametrize("resident", [True, False])
-@pytest.mark.parametrize("keys", [{}, ADAMW | {"train.clip_norm": 1.0}, MUON, NOISY])
+@pytest.mark.parametrize("keys", [{}, ADAMW | {"train.clip_norm": 1.0}, MUON, NOISY, *HEADS])
 def test_no_step_waits_for_the_gpu(make_trainer, monkeypatch, keys, resident):
     monkeypatch.setattr(memory, "RESIDENT_SHARE", float(resident))
     trainer = make_trainer(keys | {"train.precision": "bf16"}, device="cuda")
@@ -67,7 +71,7 @@ def test_no_step_waits_for_the_gpu(make_trainer, monkeypatch, keys, resident):
     assert np.isfinite(row["loss"])
 
 
-@pytest.mark.parametrize("keys", [NOISY, ADAMW | {"train.precision": "fp16"}, MUON])
+@pytest.mark.parametrize("keys", [NOISY, ADAMW | {"train.precision": "fp16"}, MUON, *HEADS])
 def test_a_deterministic_run_resumes_exactly(make_trainer, tmp_path, keys):
     keys = {"train.deterministic": True, "train.precision": "bf16"} | keys
     whole, first, second = (make_trainer(keys, device="cuda") for _ in range(3))
@@ -77,6 +81,14 @@ def test_a_deterministic_run_resumes_exactly(make_trainer, tmp_path, keys):
     load_checkpoint(second, tmp_path / "checkpoint")
     second.train_epoch()
     assert torch.equal(second.average_state.values, whole.average_state.values)
+
+
+@pytest.mark.parametrize("keys", [*HEADS, {"loss.box": "torchvision.ops:distance_box_iou_loss"}])
+def test_each_head_and_an_own_loss_are_graphed_and_equal_the_cpus(make_trainer, monkeypatch, keys):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    trainer = make_trainer(keys, device="cuda")
+    assert isinstance(trainer.passes, GraphedPass)
+    assert gradient(trainer)[1] == pytest.approx(gradient(make_trainer(keys))[1], rel=1e-2)
 
 
 KINDS = ("simam", "se", "cbam", "eca", "ca", "seam")
