@@ -75,9 +75,9 @@ def network(arch: str) -> Fingerprint:
 
 def head(kind: str) -> Fingerprint:
     """A head's layers with one class and with two, its decoding and the anchor-free head's loss."""
-    found = _shapes(assemble(_spec(head=kind, levels=["p2", "p3"])).get_submodule("detect"))
+    found = _shapes(assemble(probe_spec(head=kind, levels=["p2", "p3"])).get_submodule("detect"))
     for classes in (("a",), ("a", "b")):
-        model = build(_spec(head=kind, width=0.125).model_copy(update={"classes": classes}))
+        model = build(probe_spec(head=kind, width=0.125).model_copy(update={"classes": classes}))
         layers = model.get_submodule("detect.1")
         each = training_pass(layers, (2, _inputs(layers), 3, 4))
         found |= {f"{len(classes)} {name}": each[name] for name in ("start", "outputs")}
