@@ -1,5 +1,6 @@
 """Everything that decides what a training run computes. Importing this does not import PyTorch."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, get_args
 
@@ -10,8 +11,12 @@ from pydantic import (
     ConfigDict,
     Field,
     JsonValue,
+    WithJsonSchema,
     model_validator,
 )
+
+from nets.errors import suggest
+from nets.modelfile import ModelFile, layer_place
 
 PlaceName = Literal[
     "backbone.stem",
@@ -62,17 +67,27 @@ it if there is one, as shares of the width of the ELAN that they replace."""
 YOLO_ARCHS = ("yolov7", "yolov7-tiny")
 
 
+LAYER_PLACE, RECIPE_FILE = r"^layer\.\d+$", r"\.[yY][aA]?[mM][lL]$"
+
+
 def _name_layer(place: object) -> object:
-    if place in [str(layer) for layer in PAPER_LAYERS]:
-        raise ValueError(f'"{place}" is not allowed. Remove the quotes')
-    if not isinstance(place, int):
-        return place
-    if place not in PAPER_LAYERS:
-        raise ValueError(
-            f"layer {place} is not a place. The only numbers are 12, 64, 76 and 102; "
-            f"otherwise use a name: {', '.join(PLACES)}"
-        )
-    return PAPER_LAYERS[place]
+    if type(place) is int:
+        return PAPER_LAYERS.get(place) or layer_place(place)
+    if isinstance(place, str) and place not in PLACES and not re.match(LAYER_PLACE, place):
+        fix = "Remove the quotes." if place.isdecimal() else suggest(place, PLACES)
+        raise ValueError(f'"{place}" is not allowed. {fix}')
+    return place
+
+
+def _check_recipe(recipe: object) -> object:
+    names = get_args(RecipeName)
+    if isinstance(recipe, str) and recipe not in names and not is_recipe_file(recipe):
+        raise ValueError(f'"{recipe}" is not allowed. {suggest(recipe, names)}')
+    return recipe
+
+
+def is_recipe_file(recipe: object) -> bool:
+    return isinstance(recipe, str) and bool(re.search(RECIPE_FILE, recipe))
 
 
 def _sorted_set(values: tuple) -> tuple:
@@ -80,9 +95,16 @@ def _sorted_set(values: tuple) -> tuple:
 
 
 Place = Annotated[
-    PlaceName,
-    BeforeValidator(_name_layer, json_schema_input_type=PlaceName | Literal[12, 64, 76, 102]),
+    str,
+    BeforeValidator(_name_layer, PlaceName | int | Annotated[str, Field(pattern=LAYER_PLACE)]),
 ]
+RecipeName = Literal[
+    "auto", "p5", "p5-dashcam", "tiny", "short", "sprint", "ssd", "retinanet", "faster-rcnn"
+]
+RecipeChoice = Annotated[
+    str, BeforeValidator(_check_recipe, RecipeName | Annotated[str, Field(pattern=RECIPE_FILE)])
+]
+GIVEN_AS_PATH = WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "null"}]})
 Level = Literal["p2", "p3", "p4", "p5", "p6"]
 LEVELS: tuple[Level, ...] = ("p3", "p4", "p5")
 Fraction = Annotated[float, Field(ge=0, le=1)]
@@ -136,6 +158,10 @@ class Attention(Part):
 class ModelConfig(Section):
     arch: Literal["yolov7", "yolov7-tiny", "ssd", "retinanet", "faster-rcnn"] = "yolov7"
     """The detector."""
+    config: Annotated[ModelFile | None, GIVEN_AS_PATH] = None
+    """The path of a model file in official YOLOv7's format, in place of `model.arch`."""
+    modules: dict[str, str | Part] = {}
+    """For each name in that file that is not built in: your class, a kind, or `{kind, args}`."""
     width: float = Field(default=1.0, gt=0, le=4)
     """Multiplier on channel counts, rounded up to a multiple of 8."""
     attention: tuple[Attention, ...] = ()
@@ -173,6 +199,29 @@ class ModelConfig(Section):
     def anchored(self) -> bool:
         """Whether it is a YOLO with anchors."""
         return self.arch in YOLO_ARCHS and self.head != "anchor-free"
+
+    @model_validator(mode="after")
+    def _one_source_of_places(self) -> Self:
+        if self.config and self.arch != YOLO_ARCHS[0]:
+            raise ValueError("model.config stands in place of model.arch. Keep one of the two")
+        used = [*((entry.at, "model.attention") for entry in self.attention), *self.replacements()]
+        for place, key in used:
+            if not self.config and place not in PLACES:
+                raise ValueError(
+                    f"{place.replace('.', ' ')} is not a place for {key} (model.config is unset). "
+                    f"Use 12, 64, 76, 102 or a name: {', '.join(PLACES)}"
+                )
+        return self
+
+    @property
+    def name(self) -> str:
+        return self.config.name if self.config else self.arch
+
+    def used_modules(self) -> dict[str, Part]:
+        """The entries of `modules` that the model file names, as a layer or as an activation."""
+        layers = self.config.layers if self.config else ()
+        texts = {text for layer in layers for text in (f"{layer.module}()", *map(str, layer.args))}
+        return {name: as_part(each) for name, each in self.modules.items() if f"{name}()" in texts}
 
     def replacements(self) -> list[tuple[str, str]]:
         """Each place whose block is replaced, with the key that replaces it."""
@@ -261,10 +310,9 @@ class AugmentConfig(Section):
 
 
 class TrainConfig(Section):
-    recipe: Literal[
-        "auto", "p5", "p5-dashcam", "tiny", "short", "sprint", "ssd", "retinanet", "faster-rcnn"
-    ] = "auto"
-    """Defaults for the optimiser, loss and augmentation keys. `auto` follows `model.arch`.
+    recipe: RecipeChoice = "auto"
+    """Defaults for the optimiser, loss and augmentation keys, by name or as the path of an official
+    `hyp.*.yaml`. `auto` follows `model.arch`.
     For SSD, RetinaNet and Faster R-CNN, `short` and `sprint` both mean `short` at rate 0.002.
     `short` has that rate too when it starts from `model.weights`."""
     epochs: int = Field(default=300, ge=1, le=100_000)

@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from nets.config import YOLO_ARCHS, DetectorConfig, nested
+from nets.errors import InputError
+from nets.hyperparameters import Recipe
+from nets.modelfile import ModelFile, layer_place, shown
 
 # The comparison detectors' rates are their usual ones divided by the batch of 16 or 32, since
 # losses here are summed over images. They train on single images, as they were designed to.
@@ -86,17 +89,42 @@ no batch norm."""
 def with_recipe(keys: Mapping[str, Any]) -> dict[str, Any]:
     """Dotted `keys` on top of their recipe's defaults. Unknown names are left for validation."""
     name, arch = keys.get("train.recipe", "auto"), keys.get("model.arch", "yolov7")
+    if isinstance(name, Recipe):
+        return with_recipe({**name.keys, **_anchors(keys), **keys, "train.recipe": name.source})
     if name == "auto":
         name = ("p5", "tiny")[YOLO_ARCHS.index(arch)] if arch in YOLO_ARCHS else arch
     if name in ("short", "sprint") and arch not in YOLO_ARCHS:
         return {**_SHORT, **GENTLE, **keys}
-    recipe = RECIPES.get(str(name), {})
+    tuning = name == "short" and keys.get("model.weights", "scratch") != "scratch"
+    return {**RECIPES.get(str(name), {}), **(GENTLE if tuning else {}), **_anchors(keys), **keys}
+
+
+def _anchors(keys: Mapping[str, Any]) -> dict[str, str]:
     if keys.get("model.weights", "scratch") != "scratch":
-        # Starting weights bring the anchors that their head was trained for.
-        recipe = recipe | {"model.anchors": "auto"} | (GENTLE if name == "short" else {})
-    return {**recipe, **keys}
+        return {"model.anchors": "auto"}  # They bring the anchors that their head was trained for.
+    file = keys.get("model.config")
+    counted = isinstance(file, ModelFile) and isinstance(file.anchors, int)
+    return {"model.anchors": "fitted"} if counted else {}
+
+
+def with_model_file(keys: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys as JSON. Beside a model file, a place that is a number is that layer."""
+    if (file := keys.get("model.config")) is None:
+        return dict(keys)
+    if not isinstance(file, ModelFile):
+        raise InputError(f"model.config: {shown(file)} is not allowed. Give a model file's path.")
+    edits = {key: _layers(keys[key]) for key in ("model.attention", "model.blocks") if key in keys}
+    return {**keys, **edits, "model.config": file.model_dump(mode="json")}
+
+
+def _layers(value: Any) -> Any:
+    if isinstance(value, list):
+        return [*map(_layers, value)]
+    if isinstance(value, dict) and "at" in value:
+        return value | {"at": _layers(value["at"])}
+    return layer_place(value) if type(value) is int else value
 
 
 def configure(keys: Mapping[str, Any]) -> DetectorConfig:
     """The run that these dotted keys describe."""
-    return DetectorConfig.model_validate(nested(with_recipe(keys)))
+    return DetectorConfig.model_validate(nested(with_model_file(with_recipe(keys))))

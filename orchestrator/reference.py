@@ -109,7 +109,8 @@ def key_page() -> str:
         "recipe named after the detector. A key that you set wins over its recipe.",
         _table(["Key", *(f"`{name}`" for name in RECIPES)], recipes),
         "## Quick settings",
-        "For `--quick` and the demo. A `model.arch` in `settings` that is not a YOLO is kept.",
+        "For `--quick` and the demo. In `settings`, a `model.config` is kept, and so is a "
+        "`model.arch` that is not a YOLO.",
         _table(["Key", "Value"], [[f"`{key}`", _code(value)] for key, value in quick.items()]),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
@@ -135,7 +136,7 @@ def _rows(model: type[BaseModel], prefix: str) -> Iterable[list[str]]:
         default = "" if unset else _code(field.default)
         choices = _choices().get(prefix + name)
         values = _values({"enum": choices} if choices else schema)
-        yield [f"`{prefix}{name}`", values, default, field.description or ""]
+        yield [f"`{prefix}{name}`", values, default, " ".join((field.description or "").split())]
 
 
 def _values(schema: Mapping[str, Any]) -> str:

@@ -8,6 +8,8 @@ from nets.config import ModelConfig, Part
 from nets.models.blocks import C3, Concat, Down, Elan, Nearest, Spp, StridedDown, Up
 from nets.models.graph import CONCAT, Node, Shape
 from nets.models.layers import LEAKY, Activation, Conv, RepConv
+from nets.models.official.building import known_layer
+from nets.models.official.modules import mapped_layer
 from nets.models.plugs import FusionPlug, Plug, Use, probe_shape
 from nets.models.registry import ACTIVATION, BLOCK, DOWNSAMPLER, FUSION, UPSAMPLER, Role, is_own
 from nets.usercode import Code
@@ -27,8 +29,18 @@ class Builder:
         self.activation = self._activation()
 
     def build(self) -> tuple[nn.Module, Shape]:
+        if self.node.origin:
+            return self._file_layer()
         module, channels = self._joining() if len(self.sources) > 1 else self._single()
         return module, Shape(channels, self.stride)
+
+    def _file_layer(self) -> tuple[nn.Module, Shape]:
+        node = self.node
+        if node.kind in self.config.modules:
+            return mapped_layer(node, self.sources, self.activation, self.code)
+        module, shape = known_layer(node, self.sources, self.activation, self.config.width < 1)
+        self.outputs = shape.channels
+        return self._part(self.inputs) or module, shape
 
     def _single(self) -> tuple[nn.Module, int]:
         return self._part(self.inputs) or self._layer(), self.outputs

@@ -7,12 +7,17 @@ from nets.errors import InputError
 from nets.models.graph import CONCAT, Graph
 from nets.models.layers import scaled
 from nets.models.layout import stage, yolov7
+from nets.models.official.nodes import check_edits, file_graph
 
 TIMM_LEVELS = range(2, 6)
 
 
 def graph_of(config: ModelConfig) -> Graph:
-    graph = yolov7(config.arch, config.width, [int(level[1]) for level in config.levels])
+    if config.config:
+        graph = file_graph(config)
+        check_edits(graph, config)
+    else:
+        graph = yolov7(config.arch, config.width, [int(level[1]) for level in config.levels])
     if config.backbone is not None:
         graph = _without_backbone(graph)
     _check_places(graph, config)
@@ -54,7 +59,7 @@ def _fusion(graph: Graph, config: ModelConfig) -> Graph:
 
 def _everywhere(graph: Graph, key: str, places: list[str], **change: Part) -> Graph:
     if not places:
-        raise InputError(f"model.{key}: with these levels, nothing would use it. Remove it.")
+        raise InputError(f"model.{key}: nothing in this model would use it. Remove it.")
     return graph.edited(*places, **change)
 
 
@@ -112,7 +117,7 @@ def _check_places(graph: Graph, config: ModelConfig) -> None:
         _claim(replacers, place, key)
     elans = [name for name in elans if name not in blocks]
     for entry in config.attention:
-        if entry.mode != "after" and entry.at not in elans:
+        if entry.mode != "after" and entry.at not in elans and not config.config:
             raise InputError(
                 f"model.attention: mode '{entry.mode}' needs an ELAN block, and {entry.at} is not "
                 f"one in this model{reason}. Use mode 'after', or one of: {', '.join(elans)}."

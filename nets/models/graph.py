@@ -36,6 +36,8 @@ class Node:
     """A module that does the work in place of `kind`. Where two sources join, it resamples one."""
     fusion: Part = CONCAT
     """What joins its sources, if it has several."""
+    origin: str = field(default="", compare=False)
+    """For a model file's layer: the file, its number and its module, which is also its `kind`."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,8 @@ class Graph:
     anchors: Anchors
     features: Mapping[str, int] = field(default_factory=dict)
     """The places that a timm backbone fills, with their strides."""
+    implicit: bool = True
+    """Whether the output layers learn YOLOv7's implicit shift and scale."""
 
     @property
     def places(self) -> list[str]:

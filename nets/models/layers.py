@@ -134,22 +134,41 @@ class Conv(Foldable):
 
 
 class RepConv(Foldable):
-    """A 3×3 and a 1×1 branch, summed, that fold into one 3×3 convolution (Ding et al., 2021)."""
+    """A 3×3 and a 1×1 branch, summed, that fold into one 3×3 convolution (Ding et al., 2021).
 
-    def __init__(self, inputs: int, outputs: int, activation: Activation) -> None:
+    With `identity`, a third branch is the normalised input.
+    """
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        activation: Activation,
+        stride: int = 1,
+        groups: int = 1,
+        identity: bool = False,
+    ) -> None:
         super().__init__()
-        self.dense = Conv(inputs, outputs, "none", 3)
-        self.point = Conv(inputs, outputs, "none")
+        self.dense = Conv(inputs, outputs, "none", 3, stride, groups)
+        self.point = Conv(inputs, outputs, "none", 1, stride, groups)
+        self.identity = Norm(inputs) if identity else None
         self.activation = made(activation, outputs)
 
     def forward(self, x: Tensor) -> Tensor:
-        return activate(self.dense(x).add_(self.point(x)), self.activation)
+        total = self.dense(x).add_(self.point(x))
+        total = total if self.identity is None else total.add_(self.identity(x))
+        return activate(total, self.activation)
 
     def fold(self) -> FoldedConv:
         weight, bias = fold_norm(self.dense.conv.weight, self.dense.bn)
         point_weight, point_bias = fold_norm(self.point.conv.weight, self.point.bn)
         weight[:, :, 1:2, 1:2] += point_weight
-        return FoldedConv(weight, bias + point_bias, 1, self.activation)
+        conv = self.dense.conv
+        if self.identity is not None:
+            same = nn.init.dirac_(torch.empty_like(weight), conv.groups)
+            same, shift = fold_norm(same, self.identity)
+            weight, bias = weight + same, bias + shift
+        return FoldedConv(weight, bias + point_bias, conv.stride[0], self.activation, conv.groups)
 
 
 def no_autocast(x: Tensor) -> AbstractContextManager:
@@ -190,5 +209,6 @@ def join_kernels(model: M) -> M:
     """
     for layer in model.modules():
         if isinstance(layer, FoldedConv) and layer.activation != "none" and layer.groups == 1:
-            layer.one_kernel = fused.suits_inference(layer.weight)
+            centred = layer.padding == layer.weight.shape[-1] // 2
+            layer.one_kernel = centred and fused.suits_inference(layer.weight)
     return model

@@ -138,7 +138,7 @@ def is_own(kind: str) -> bool:
 
 def named_parts(config: ModelConfig) -> Iterator[Part]:
     """Every module that the settings name."""
-    yield from (*config.attention, *config.blocks)
+    yield from (*config.attention, *config.blocks, *config.used_modules().values())
     choices = config.upsample, config.downsample, config.fusion, config.activation
     yield from (as_part(choice) for choice in choices if choice is not None)
 

@@ -15,7 +15,7 @@ from nets.models.base import Detector, ModelSpec
 from nets.models.build import assemble, build
 from nets.models.edits import graph_of
 from nets.models.registry import own_kinds
-from nets.models.weights import WeightReport, block_of, load_starting_weights, match, read_weights
+from nets.models.weights import WeightReport, block_of, load_starting_weights, match, read_for
 from nets.models.yolo import Yolo
 
 OUTPUT_LAYERS = "detect"
@@ -54,7 +54,7 @@ class Start:
 
 def start_from(spec: ModelSpec, path: Path, seed: int = 0, *, download: bool = False) -> Start:
     """The model of `spec`, with all that the weights file has for it."""
-    header, tensors = read_weights(path)
+    header, tensors = read_for(spec.config, path)
     source = header.spec
     spec = spec.model_copy(update={"blended": tuple(_blended(spec, source))})
     model = build(spec, seed, download=download)

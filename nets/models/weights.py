@@ -15,8 +15,8 @@ from nets.errors import InputError
 from nets.files import atomic
 from nets.models.base import Detector, ModelSpec
 from nets.models.build import assemble
-from nets.models.edits import graph_of
-from nets.models.official import read_official
+from nets.models.official.alignment import renumbered
+from nets.models.official.checkpoint import read_official
 from nets.models.response import Response, responds, response
 from nets.models.yolo import Yolo
 from nets.usercode import Code, unchanged
@@ -150,7 +150,7 @@ def read_header(path: Path) -> Header:
 
 def load_starting_weights(model: Detector, path: Path) -> WeightReport:
     """Copy in each of the file's tensors whose name and shape the model has, anchors included."""
-    header, tensors = read_weights(path)
+    header, tensors = read_for(model.spec.config, path)
     ours, theirs = model.spec.config, header.spec.config
     # Across sizes a few tensors agree in name and shape by chance, which is no starting point.
     if ours.width != theirs.width or (
@@ -162,7 +162,7 @@ def load_starting_weights(model: Detector, path: Path) -> WeightReport:
             "file, or set model.weights to scratch."
         )
     if isinstance(model, Yolo) and ours.anchored and "anchors" in tensors:
-        tensors["anchors"] = _anchors_by_level(model, theirs, tensors["anchors"])
+        tensors["anchors"] = _anchors_by_level(model, tensors)
     report = match(model, tensors)
     for name in report.unused:
         del tensors[name]
@@ -170,12 +170,14 @@ def load_starting_weights(model: Detector, path: Path) -> WeightReport:
     return report
 
 
-def _anchors_by_level(model: Yolo, source: ModelConfig, anchors: Tensor) -> Tensor:
+def _anchors_by_level(model: Yolo, tensors: dict[str, Tensor]) -> Tensor:
     """The model's anchors, with those of the file at the levels that both have."""
+    anchors = tensors["anchors"]
     if anchors.shape[1:] != model.anchors.shape[1:]:
         return anchors
-    stored = dict(zip(graph_of(source).outputs, anchors, strict=True))
-    return torch.stack([*map(stored.get, model.graph.outputs, model.anchors)])
+    levels = {name.split(".")[1] for name in tensors if name.startswith("detect.")}
+    stored = dict(zip(sorted(levels, key=int), anchors, strict=True))
+    return torch.stack([*map(stored.get, model.detect, model.anchors)])
 
 
 def match(model: Detector, tensors: dict[str, Tensor]) -> WeightReport:
@@ -188,11 +190,26 @@ def match(model: Detector, tensors: dict[str, Tensor]) -> WeightReport:
     )
 
 
-def read_weights(path: Path) -> tuple[Header, dict[str, Tensor]]:
+def read_for(config: ModelConfig, path: Path) -> tuple[Header, dict[str, Tensor]]:
+    """The file, with a model file's layers numbered as they are in the model of `config`."""
+    header, tensors = read_weights(path, config)
+    if not (config.config or header.spec.config.config):
+        return header, tensors
+    try:
+        theirs, tensors = renumbered(header.spec.config, tensors, config)
+    except InputError as error:
+        raise InputError(f"model.weights: {path}: {error}") from None
+    spec = header.spec.model_copy(update={"config": theirs})
+    return header.model_copy(update={"spec": spec}), tensors
+
+
+def read_weights(
+    path: Path, starting: ModelConfig | None = None
+) -> tuple[Header, dict[str, Tensor]]:
     if not path.is_file():
         raise InputError(f"{path} is not a file. Give a .safetensors or official .pt weights file.")
     if path.suffix.lower() in OFFICIAL_SUFFIXES:
-        checkpoint = read_official(path)
+        checkpoint = read_official(path, starting)
         return Header(spec=checkpoint.spec), checkpoint.tensors
     try:
         with safe_open(path, "pt") as file:

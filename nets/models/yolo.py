@@ -20,6 +20,7 @@ from nets.models.folding import folded_copy
 from nets.models.graph import IMAGE, Shape
 from nets.models.head import ImplicitConv, by_anchor, decode_distances, decode_logits, level_head
 from nets.models.layers import Kernel
+from nets.models.official.building import finest_first
 from nets.models.seeding import seeded
 from nets.usercode import Code
 
@@ -56,6 +57,8 @@ class Yolo(Detector):
                 sources = [self.shapes[source] for source in node.sources]
                 module, self.shapes[node.name] = Builder(node, sources, spec.config, code).build()
             self.set_submodule(node.name, module)
+        if file := spec.config.config:
+            self.graph = graph = finest_first(graph, self.shapes, self, file.name)
         self.strides = tuple(self.shapes[place].stride for place in graph.outputs)
         self._add_head(seed, code)
         self._add_attention(seed, code)
@@ -80,9 +83,17 @@ class Yolo(Detector):
         self.detect = nn.ModuleDict()
         for place, shape in zip(self.graph.outputs, levels, strict=True):
             activation = Builder(self.graph.nodes[place], [shape], config, code).activation
-            with seeded(seed, f"detect.{_level_key(shape.stride)}"):
-                head = level_head(config.head, shape, levels, classes, self._per_cell, activation)
-            self.detect[_level_key(shape.stride)] = head
+            with seeded(seed, f"detect.{level_key(shape.stride)}"):
+                head = level_head(
+                    config.head,
+                    shape,
+                    levels,
+                    classes,
+                    self._per_cell,
+                    activation,
+                    self.graph.implicit,
+                )
+            self.detect[level_key(shape.stride)] = head
 
     def _add_attention(self, seed: int, code: Code) -> None:
         self.attention = nn.ModuleDict()
@@ -161,7 +172,7 @@ class Yolo(Detector):
         return folded_copy(self)
 
 
-def _level_key(stride: int) -> str:
+def level_key(stride: int) -> str:
     """Counted from stride 8, so that an output layer keeps its name whatever the other levels."""
     return str(stride.bit_length() - 4)
 

@@ -14,6 +14,8 @@ from orchestrator.trainers import schemas
 
 CARRIED = (
     "model.weights",
+    "model.config",
+    "train.recipe",
     "data.subset",
     "data.slices.",
     "synthetic.source_list",

@@ -1,7 +1,7 @@
 """Dotted keys, from wherever they were given, resolved into one validated `Settings`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -11,7 +11,7 @@ from nets.config import nested
 from nets.errors import InputError
 from orchestrator.study.settings import Settings
 from orchestrator.study.validation import explain, strictly
-from orchestrator.yamlfile import parse_yaml
+from orchestrator.yamlfile import parse_yaml, read_yaml
 
 Resolved = TypeVar("Resolved", bound=Settings)
 
@@ -25,6 +25,8 @@ class Layer:
     keys: Mapping[str, Any]
     base: Path = Path()
     """The folder that relative paths start from."""
+    parsed: dict[tuple[str, str], Any] = field(default_factory=dict)
+    """By key and path. A file stays as it was first read, though a search resolves keys late."""
 
     @classmethod
     def read(
@@ -38,11 +40,14 @@ class Layer:
             if key in keys:
                 raise InputError(f"{origin}: '{key}' is given twice. Keep one of the two.")
             keys[key] = value
+        for key, other in schema.instead_of.items():
+            if keys.get(key) is not None and other in keys:
+                raise InputError(f"{origin}: '{key}' stands in place of '{other}'. Keep one.")
         return cls(schema, origin, keys, base)
 
     def check(self) -> None:
         """Refuse values that are wrong by themselves, even where a later layer hides them."""
-        values = nested(self.schema.complete(self.keys))
+        values = nested(self.schema.complete({**self.keys, **self.contents()}))
         try:
             strictly(self.schema, values)
         except ValidationError as error:
@@ -59,6 +64,20 @@ class Layer:
     def anchored(self) -> dict[str, Any]:
         """The keys, with every path absolute."""
         return {key: self._anchor(key, value) for key, value in self.keys.items()}
+
+    def contents(self) -> dict[str, Any]:
+        """The keys that name a YAML file, with what it holds."""
+        found = {}
+        for key, parse in self.schema.parsers.items():
+            if isinstance(value := self.keys.get(key), str) and self.schema.is_path(key, value):
+                path = self._anchor(key, value)
+                try:
+                    if (key, path) not in self.parsed:
+                        self.parsed[key, path] = parse(read_yaml(Path(path)), path)
+                except InputError as error:
+                    raise InputError(f"{self.origin}: {key}: {error}") from None
+                found[key] = self.parsed[key, path]
+        return found
 
     def _anchor(self, key: str, value: Any) -> Any:
         if key == "data.subset" and isinstance(value, list):
@@ -99,7 +118,12 @@ def assignments(schema: type[Settings], texts: Sequence[str], data: str | None =
 
 def resolve(schema: type[Resolved], layers: Sequence[Layer]) -> Resolved:
     """Later layers win, and all win over the defaults. An error blames the layer that won."""
-    keys = {key: value for layer in layers for key, value in layer.anchored().items()}
+    keys: dict[str, Any] = {}
+    for layer in layers:
+        for pair in schema.instead_of.items():
+            if any(layer.keys.get(key) is not None for key in pair):
+                keys = {key: value for key, value in keys.items() if key not in pair}
+        keys |= layer.anchored() | layer.contents()
     values = nested(schema.complete(keys))
     try:
         return strictly(schema, values)

@@ -42,6 +42,7 @@ class Plan:
         self.path, self.source, self.origin = file.path, file.source, file.origin
         self.kind, self.schema, self.metric = file.kind, file.schema, file.metric
         self.space = space = file.space
+        self._parsed: dict[tuple[str, str], object] = {}
         self._given = assignments(self.schema, overrides.sets, overrides.data)
         self._settings = self._layer("settings", space.settings)
         quick = self._layer("quick", space.quick.model_extra or {})
@@ -79,7 +80,8 @@ class Plan:
         self._check_dataset()
 
     def _layer(self, section: str, keys: Mapping[str, JsonValue]) -> Layer:
-        return Layer.read(self.schema, f"{self.origin}, {section}", keys, self.path.parent)
+        layer = Layer.read(self.schema, f"{self.origin}, {section}", keys, self.path.parent)
+        return replace(layer, parsed=self._parsed)
 
     def _seed_counts(self, overrides: Overrides) -> tuple[int, int | None]:
         space = self.space
@@ -133,6 +135,8 @@ class Plan:
         if self.search:
             varied += [("search.space", key) for key in self.search.space if "." in key]
         owners: dict[str, str] = {}
+        same = self.schema.instead_of
+        given = {same.get(key, key): key for key in self._given.keys}
         for owner, key in varied:
             if key.startswith(self.schema.study_wide):
                 raise InputError(
@@ -140,13 +144,15 @@ class Plan:
                     "Move it to settings."
                 )
             self._layer(owner, {key: None})  # Refuses an unknown key.
+            key = same.get(key, key)
             if owners.setdefault(key, owner) != owner and key not in self.schema.additive:
                 raise InputError(
                     f"{self.origin}: both {owners[key]} and {owner} vary '{key}'. Keep it in one."
                 )
-            if key in self._given.keys:
+            if key in given:
                 raise InputError(
-                    f"--set {key}: {owner} in {self.origin} varies this key. Change it there."
+                    f"--set {given[key]}: {owner} in {self.origin} varies this key. "
+                    "Change it there."
                 )
 
     def variables(self, levels: Levels) -> set[str]:

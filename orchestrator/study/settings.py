@@ -1,6 +1,6 @@
 """The base class through which a trainer says what settings it takes."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any, ClassVar, Self
 
@@ -33,6 +33,10 @@ class Settings(Section):
     """Prefixes of the keys that are the same for every variant."""
     paths: ClassVar[tuple[str, ...]] = ("data.path", "data.subset")
     """The keys that take a path."""
+    parsers: ClassVar[Mapping[str, Callable[[Any, str], Any]]] = {}
+    """For a key that names a YAML file: what turns its content and path into the key's value."""
+    instead_of: ClassVar[Mapping[str, str]] = {}
+    """Keys that stand in place of another. Whichever of the two is given later wins."""
     additive: ClassVar[tuple[str, ...]] = ()
     """The keys that take a list and that several factors may vary. Their lists add up."""
 

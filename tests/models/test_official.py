@@ -7,10 +7,12 @@ import types
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from torch import nn
 
-from nets.config import YOLO_ARCHS
+from nets.config import YOLO_ARCHS, ModelConfig
 from nets.errors import InputError
+from nets.modelfile import parse_model_file
 from nets.models.build import assemble, build
 from nets.models.weights import load_model, load_starting_weights
 
@@ -25,7 +27,7 @@ def save_official(tmp_path, monkeypatch):
         classes[name] = type(name, (nn.Module,), {"__module__": module})
         monkeypatch.setitem(sys.modules, module, types.SimpleNamespace(**{name: classes[name]}))
 
-    def save(state, activation, **extra):
+    def save(state, activation, yaml=None, strides=(), **extra):
         model = classes["Model"]()
         for key, tensor in state.items():
             *path, name = key.split(".")
@@ -39,6 +41,9 @@ def save_official(tmp_path, monkeypatch):
             else:
                 module.register_buffer(name, tensor)
         model.get_submodule("model.0").act = activation
+        if yaml:
+            model.yaml = yaml
+            list(model.model.children())[-1].stride = torch.tensor(strides)
         model.names = ["ship", "buoy"]
         checkpoint = {"model": None, "ema": model.half(), "best_fitness": np.array([0.5])}
         torch.save(checkpoint | extra, tmp_path / "official.PT")
@@ -97,3 +102,49 @@ def test_other_networks_and_damaged_files_are_refused(tiny, save_official):
     path.write_bytes(path.read_bytes()[:200])
     with pytest.raises(InputError, match="not a readable PyTorch checkpoint"):
         load_model(path)
+
+
+def random_conv(name, inputs, outputs, kernel):
+    norm = {f"{name}.bn.{each}": torch.rand(outputs) + 0.5 for each in NORM_TENSORS}
+    weight = torch.randn(outputs, inputs, kernel, kernel) / kernel / inputs**0.5
+    return {f"{name}.conv.weight": weight, f"{name}.bn.num_batches_tracked": torch.tensor(1)} | norm
+
+
+NORM_TENSORS = ("weight", "bias", "running_mean", "running_var")
+ROWS = [[-1, 1, "Conv", [8, 9, 8]], [-1, 1, "Bottleneck", [16, False]], [-1, 1, "MP", []]]
+
+
+def test_a_checkpoint_is_read_through_its_model_file(spec, save_official, images):
+    """It has an auxiliary head, and its coarser output comes first."""
+    torch.manual_seed(0)
+    state = random_conv("model.0", 3, 8, 9) | random_conv("model.1.cv1", 8, 8, 1)
+    state |= random_conv("model.1.cv2", 8, 16, 3) | random_conv("model.3", 16, 8, 1)
+    for level in range(2):
+        state[f"model.4.m.{level}.weight"] = torch.randn(7, 16, 1, 1)
+        state[f"model.4.m.{level}.bias"] = torch.randn(7)
+    state["model.4.anchor_grid"] = torch.tensor([[40.0, 50], [8, 9]])
+    state = {name: x.half().float() if x.ndim else x for name, x in state.items()}
+    head = [[-1, 1, "Conv", [8]], [[2, 1, 3, 3], 1, "IAuxDetect", ["nc", "anchors"]]]
+    content = {"anchors": 1, "backbone": ROWS, "head": head}
+    path = save_official(state, nn.SiLU(), content, [16, 8])
+
+    x = images
+    for name, stride in (("model.0", 8), ("model.1.cv1", 1), ("model.1.cv2", 1)):
+        weight, scale, bias, mean, variance = (
+            state[f"{name}.{each}"] for each in ("conv.weight", *(f"bn.{n}" for n in NORM_TENSORS))
+        )
+        x = F.conv2d(x, weight, None, stride, weight.shape[-1] // 2)
+        x = F.silu(F.batch_norm(x, mean, variance, scale, bias, eps=1e-3))
+    expected = F.conv2d(x, state["model.4.m.1.weight"], state["model.4.m.1.bias"])
+    model = load_model(path).model
+    torch.testing.assert_close(model(images)[0][:, 0], expected.permute(0, 2, 3, 1))
+    assert model.anchors.tolist() == [[[8, 9]], [[40, 50]]]
+
+    rows = [ROWS[0], [-1, 1, "Gate", []], *ROWS[1:]]
+    content |= {"backbone": rows, "head": [[[2, 3], 1, "Detect", ["nc", "anchors"]]]}
+    config = ModelConfig(config=parse_model_file(content, "a.yaml"), modules={"Gate": "eca"})
+    edited = build(spec().model_copy(update={"config": config}))
+    report = load_starting_weights(edited, path)
+    assert (report.fresh, report.unused) == (["layer.1.layer.conv.weight"], [])
+    with pytest.raises(InputError, match=r"Set model\.config to its model file"):
+        load_starting_weights(build(spec()), path)

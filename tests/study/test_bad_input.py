@@ -61,7 +61,10 @@ FILES = [
     ("factors: {f: {1: {}, '1': {}}}", "duplicate key '1'"),
     ("factors: {f: {a: {}, a+b: {}}, g: {b+c: {}, c: {}}}", "'a+b+c' is not a unique variant"),
     (LEVELS % "siou", 'factors.f.other: "siou" is not allowed. It must be a map'),
-    (LEVELS % "{model.attention: [{kind: se, at: 13}]}", "other: model.attention.0.at: layer 13"),
+    (
+        LEVELS % "{model.attention: [{kind: se, at: 13}]}",
+        "other: model: layer 13 is not a place for model.attention",
+    ),
     (LEVELS % "{model.attention: [{kind: se, at: neck.p33}]}", "Did you mean 'neck.p3'?"),
     (LEVELS % "{model.attention: [{knd: se, at: 12}]}", "knd: unknown key. Did you mean 'kind'?"),
     (LEVELS % "{model.attention: [{kind: se}]}", "model.attention.0.at: this key is required"),

@@ -43,6 +43,8 @@ SMALL = {
 }
 TRAINED = {
     "model.arch": "yolov7",
+    "model.config": "one.yaml",
+    "model.modules": {"Bottleneck": "c2f"},
     "model.width": 0.125,
     "model.attention": [{"kind": "simam", "at": 76}],
     "model.c3": [76],
@@ -116,6 +118,7 @@ NEEDS = {
         ("loss.free_box_gain", "loss.free_class_gain", "loss.dfl_gain"),
         (("model.head", "anchor-free"),),
     ),
+    "model.modules": (("model.config", "one.yaml"),),
     "loss.box_args": (("loss.box", "nwd"),),
     "model.c3_depth": (("model.c3", "paper"),),
     "model.resnet": (("model.arch", "retinanet"),),
@@ -191,6 +194,10 @@ def folder(tmp_path_factory):
     write_dataset(folder / "ships", 0)
     write_dataset(folder / "other", 1)
     (folder / "some.txt").write_text("ga-train-s\ngb-train-t")
+    (folder / "one.yaml").write_text(
+        "backbone: [[-1, 1, Conv, [64, 9, 8]], [-1, 1, Bottleneck, [64]]]\n"
+        "head: [[-1, 1, IDetect, [nc, 3]]]"
+    )
     (folder / "near.txt").write_text("ga-val-s")
     spec = ModelSpec(config=settings(folder).model, classes=("class0", "class1"), image_size=64)
     save_model(build(spec, 1), folder / "start.safetensors")

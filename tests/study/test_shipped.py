@@ -82,7 +82,7 @@ def test_the_generated_files_are_current():
         ("quick: {train.epochs: 0}", False),
         ("settings: {train.epoch: 3}", False),
         ("settings: {train.lr: fast}", False),
-        ("factors: {f: {a: {model.attention: [{kind: se, at: 13}]}}}", False),
+        ("factors: {f: {a: {model.attention: [{kind: se, at: neck.p9}]}}}", False),
         ("metric: accuracy", False),
     ],
 )

@@ -12,11 +12,17 @@ __all__ = ["ImplicitConv", "by_anchor", "decode_distances", "decode_logits", "le
 
 
 def level_head(
-    kind: str, shape: Shape, levels: list[Shape], classes: int, anchors: int, activation: Activation
+    kind: str,
+    shape: Shape,
+    levels: list[Shape],
+    classes: int,
+    anchors: int,
+    activation: Activation,
+    implicit: bool = True,
 ) -> nn.Module:
     """For features of `shape`, one of the model's `levels`. Its output has a channel per logit."""
     if kind == "anchors":
-        return Precise(ImplicitConv(shape.channels, classes, shape.stride, anchors))
+        return Precise(ImplicitConv(shape.channels, classes, shape.stride, anchors, implicit))
     # As wide as the features at stride 8 are or would be, so that the levels do not change it.
     width = scaled(levels[0].channels, 8 / levels[0].stride)
     if kind == "decoupled":

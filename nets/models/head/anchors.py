@@ -25,19 +25,26 @@ def prior_logits(classes: int, stride: int) -> Tensor:
 class ImplicitConv(Foldable):
     """`scale · conv(x + shift)`, with both learned vectors applied to the 1×1 kernel, not to x."""
 
-    def __init__(self, inputs: int, classes: int, stride: int, anchors: int) -> None:
+    shift: Tensor
+    scale: Tensor
+
+    def __init__(
+        self, inputs: int, classes: int, stride: int, anchors: int, implicit: bool = True
+    ) -> None:
         super().__init__()
         self.classes, self.stride = classes, stride
         outputs = anchors * (5 + classes)
         self.conv = Kernel(inputs, outputs, 1)
-        self.shift = nn.Parameter(torch.empty(inputs))
-        self.scale = nn.Parameter(torch.empty(outputs))
+        # Without `implicit` they are constants, so that the weights of either form fit the other.
+        held = nn.Parameter if implicit else nn.Buffer
+        self.shift, self.scale = held(torch.zeros(inputs)), held(torch.ones(outputs))
 
     @torch.no_grad()
     def draw(self) -> None:
         """Draw the vectors, and move the drawn bias by the prior."""
-        self.shift.normal_(0, 0.02)
-        self.scale.normal_(1, 0.02)
+        if isinstance(self.shift, nn.Parameter):
+            self.shift.normal_(0, 0.02)
+            self.scale.normal_(1, 0.02)
         assert self.conv.bias is not None
         self.conv.bias.view(-1, 5 + self.classes).add_(prior_logits(self.classes, self.stride))
 

@@ -10,7 +10,7 @@ from nets.losses.registry import built_in_losses
 from nets.models.base import ModelSpec
 from nets.models.registry import ATTENTION, own_kinds
 from nets.usercode import Code
-from orchestrator.trainers.behaviour import losses, models, training
+from orchestrator.trainers.behaviour import layers, losses, models, training
 from orchestrator.trainers.behaviour.fingerprints import Fingerprint, Probe
 
 OWN_MODULES = "own modules"
@@ -38,6 +38,7 @@ def outside_parts(spec: ModelSpec) -> dict[str, Probe]:
     model, parts = spec.config, dict[str, Probe]()
     if spec.code:
         keys = model.model_dump(exclude={"weights", "anchors"}, exclude_defaults=True)
+        keys.get("config", {}).pop("name", None)  # Renaming a model file changes no trial.
         name = json.dumps([spec.code.digest, keys], sort_keys=True)
         parts[f"{OWN_MODULES} {name}"] = partial(models.own_modules, spec)
     if model.pretrained_backbone:
@@ -83,6 +84,8 @@ def _detector_parts(config: DetectorConfig) -> Iterator[tuple[str, Probe]]:
         yield f"assignment {loss.assignment}", partial(training.assignment, loss.assignment)
     if model.anchored and model.anchors != "default":
         yield f"anchors {model.anchors}", partial(training.anchors, model.anchors)
+    if model.config:
+        yield from layers.parts(model)
     if model.c3:
         yield "c3", models.c3
     if model.backbone:
@@ -122,7 +125,7 @@ def built_in_parts() -> dict[str, Probe]:
         ),
         {"model": {"c3": "paper"}, "augment": dict.fromkeys(NOISES, 1)},
     ]
-    parts = SCORING | GAN | ADAPTATION
+    parts = SCORING | GAN | ADAPTATION | layers.BUILT_IN
     for keys in variations:
         parts |= detector_parts(DetectorConfig.model_validate(keys))
     return {name: probe for name, probe in parts.items() if not name.startswith("backbone ")}

@@ -1,10 +1,11 @@
 """What a reader of a detector study must be told."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from nets.config import DetectorConfig
+from nets.config import DetectorConfig, is_recipe_file
+from nets.hyperparameters import parse_hyperparameters
 from nets.recipes import configure
 from nets.training.schedule import Schedule
 from orchestrator.study.record import Study
@@ -13,6 +14,13 @@ from orchestrator.trainers.consingan.drawing import unpacked
 from orchestrator.trainers.consingan.folder import Record, read_generated
 from orchestrator.trainers.contract import Context
 from orchestrator.trainers.detector.task import Addition
+from orchestrator.yamlfile import read_yaml
+
+
+def recipe_notes(recipes: Iterable[str]) -> Iterator[str]:
+    """What the hyperparameter files among these ask for and do not get."""
+    for path in map(Path, filter(is_recipe_file, dict.fromkeys(recipes))):
+        yield from parse_hyperparameters(read_yaml(path), path.name).notes
 
 
 def warm_up_notes(settings: DetectorConfig, images: int) -> Iterator[str]:

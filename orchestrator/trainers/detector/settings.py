@@ -1,15 +1,19 @@
 """The settings that the detector's trainer takes. Importing this does not import PyTorch."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
+from types import MappingProxyType
 from typing import Any, Self
 
 from pydantic import JsonValue
 
-from nets.config import LEVELS, YOLO_ARCHS, DetectorConfig
+from nets.config import LEVELS, YOLO_ARCHS, DetectorConfig, is_recipe_file
 from nets.errors import InputError
 from nets.evaluation.names import METRICS
+from nets.hyperparameters import parse_hyperparameters
+from nets.modelfile import parse_model_file
 from nets.numerics import NUMERICS
-from nets.recipes import with_recipe
+from nets.recipes import with_model_file, with_recipe
 from orchestrator.study.identity import digest
 from orchestrator.trainers.consingan.options import SIFID_KEYS
 from orchestrator.trainers.consingan.settings import GanSettings
@@ -29,6 +33,8 @@ QUICK = {
 }
 NEUTRAL: dict[str, JsonValue] = {
     "train.cooldown": None,
+    "model.config": None,
+    "model.modules": {},
     "model.blocks": [],
     "model.levels": [*LEVELS],
     "model.upsample": None,
@@ -61,23 +67,28 @@ class DetectorSettings(GanSettings, DetectorConfig):
     metrics = METRICS
     default_metric = "map50_95"
     costs = ("parameters", "gflops", "latency_ms")
-    paths = (*GanSettings.paths, "model.weights")
+    paths = (*GanSettings.paths, "model.weights", "model.config", "train.recipe")
+    parsers = MappingProxyType(
+        {"model.config": parse_model_file, "train.recipe": parse_hyperparameters}
+    )
+    instead_of = MappingProxyType({"model.config": "model.arch"})
     additive = ("model.attention", "model.blocks", "model.c3")
 
     @classmethod
     def complete(cls, keys: Mapping[str, Any]) -> Mapping[str, Any]:
-        return with_recipe(keys)
+        return with_model_file(with_recipe(keys))
 
     @classmethod
     def is_path(cls, key: str, value: str) -> bool:
         is_name = key == "model.weights" and (value == "scratch" or ":/" in value)
+        is_name |= key == "train.recipe" and not is_recipe_file(value)
         return super().is_path(key, value) and not is_name
 
     @classmethod
     def quick(cls, given: Mapping[str, Any]) -> dict[str, Any]:
         keys = QUICK | super().quick(given)
         # A study of another detector stays a study of that detector.
-        if given.get("model.arch", YOLO_ARCHS[0]) not in YOLO_ARCHS:
+        if given.get("model.arch", YOLO_ARCHS[0]) not in YOLO_ARCHS or given.get("model.config"):
             del keys["model.arch"]
         return keys
 
@@ -89,6 +100,10 @@ class DetectorSettings(GanSettings, DetectorConfig):
         model, idle = self.model, ["train.recipe"]
         idle += ["model.resnet"] if model.arch in YOLO_ARCHS else ["loss."]
         idle += _FREE_GAINS if model.anchored else _ANCHOR_KEYS
+        if model.config:
+            idle.append("model.arch")
+        if not (modules := model.used_modules()):
+            idle.append("model.modules")
         if not model.c3:
             idle.append("model.c3_depth")
         if not self.augment.mosaic:
@@ -96,12 +111,21 @@ class DetectorSettings(GanSettings, DetectorConfig):
         keys = self.keys(*(f"{name}." for name in DetectorConfig.model_fields))
         keys |= self.keys(*self.synthetic.effective())
         keys["train.micro_batch"] = min(self.train.micro_batch, self.train.batch)
+        keys["model.config"] = model.config.digest if model.config else None
+        keys["model.modules"] = {name: part.model_dump() for name, part in modules.items()}
         if model.c3 != "paper":
             keys["model.c3"] = [*sorted(set(model.c3))]
         # One entry for each place, in one order, however they were written.
         blocks = {at: entry for entry in model.blocks for at in entry.places}
         keys["model.blocks"] = [blocks[at].model_dump() | {"at": at} for at in sorted(blocks)]
         return {key: value for key, value in keys.items() if not key.startswith(tuple(idle))}
+
+    def readable(self) -> dict[str, JsonValue]:
+        """`effective`, with the names of the recipe and the model file."""
+        keys = self.effective() | {"train.recipe": Path(self.train.recipe).name}
+        if file := self.model.config:
+            keys["model.config"] = f"{file.name} {file.digest[:8]}"
+        return keys
 
     @classmethod
     def idle_keys(cls, variants: Sequence[Self]) -> dict[str, str]:

@@ -47,7 +47,7 @@ from orchestrator.trainers.detector.configuration import DetectorConfiguration, 
 from orchestrator.trainers.detector.inherited import Inherited, former_source
 from orchestrator.trainers.detector.latency import add_latencies
 from orchestrator.trainers.detector.metrics import METRICS
-from orchestrator.trainers.detector.notes import describe_samples, warm_up_notes
+from orchestrator.trainers.detector.notes import describe_samples, recipe_notes, warm_up_notes
 from orchestrator.trainers.detector.seen import refuse_trained_on
 from orchestrator.trainers.detector.settings import DetectorSettings, configuration_digest
 from orchestrator.trainers.detector.task import score_keys, scored_sets
@@ -132,7 +132,7 @@ class DetectorTrainer(Trainer):
         record = Variant(
             name=name,
             levels=dict(levels),
-            settings=settings.effective() | {"train.recipe": settings.train.recipe},
+            settings=settings.readable(),
             initialisation=initialisation,
             cost=cost,
             blocks=blocks(spec),
@@ -189,7 +189,7 @@ class DetectorTrainer(Trainer):
         model, train = grid[0].settings.model, grid[0].settings.train
         tflop = 1000 * sum(each.pflop for each in grid) / len(grid)
         return (
-            f"Baseline: {model.arch} at width {model.width:g}, "
+            f"Baseline: {model.name} at width {model.width:g}, "
             f"{train.epochs} epochs, batch {train.batch}, {train.image_size} px. "
             f"About {float(f'{tflop:.2g}'):,.10g} TFLOP per trial."
         )
@@ -217,6 +217,7 @@ class DetectorTrainer(Trainer):
                 f"Training from scratch departs from the paper, which starts from {weights}. "
                 "To follow it, set model.weights to that file and run at full size."
             )
+        yield from recipe_notes(each.settings.train.recipe for each in grid)
         yield from warm_up_notes(grid[0].settings, grid[0].images)
 
     def files(self, configurations: Configurations) -> list[str]:
