@@ -14,6 +14,8 @@ Mark = Literal["added", "replaced", "removed", "adapted"]
 """`adapted` is the same block with other inputs or channels, as an edit elsewhere can cause."""
 SIGNS: dict[Mark, str] = {"added": "+", "replaced": "~", "removed": "−", "adapted": ">"}
 MOST_NAMED = 3
+ALIKE = 0.6
+"""Lists of layers that agree less than this are two architectures, and not one and its edit."""
 
 
 class Change(NamedTuple):
@@ -135,20 +137,21 @@ def _growth(old: float, new: float) -> str:
 
 
 def _matched(old: Blocks, new: Blocks) -> dict[str, Block]:
-    """By name, except that layers which an insertion has renumbered are matched by content."""
-    by_name = {block.name: block for block in old}
-    formers = {block.name: by_name[block.name] for block in new if block.name in by_name}
+    """The block of `old` for each name in `new` that has one."""
     before, after = ([b for b in each if re.search(r"\.\d+$", b.name)] for each in (old, new))
-    if len(before) != len(after):
-        numbered = {block.name for block in after}
-        formers = {name: block for name, block in formers.items() if name not in numbered}
-        formers |= _aligned(before, after)
-    return formers
+    named = {block.name: block for block in set(old).difference(before)}
+    formers = {block.name: named[block.name] for block in new if block.name in named}
+    return formers | {block.name: former for former, block in _aligned(before, after)}
 
 
-def _aligned(old: list[Block], new: list[Block]) -> Iterator[tuple[str, Block]]:
+def _aligned(old: list[Block], new: list[Block]) -> Iterator[tuple[Block, Block]]:
+    """Numbered layers are paired by content, since an insertion renumbers all that follow it."""
+    in_place = list(zip(old, new, strict=False))
+    if len(old) == len(new) and sum(a.label == b.label for a, b in in_place) >= 0.9 * len(new):
+        yield from in_place
+        return
     contents = [[(b.label, b.stride, b.channels) for b in each] for each in (old, new)]
     matcher = SequenceMatcher(None, contents[0], contents[1], autojunk=False)
-    for _, start, end, first, last in matcher.get_opcodes():
-        for former, block in zip(old[start:end], new[first:last], strict=False):
-            yield block.name, former
+    if matcher.ratio() >= ALIKE:
+        for _, start, end, first, last in matcher.get_opcodes():
+            yield from zip(old[start:end], new[first:last], strict=False)

@@ -64,7 +64,8 @@ class Grid:
     def __init__(self, blocks: Blocks, removed: Sequence[Block] = (), baseline: Blocks = ()):
         """The `removed` blocks are put as near as they can be to their place in `baseline`."""
         former = _slots(baseline, {})
-        own = _slots(blocks, former if removed else {})
+        gaps = {former[block.name] for block in removed}
+        own = _slots(blocks, {name: at for name, at in former.items() if (*at[:2], 0) in gaps})
         taken: dict[tuple[int, int, int, int], None] = {}
         widths: dict[int, int] = defaultdict(int)
         heights: dict[int, int] = defaultdict(int)

@@ -36,6 +36,7 @@ LEGEND: dict[Mark, str] = {
     "removed": "removed",
     "adapted": "same block, other inputs or channels",
 }
+SHORT = {"Concat": "Cat", "Upsample": "Up", "RepConv": "Rep", "Shortcut": "Add"}
 LEFT, TOP, MARGIN, FOOT = 62, 44, 10, 34
 MOST_WIDE_COLUMNS = 13
 MOST_BLOCKS = 2000
@@ -52,7 +53,7 @@ class Sizes(NamedTuple):
     between_paths: int
 
 
-WIDE, DENSE = Sizes(116, 68, 22, 34, 10), Sizes(34, 36, 10, 16, 16)
+WIDE, DENSE = Sizes(116, 68, 22, 34, 10), Sizes(31, 58, 7, 22, 19)
 
 
 class Gallery:
@@ -76,7 +77,7 @@ class Drawing:
         self._removed = [change for change in model.changes if change.mark == "removed"]
         self._grid = grid = Grid(model.blocks, [c.block for c in self._removed], model.baseline)
         self.dense = max(cell.column for cell in grid.cells) >= MOST_WIDE_COLUMNS
-        """Its blocks are too many to show their costs, except on hovering."""
+        """Its blocks are so many that each is drawn narrow, and named in full only on hovering."""
         self._sizes = sizes = DENSE if self.dense else WIDE
         self._x = [
             LEFT + MARGIN + column * (sizes.width + sizes.across) + n * sizes.between_paths
@@ -109,7 +110,7 @@ class Drawing:
         )
 
     def _frame(self) -> Iterator[str]:
-        sizes = self._sizes
+        sizes, sides = self._sizes, {block.stride: block.side for block in self.model.blocks}
         for path, columns in self._grid.columns.items():
             left, right = self._x[columns[0]] - MARGIN, self._x[columns[-1]] + sizes.width + MARGIN
             yield _rect("lane", left, 0, right - left, self._bottom, 8)
@@ -118,6 +119,8 @@ class Drawing:
             middle = (self._y[lines[0]] + self._y[lines[-1]] + sizes.height) / 2
             yield _text(LEFT / 2 - 3, middle - 2, f"P{stride.bit_length() - 1}", "path")
             yield _text(LEFT / 2 - 3, middle + 13, f"stride {stride}", "faint")
+            if self.dense and (side := sides.get(stride)):
+                yield _text(LEFT / 2 - 3, middle + 26, f"{side}×{side}", "faint")
 
     def _box(self, cell: Cell, block: Block, change: Change | None) -> str:
         width, height = self._sizes[:2]
@@ -127,17 +130,14 @@ class Drawing:
         lines = [clipped(block.name, 17), kind, block.shape, cost]
         tags = [(block.attention, -8), (block.fusion, height - 4)]
         if self.dense:
-            lines = [
-                block.name.rpartition(".")[2][:6],
-                _abbreviated(block.kind),
-                f"{block.channels}",
-            ]
-            tags = [(text[:3], y) for text, y in tags]
+            figures = [f"{block.channels}", rounded(block.parameters), f"{block.gflops:.3f}"[:4]]
+            lines = [block.name.rpartition(".")[2][:5], _abbreviated(block.kind), *figures]
+            tags = [(block.attention[:3], -13), (block.fusion[:3], height - 2)]
         first, step = (11, 10.5) if self.dense else (19, 13.5)
         # A block that only gained attention is still the same block, so only its tag is coloured.
         outline = "box same" if change and change.mark == "added" and change.former else "box"
         parts = [_rect(outline, 0, 0, width, height, 4 if self.dense else 6)]
-        styles = zip(lines, ("name", "", "faint", "faint"), strict=False)
+        styles = zip(lines, ("name", "", "faint", "faint", "faint"), strict=False)
         parts += [_text(width / 2, first + n * step, *line) for n, line in enumerate(styles)]
         parts += [_tag(width, y, clipped(text, 12)) for text, y in tags if text]
         if change:
@@ -179,7 +179,9 @@ class Drawing:
             turn = [(out[0], y1 + height / 2)] * (start.line != end.line)
             return [out, *turn, (x1, y1 + height / 2)]
         into = (x1 + port, y1 + height if rises else y1)
-        gap = into[1] + down / 2 * (1 if rises else -1)
+        # A long line keeps apart from the short ones that it passes.
+        distance = down * (0.75 if abs(end.column - start.column) > 7 else 0.5)
+        gap = into[1] + (distance if rises else -distance)
         if start.line == end.line:
             return [(x0 + width * 0.7, y0), (x0 + width * 0.7, gap), (into[0], gap), into]
         if is_free(start, corner):
@@ -197,12 +199,13 @@ class Drawing:
                 + _text(x + 21, y + 23, text, "start")
             )
             x += 40 + round(5.6 * len(text))
-        key = "Output channels; hover for more" if self.dense else "C×H×W; parameters · GFLOPs"
+        key = f"Each block: {'channels' if self.dense else 'C×H×W'}, parameters, GFLOPs"
         return "".join(parts) + _text(x, y + 23, key, "faint start"), x + 6 * len(key)
 
 
 def _abbreviated(kind: str) -> str:
-    return kind.rpartition(":")[2].partition(" ")[0][:6]
+    word = kind.rpartition(":")[2].partition(" ")[0]
+    return SHORT.get(word, word[: 4 if word.isupper() else 5])
 
 
 def _text(x: float, y: float, text: str, style: str = "") -> str:

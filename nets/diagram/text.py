@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
+from operator import itemgetter
 from textwrap import wrap
 
 from nets.diagram.blocks import Block, Blocks, clipped, rounded, totals
@@ -75,8 +76,12 @@ def _runs(blocks: Blocks) -> Blocks:
     """Neighbours on one path and at one stride, joined into one block."""
     path, merged = paths(blocks), []
     renamed: dict[str, str] = {}
-    for _, group in groupby(blocks, lambda b: (path[b.name], b.stride, b.predicts)):
-        run = list(group)
+    bands = [(path[block.name], block.stride, block.predicts) for block in blocks]
+    for n in range(1, len(blocks) - 1):
+        if bands[n - 1] == bands[n + 1]:  # It starts a parallel branch, which soon joins the run.
+            bands[n] = bands[n - 1]
+    for _, group in groupby(zip(bands, blocks, strict=True), itemgetter(0)):
+        run = [block for _, block in group]
         name = run[0].name + f"–{run[-1].name.rpartition('.')[2]}" * (len(run) > 1)
         renamed |= {block.name: name for block in run}
         sources = tuple({renamed[source] for block in run for source in block.sources} - {name})

@@ -116,6 +116,13 @@ def layers(kinds):
 def test_an_inserted_layer_does_not_mark_those_that_it_renumbers():
     model = distinct({"a": layers("abcdef"), "b": layers("abXcdef")})[1]
     assert marks(model) == {"added": "layer.2", "adapted": "layer.3"}
+    moved = distinct({"a": layers("abcdefgh"), "b": layers("aXbcdefh")})[1]
+    assert (marks(moved)["added"], marks(moved)["removed"]) == ("layer.1", "layer.6")
+
+
+def test_unrelated_layers_are_another_architecture():
+    model = distinct({"a": layers("abcdef"), "b": layers("aUVWXYZ")})[1]
+    assert (model.changes, model.summary) == ([], "another architecture")
 
 
 def random_graph(seed, size):
