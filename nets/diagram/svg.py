@@ -130,8 +130,10 @@ class Drawing:
         lines = [clipped(block.name, 17), kind, block.shape, cost]
         tags = [(block.attention, -8), (block.fusion, height - 4)]
         if self.dense:
-            figures = [f"{block.channels}", rounded(block.parameters), f"{block.gflops:.3f}"[:4]]
-            lines = [block.name.rpartition(".")[2][:5], _abbreviated(block.kind), *figures]
+            kind = "Out" if block.predicts else _abbreviated(block.kind)
+            lines = [block.name.rpartition(".")[2][:5], kind, f"{block.channels}"]
+            if block.parameters:
+                lines += [rounded(block.parameters), rounded(round(block.gflops, 3))]
             tags = [(block.attention[:3], -13), (block.fusion[:3], height - 2)]
         first, step = (11, 10.5) if self.dense else (19, 13.5)
         # A block that only gained attention is still the same block, so only its tag is coloured.

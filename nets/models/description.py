@@ -53,7 +53,7 @@ def described(model: Yolo) -> Iterator[tuple[Block, list[str]]]:
     for place, key in zip(graph.outputs, model.detect, strict=True):
         stride = model.shapes[place].stride
         name = f"detect.p{stride.bit_length() - 1}"
-        layer = Block(name, (place,), "anchors", 0, stride, size // stride, 0, 0, predicts=True)
+        layer = Block(name, (place,), config.head, 0, stride, size // stride, 0, 0, predicts=True)
         yield layer, [f"detect.{key}"]
 
 

@@ -32,6 +32,7 @@ EDITS = {
     },
     "fusion": {"fusion": "weighted", "levels": ["p3", "p4"]},
     "activation": {"activation": "PReLU"},
+    "head": {"head": "anchor-free"},
     "timm": {"backbone": "resnet10t", "attention": [{"kind": "se", "at": "backbone.elan3"}]},
 }
 
@@ -84,6 +85,7 @@ def test_a_block_has_its_own_shape_and_cost():
         ("block", {"replaced": "neck.p3"}),
         ("attention", {"added": "neck.p3", "replaced": "neck.p4"}),
         ("activation", {}),
+        ("head", {"replaced": "detect.p3 detect.p4 detect.p5"}),
     ],
 )
 def test_only_what_changed_is_marked(name, expected):
