@@ -1,8 +1,12 @@
 """Lists that several factors give add up."""
 
+from pathlib import Path
+
 import pytest
 from jsonschema import Draft202012Validator
 
+from nets.diagram.blocks import totals
+from nets.diagram.changes import distinct
 from nets.errors import InputError
 from orchestrator.reference import editor_schema
 from orchestrator.yamlfile import parse_yaml
@@ -136,3 +140,17 @@ def test_levels_named_no_give_distinct_variants(plan):
     names = list(made.grid())
     assert (len(names), names[:3]) == (8, ["no+no+ciou", "no+no+mine", "no+mine+ciou"])
     assert made.baseline == {"small-objects": "no", "block": "no", "loss": "ciou"}
+
+
+def test_lists_add_up_at_a_model_file_s_layers_and_each_is_drawn(describer, plan):
+    file = f"settings: {{model.config: '{Path(__file__).parents[1] / 'models/small.yaml'}'}}\n"
+    file += "quick: {model.width: 1}\n"
+    lists = (f"model.attention: [{{kind: se, at: {at}}}]" for at in (1, "layer.2"))
+    records = [each.record for each in describer(file + crossed(*lists)).grid()]
+    both = distinct({each.name: each.blocks for each in records})[-1]
+    assert [(c.mark, c.block.name) for c in both.changes] == [("added", f"layer.{n}") for n in "12"]
+    cost = records[-1].cost
+    assert totals(both.blocks) == (cost["parameters"], pytest.approx(cost["gflops"]))
+    lists = (f"model.blocks: [{{kind: c2f, at: {at}}}]" for at in (2, "layer.2"))
+    with pytest.raises(InputError, match=r"factors\.f\.a and factors\.g\.b both replace layer\.2"):
+        plan(file + crossed(*lists)).grid()
