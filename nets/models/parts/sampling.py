@@ -4,8 +4,13 @@
 precision, and has no deterministic gradient on a GPU.
 """
 
+from typing import Any
+
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
+
+from nets.models.layers import no_autocast
 
 
 def zero_conv(inputs: int, outputs: int, kernel: int = 1, bias: bool = True) -> nn.Conv2d:
@@ -43,7 +48,8 @@ def sample(x: Tensor, rows: Tensor, columns: Tensor, gains: Tensor | None = None
     left_right = [(column * groups, share) for column, share in _neighbours(columns, width)]
     corners = [(row + column, a * b) for row, a in above_below for column, b in left_right]
     index, weights = (torch.stack(each, -1).view(-1, 4) for each in zip(*corners, strict=True))
-    return _blend(table, index, weights).view(*shape, channels)
+    with no_autocast(x):
+        return _blend(table, index, weights).view(*shape, channels)
 
 
 def _neighbours(positions: Tensor, size: int) -> list[tuple[Tensor, Tensor]]:
@@ -55,6 +61,53 @@ def _neighbours(positions: Tensor, size: int) -> list[tuple[Tensor, Tensor]]:
 
 
 def _blend(table: Tensor, index: Tensor, weights: Tensor) -> Tensor:
-    taps = zip(index.unbind(1), weights.unbind(1), strict=True)
-    first, *rest = (table.index_select(0, at) * weight[:, None] for at, weight in taps)
-    return sum(rest, first).to(table.dtype)
+    """Row i is Σₖ weights[i, k] · table[index[i, k]]."""
+    eager_cpu = table.is_cpu and not torch.compiler.is_compiling()
+    return (_Bags if eager_cpu else _Gathers).apply(table, index, weights)
+
+
+class _Gathers(torch.autograd.Function):
+    """For GPUs and export. Autograd would keep each gathered copy, and sum gradients in bf16."""
+
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, index: Tensor, weights: Tensor) -> Tensor:
+        ctx.save_for_backward(table, index, weights)
+        taps = zip(index.unbind(1), weights.unbind(1), strict=True)
+        terms = (table.index_select(0, at) * weight[:, None] for at, weight in taps)
+        return sum(terms, next(terms)).to(table.dtype)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, Tensor]:
+        table, index, weights = ctx.saved_tensors
+        gradient, d_table, d_weights = widened(gradient), widened(torch.zeros_like(table)), []
+        for at, weight in zip(index.unbind(1), weights.unbind(1), strict=True):
+            d_table.index_add_(0, at, gradient * weight[:, None])
+            d_weights.append((table.index_select(0, at) * gradient).sum(1))
+        return d_table.to(table.dtype), None, torch.stack(d_weights, 1)
+
+
+class _Bags(torch.autograd.Function):
+    """For a CPU, where `embedding_bag` blends in one pass but has a slow gradient for its table."""
+
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, index: Tensor, weights: Tensor) -> Tensor:
+        ctx.save_for_backward(table, index, weights)
+        return _bags(table.detach(), index, weights.detach())
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, Tensor]:
+        table, index, weights = (each.detach() for each in ctx.saved_tensors)
+        gradient, read = gradient.contiguous(), index.flatten()
+        # A row of the table gets a blend of the gradients of the samples that read it.
+        order = read.int().argsort(stable=True)
+        counts = read.bincount(minlength=len(table))
+        readers, shares = order // index.shape[1], weights.flatten()[order]
+        d_table = _bags(gradient, readers, shares, counts.cumsum(0) - counts)
+        with torch.enable_grad():
+            blended = _bags(table, index, weights.requires_grad_())
+        return d_table, None, torch.autograd.grad(blended, weights, gradient)[0]
+
+
+def _bags(table: Tensor, index: Tensor, weights: Tensor, starts: Tensor | None = None) -> Tensor:
+    weights = weights.to(table.dtype)
+    return F.embedding_bag(index, table, starts, mode="sum", per_sample_weights=weights)

@@ -15,5 +15,5 @@ class SpaceToDepth(nn.Module):
         self.mix = Conv(4 * inputs, outputs, activation, kernel)
 
     def forward(self, x: Tensor) -> Tensor:
-        squares = x.unflatten(3, (-1, 2)).unflatten(2, (-1, 2)).permute(0, 2, 4, 3, 5, 1)
+        squares = x.permute(0, 2, 3, 1).unflatten(2, (-1, 2)).unflatten(1, (-1, 2)).transpose(2, 3)
         return self.mix(squares.flatten(3).permute(0, 3, 1, 2))
