@@ -129,6 +129,10 @@ class Part(Section):
     """Keyword arguments for the module, after the channel counts."""
 
 
+NEAREST = Part(kind="nearest")
+"""The up-sampler of an unedited model."""
+
+
 def as_part(choice: str | Part) -> Part:
     return Part(kind=choice) if isinstance(choice, str) else choice
 

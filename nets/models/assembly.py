@@ -11,11 +11,8 @@ from nets.models.layers import LEAKY, Activation, Conv, RepConv
 from nets.models.official.building import known_layer
 from nets.models.official.modules import mapped_layer
 from nets.models.plugs import FusionPlug, Plug, Use, probe_shape
-from nets.models.registry import ACTIVATION, BLOCK, DOWNSAMPLER, FUSION, UPSAMPLER, Role, is_own
+from nets.models.registry import ACTIVATION, FUSION, Role, is_own, key_and_role
 from nets.usercode import Code
-
-SAMPLERS = {0.5: ("upsample", UPSAMPLER), 2: ("downsample", DOWNSAMPLER)}
-"""The key and the role for each step."""
 
 
 class Builder:
@@ -92,7 +89,7 @@ class Builder:
         node = self.node
         if node.part is None:
             return None
-        key, role = SAMPLERS.get(node.step, ("blocks", BLOCK))
+        key, role = key_and_role(node.step)
         if any(node.name in entry.places for entry in self.config.blocks):
             key = "blocks"
         shape = probe_shape(inputs, self.sources[0].stride, node.step)

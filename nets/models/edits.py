@@ -1,13 +1,15 @@
 """From a model's settings to its graph: each key is one edit."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
-from nets.config import PAPER_C3, ModelConfig, Part, as_part
+from nets.config import NEAREST, PAPER_C3, ModelConfig, Part, as_part
 from nets.errors import InputError
 from nets.models.graph import CONCAT, Graph
 from nets.models.layers import scaled
 from nets.models.layout import stage, yolov7
 from nets.models.official.nodes import check_edits, file_graph
+from nets.models.registry import ACTIVATION, FUSION, Role, key_and_role
 
 TIMM_LEVELS = range(2, 6)
 
@@ -24,7 +26,22 @@ def graph_of(config: ModelConfig) -> Graph:
     # An edit of one place comes after an edit of all such places, and so wins.
     for edit in (_activation, _sampling, _fusion, _c3, _attention, _blocks):
         graph = edit(graph, config)
-    return graph
+    # Naming the usual up-sampler is no edit.
+    usual = [
+        name for name, node in graph.nodes.items() if (node.kind, node.part) == ("up", NEAREST)
+    ]
+    return graph.edited(*usual, part=None)
+
+
+def modules_of(config: ModelConfig) -> Iterator[tuple[Role, Part]]:
+    """What the settings put at each place, apart from attention."""
+    for node in graph_of(config).nodes.values():
+        if node.part:
+            yield key_and_role(node.step)[1], node.part
+        if node.fusion != CONCAT:
+            yield FUSION, node.fusion
+        if config.activation:
+            yield ACTIVATION, node.activation
 
 
 def _without_backbone(graph: Graph) -> Graph:

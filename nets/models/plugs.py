@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from nets.config import Part
 from nets.errors import InputError
 from nets.models.layers import NORM_EPS, NORM_MOMENTUM, Features, Kernel, concatenate
-from nets.models.registry import ACTIVATION, Role, resolve
+from nets.models.registry import ACTIVATION, Role, is_own, resolve
 from nets.usercode import Code, located, place_of
 
 PROBE_PIXELS = (96, 160)
@@ -68,7 +68,7 @@ def create(
         raise InputError(f"{use.where}: {error}") from error
     if use.role is ACTIVATION and not _needs_channels(constructor, use.part):
         arguments = ()
-    advice = f"Check the args. A class of your own is constructed with {use.role.signature}."
+    advice = f"Check the args. {_accepted(use, constructor, len(arguments))}"
     with use.blamed(f"to be built with args {use.part.args}", advice), code.inside():
         module = constructor(*arguments, **use.part.args)
     for layer in module.modules():
@@ -86,6 +86,15 @@ def create(
         problem = f"turns {use.shape} into {found or type(output).__name__}. It must {rule}."
         raise use.refusal(module, problem)
     return module.train(), output.shape
+
+
+def _accepted(use: Use, constructor: Any, given: int) -> str:
+    """A sentence on the args that a constructor takes after its first `given` arguments."""
+    if is_own(use.part.kind):
+        return f"A class of your own is constructed with {use.role.signature}."
+    rest = list(inspect.signature(constructor).parameters.values())[given:]
+    names = ("others" if each.kind == each.VAR_KEYWORD else each.name for each in rest)
+    return f"It takes {', '.join(names) or 'none'}."
 
 
 def _needs_channels(constructor: Any, part: Part) -> bool:

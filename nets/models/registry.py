@@ -84,9 +84,16 @@ ACTIVATION = Role(
         name.lower(): f"torch.nn:{name}"
         for name in nn.modules.activation.__all__
         if name not in _NOT_ELEMENTWISE
-    },
+    }
+    | {"mish": "nets.models.parts.mish:Mish"},
 )
 ROLES = (ATTENTION, BLOCK, UPSAMPLER, DOWNSAMPLER, FUSION, ACTIVATION)
+
+
+def key_and_role(step: float) -> tuple[str, Role]:
+    """Of a module that multiplies the stride by `step`."""
+    samplers = {0.5: ("upsample", UPSAMPLER), 2: ("downsample", DOWNSAMPLER)}
+    return samplers.get(step, ("blocks", BLOCK))
 
 
 def resolve(role: Role, kind: str, code: Code | None = None) -> Callable[..., nn.Module]:

@@ -31,7 +31,8 @@ def test_every_built_in_part_computes_what_was_recorded(part):
 def test_no_two_parts_have_one_fingerprint():
     """A probe that cannot tell two losses apart would miss an edit too."""
     # Both modes refit the probe's anchors, and doing nothing is the same inside a block and after.
-    twins = {"anchors auto", "attention torch.nn:Identity inside"}
+    # CELU is ELU until its alpha is set.
+    twins = {"activation celu", "anchors auto", "attention torch.nn:Identity inside"}
     parts = sorted(recorded().keys() - twins)
     alikes = [(a, b) for a in parts for b in parts if a < b and alike(recorded()[a], recorded()[b])]
     assert not alikes
@@ -53,6 +54,20 @@ def test_versions_are_named_by_what_they_compute(versions, monkeypatch):
     assert edited == with_penalty(lambda pair: diou(pair) / 10 + diou(pair))
     assert with_penalty(lambda pair: diou(pair) * 3 / 3) == {}
     assert with_penalty(lambda pair: 1 / 0) not in ({}, edited)
+
+
+def test_an_edit_brings_the_probes_of_what_it_puts_in():
+    def added(keys):
+        return detector_parts(configure(keys)).keys() - detector_parts(configure({})).keys()
+
+    deep = {"at": "neck.p3", "kind": "c2f", "args": {"depth": 2}}
+    halving = {"at": "neck.down4", "kind": "ghost"}
+    assert added({"model.blocks": [deep, halving], "model.activation": "Mish"}) == {
+        *("plugs", 'block c2f {"depth": 2}', "down-sampler ghost", "activation mish")
+    }
+    assert added({"model.fusion": "mine:Fusion"}) == {"plugs"}
+    assert added({"model.levels": ["p4"]}) == {"levels yolov7 p4"}
+    assert added({"model.upsample": "nearest"}) == set()
 
 
 def test_a_timm_network_counts_by_what_it_computes(versions, monkeypatch):
@@ -110,11 +125,16 @@ EDITS = [
         ["box ciou", "box inner-ciou", "box nwd"],
     ),
     ("losses/ota.py", "BEST_OVERLAPS = 10", "BEST_OVERLAPS = 2", ["assignment ota"]),
-    ("losses/yolo.py", "32: 0.4}", "32: 0.5}", ["assignment"]),
+    ("losses/yolo.py", "16: 1.0, 32", "16: 1.1, 32", ["assignment", "levels"]),
     ("models/attention/simam.py", "1e-4", "2e-4", ["attention simam"]),
     ("models/blocks.py", "super().forward(x) + x", "super().forward(x)", ["c3"]),
-    ("models/blocks.py", "5, 1, 2))", "3, 1, 1))", ["network yolov7"]),
-    ("models/head/anchors.py", "math.log(8 /", "math.log(9 /", ["network yolov7", "head"]),
+    ("models/blocks.py", "5, 1, 2))", "3, 1, 1))", ["network yolov7", "levels"]),
+    (
+        "models/head/anchors.py",
+        "math.log(8 /",
+        "math.log(9 /",
+        ["network yolov7", "head", "levels", "plugs"],
+    ),
     ("models/comparison/ssd.py", "99 * len", "90 * len", ["network ssd"]),
     ("training/muon.py", "ITERATIONS = 5", "ITERATIONS = 4", ["optimizer muon"]),
     ("training/trainer.py", "nesterov=True", "nesterov=False", ["optimizer sgd"]),
@@ -136,6 +156,14 @@ EDITS = [
     ("../gan/training.py", "betas=(0.5,", "betas=(0.9,", ["consingan"]),
     ("losses/aligned.py", "LEAST_TARGET = 0.1", "LEAST_TARGET = 0.2", ["head anchor-free"]),
     ("losses/wiou.py", "SETTLING_SHARE = 0.3", "SETTLING_SHARE = 1", ["box wiou", "box inner-w"]),
+    ("models/parts/weighted.py", "1e-4", "1e-3", ["fusion weighted"]),
+    ("models/parts/sampling.py", "(inside == at)", "1", ["block deform", "up-sampler dys"]),
+    (
+        "models/blocks.py",
+        "[self.strided(x), skip]",
+        "[skip, self.strided(x)]",
+        ["plugs", "network yolov7-", "levels yolov7-"],
+    ),
 ]
 REFACTORINGS = [
     ("losses/boxes.py", "(hull - pair.union) / hull", "1 - pair.union / hull"),
@@ -175,7 +203,7 @@ def expected(edits):
 
 
 def test_edits_move_only_their_own_parts_and_refactorings_none(tmp_path):
-    edits = [EDITS[index] for index in (0, 3, 4, 5, 8, 15, 19)]
+    edits = [EDITS[index] for index in (0, 3, 4, 5, 8, 15, 19, 23)]
     assert moved(tmp_path, [*REFACTORINGS, *edits]) == expected(edits)
 
 

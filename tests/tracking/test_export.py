@@ -16,6 +16,7 @@ from nets.models.build import build
 from nets.models.registry import ATTENTION
 from orchestrator import export
 from orchestrator.inference.onnx_graph import to_onnx
+from tests.built_ins import BUILT_INS
 
 
 def exported(weights, out, *options):
@@ -63,9 +64,17 @@ def test_onnx_runtime_gives_the_boxes_of_predict(weights, images, predicted, tmp
 
 
 @pytest.mark.slow
-def test_one_file_takes_any_batch_and_shape(make_weights, images, predicted, tmp_path):
-    """With every built-in attention module, and more survivors than an image may keep."""
-    weights = make_weights(attention=[{"kind": kind, "at": 76} for kind in ATTENTION.kinds])
+@pytest.mark.parametrize(
+    "edits",
+    [
+        {"attention": [{"kind": kind, "at": 76} for kind in ATTENTION.kinds]},
+        {key.removeprefix("model."): value for key, value in BUILT_INS.items()},
+    ],
+    ids=["attention", "blocks"],
+)
+def test_one_file_takes_any_batch_and_shape(make_weights, images, predicted, tmp_path, edits):
+    """With every built-in module, and more survivors than an image may keep."""
+    weights = make_weights(**edits)
     session = exported(weights, tmp_path / "model.onnx", "--confidence", "0")
     expected = predicted(weights, "--precision", "fp32", "--confidence", "0")
     assert session.get_inputs()[0].shape[0] == "batch"

@@ -8,6 +8,7 @@ from nets.training import memory
 from nets.training.checkpoint import load_checkpoint, save_checkpoint
 from nets.training.loop import fit
 from nets.training.passes import EagerPass, GraphedPass
+from tests.built_ins import BUILT_INS
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 ADAMW, MUON = {"train.optimizer": "adamw"}, {"train.optimizer": "muon"}
@@ -34,19 +35,21 @@ def gradient(trainer):
     return trainer.state.gradients.cpu(), sum(terms.values()).item()
 
 
-def test_a_graphed_step_equals_the_cpus(make_trainer, monkeypatch):
+@pytest.mark.parametrize("edits", [SIMAM, BUILT_INS])
+def test_a_graphed_step_equals_the_cpus(make_trainer, monkeypatch, edits):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    trainer = make_trainer(SIMAM | {"train.image_size": 128}, device="cuda")
+    trainer = make_trainer(edits | {"train.image_size": 128}, device="cuda")
     assert isinstance(trainer.passes, GraphedPass)
     ours, loss = gradient(trainer)
-    wanted, wanted_loss = gradient(make_trainer(SIMAM | {"train.image_size": 128}))
+    wanted, wanted_loss = gradient(make_trainer(edits | {"train.image_size": 128}))
     assert loss == pytest.approx(wanted_loss, rel=1e-3)
     assert (ours - wanted).norm() / wanted.norm() < 0.02
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
-def test_graphs_train_exactly_like_eager_mode(make_trainer, monkeypatch, precision):
-    keys = SIMAM | {"train.deterministic": True, "train.precision": precision}
+@pytest.mark.parametrize("edits", [SIMAM, BUILT_INS])
+def test_graphs_train_exactly_like_eager_mode(make_trainer, monkeypatch, edits, precision):
+    keys = edits | {"train.deterministic": True, "train.precision": precision}
     graphed = make_trainer(keys, device="cuda")
     monkeypatch.setattr("nets.training.trainer.GraphedPass", EagerPass)
     eager = make_trainer(keys, device="cuda")
@@ -58,7 +61,9 @@ def test_graphs_train_exactly_like_eager_mode(make_trainer, monkeypatch, precisi
 
 
 @pytest.mark.parametrize("resident", [True, False])
-@pytest.mark.parametrize("keys", [{}, ADAMW | {"train.clip_norm": 1.0}, MUON, NOISY, *HEADS])
+@pytest.mark.parametrize(
+    "keys", [{}, ADAMW | {"train.clip_norm": 1.0}, MUON, NOISY, BUILT_INS, *HEADS]
+)
 def test_no_step_waits_for_the_gpu(make_trainer, monkeypatch, keys, resident):
     monkeypatch.setattr(memory, "RESIDENT_SHARE", float(resident))
     trainer = make_trainer(keys | {"train.precision": "bf16"}, device="cuda")
@@ -103,9 +108,9 @@ EVERYTHING = {
 @pytest.mark.parametrize("deterministic", [False, True])
 @pytest.mark.parametrize(
     "keys",
-    [EVERYTHING, {"model.backbone": "resnet18"}]
+    [EVERYTHING, BUILT_INS, {"model.backbone": "resnet18"}]
     + [{"model.arch": arch} for arch in ("ssd", "retinanet", "faster-rcnn")],
-    ids=["yolov7", "timm", "ssd", "retinanet", "faster-rcnn"],
+    ids=["yolov7", "built-ins", "timm", "ssd", "retinanet", "faster-rcnn"],
 )
 def test_every_family_trains_and_validates(make_trainer, scenes, keys, deterministic):
     if deterministic and keys.get("model.arch") == "faster-rcnn":

@@ -8,16 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from nets.config import YOLO_ARCHS, Attention, LossConfig, ModelConfig
+from nets.config import YOLO_ARCHS, Attention, LossConfig, ModelConfig, Part
 from nets.models import fused
 from nets.models.base import ModelSpec
 from nets.models.blocks import C3
 from nets.models.build import assemble, build
-from nets.models.layers import Conv
+from nets.models.layers import Conv, Kernel
 from nets.models.plugs import plugged
-from nets.models.registry import is_own
+from nets.models.registry import ACTIVATION, FUSION, Role, is_own, resolve
 from nets.models.yolo import Yolo
 from nets.samples import Targets
+from nets.usercode import Code
 from orchestrator.trainers.behaviour.fingerprints import (
     FLOAT32,
     FLOAT64,
@@ -133,6 +134,61 @@ def attention(entry: Attention) -> Fingerprint:
     block = with_fixed_weights(model.get_submodule("neck.p4"), torch.float64)
     shape = (2, _inputs(block), 5, 6)
     return training_pass(model.attention["neck_p4"], shape, run=lambda site, x: site(block, x))
+
+
+def built_in(role: Role, part: Part) -> Fingerprint:
+    """The module alone, between unequal channel counts."""
+    shares = [8, 24]
+    arguments = (shares, "silu") if role is FUSION else (32, 64, "silu")
+    module = resolve(role, part.kind)(*(() if role is ACTIVATION else arguments), **part.args)
+    for layer in module.modules():
+        if isinstance(layer, Kernel):
+            layer.draw()
+
+    def run(module: nn.Module, x: Tensor) -> Tensor:
+        # Enlarged, the input reaches the limits of activations such as ReLU6.
+        return module(x.split(shares, 1) if role is FUSION else 4 * x)
+
+    return training_pass(module, (2, 32, 6, 14), run=run)
+
+
+class Difference(nn.Module):
+    """A fusion that depends on the order of its inputs."""
+
+    def __init__(self, channels: list[int]) -> None:
+        super().__init__()
+
+    def forward(self, features: list[Tensor]) -> Tensor:
+        return features[0] - 2 * features[1]
+
+
+def plugs() -> Fingerprint:
+    """Where modules go and what they are given, whatever they are: these are no built-ins."""
+    resizing = {"kernel_size": 2, "stride": 2}
+    spec = probe_spec(
+        width=0.125,
+        blocks=[{"at": "neck.p4", "kind": "torch.nn:Conv2d", "args": {"kernel_size": 1}}],
+        upsample={"kind": "torch.nn:ConvTranspose2d", "args": resizing},
+        downsample={"kind": "torch.nn:Conv2d", "args": resizing},
+        fusion=f"{__name__}:Difference",
+        activation="torch.nn:Tanh",
+    )
+    return training_pass(build(spec.model_copy(update={"code": Code()})), (2, 3, SIDE, SIDE))
+
+
+def levels(config: ModelConfig) -> Fingerprint:
+    """The wiring, the anchors, and each level's weight in the objectness loss."""
+    keys = config.model_dump(include={"arch", "levels"})
+    model = build(probe_spec(**keys, width=0.125))
+    # A model with p6 has to pad this width.
+    found = training_pass(model, (2, 3, SIDE, 224), backward=False)
+    with torch.no_grad():
+        shapes = [output.shape for output in model(torch.zeros(2, 3, SIDE, SIDE))]
+    outputs = [fixed(f"output {n}", *shape).float() + n for n, shape in enumerate(shapes)]
+    none = np.zeros(0, np.int64)
+    empty = Targets(image=none, boxes=np.zeros((0, 4), np.float32), labels=none)
+    found["loss"] = summary([model.criterion(LossConfig())(outputs, empty)["object"]], FLOAT32)
+    return found | _shapes(assemble(probe_spec(**keys)))
 
 
 def own_modules(spec: ModelSpec) -> Fingerprint:

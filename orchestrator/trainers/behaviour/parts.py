@@ -5,10 +5,20 @@ from collections.abc import Iterator
 from functools import partial
 from typing import get_args
 
-from nets.config import YOLO_ARCHS, Attention, DetectorConfig, LossConfig, ModelConfig, TrainConfig
+from nets.config import (
+    LEVELS,
+    YOLO_ARCHS,
+    Attention,
+    DetectorConfig,
+    LossConfig,
+    ModelConfig,
+    Part,
+    TrainConfig,
+)
 from nets.losses.registry import built_in_losses
 from nets.models.base import ModelSpec
-from nets.models.registry import ATTENTION, own_kinds
+from nets.models.edits import modules_of
+from nets.models.registry import ATTENTION, ROLES, Role, is_own, own_kinds
 from nets.usercode import Code
 from orchestrator.trainers.behaviour import layers, losses, models, training
 from orchestrator.trainers.behaviour.fingerprints import Fingerprint, Probe
@@ -90,6 +100,12 @@ def _detector_parts(config: DetectorConfig) -> Iterator[tuple[str, Probe]]:
         yield "c3", models.c3
     if model.backbone:
         yield f"backbone {model.backbone}", partial(models.backbone, model)
+    if model.levels != LEVELS:
+        yield f"levels {model.arch} {' '.join(model.levels)}", partial(models.levels, model)
+    for role, part in modules_of(model):
+        yield "plugs", models.plugs
+        if not is_own(part.kind):
+            yield _built_in(role, part)
     for entry in model.attention:
         if entry.kind in own_kinds(model):
             # The user's module is attached by the same code as any other.
@@ -98,6 +114,11 @@ def _detector_parts(config: DetectorConfig) -> Iterator[tuple[str, Probe]]:
             name = f"attention {entry.kind} {entry.mode} {json.dumps(args, sort_keys=True)}"
             probed = entry.model_copy(update={"args": args})
             yield name.removesuffix(" {}"), partial(models.attention, probed)
+
+
+def _built_in(role: Role, part: Part) -> tuple[str, Probe]:
+    name = f"{role.noun} {part.kind.lower()} {json.dumps(part.args, sort_keys=True)}"
+    return name.removesuffix(" {}"), partial(models.built_in, role, part)
 
 
 def built_in_parts() -> dict[str, Probe]:
@@ -123,9 +144,18 @@ def built_in_parts() -> dict[str, Probe]:
             for kind in (*ATTENTION.kinds, "torch.nn:Identity")
             for mode in choices(Attention, "mode")
         ),
+        *(
+            {"model": {"arch": arch, "levels": levels}}
+            for arch in YOLO_ARCHS
+            for levels in (["p2", *LEVELS], LEVELS[:2], [*LEVELS, "p6"])
+        ),
+        {"model": {"fusion": "weighted"}},
         {"model": {"c3": "paper"}, "augment": dict.fromkeys(NOISES, 1)},
     ]
     parts = SCORING | GAN | ADAPTATION | layers.BUILT_IN
+    for role in (role for role in ROLES if role is not ATTENTION):
+        # PyTorch's Threshold cannot be built without args.
+        parts |= (_built_in(role, Part(kind=kind)) for kind in role.kinds if kind != "threshold")
     for keys in variations:
         parts |= detector_parts(DetectorConfig.model_validate(keys))
     return {name: probe for name, probe in parts.items() if not name.startswith("backbone ")}

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from pydantic import JsonValue
 
-from nets.config import LEVELS, YOLO_ARCHS, DetectorConfig, is_recipe_file
+from nets.config import LEVELS, NEAREST, YOLO_ARCHS, DetectorConfig, as_part, is_recipe_file
 from nets.errors import InputError
 from nets.evaluation.names import METRICS
 from nets.hyperparameters import parse_hyperparameters
@@ -117,6 +117,17 @@ class DetectorSettings(GanSettings, DetectorConfig):
             keys["model.c3"] = [*sorted(set(model.c3))]
         # One entry for each place, in one order, however they were written.
         blocks = {at: entry for entry in model.blocks for at in entry.places}
+        for key in ("upsample", "downsample", "fusion", "activation"):
+            if (choice := getattr(model, key)) and not as_part(choice).args:
+                keys[f"model.{key}"] = as_part(choice).kind
+        # Naming the usual up-sampler changes nothing. A model file may have another.
+        if as_part(model.upsample or NEAREST) == NEAREST and not model.config:
+            keys["model.upsample"] = None
+            blocks = {
+                at: entry
+                for at, entry in blocks.items()
+                if not (at.startswith("neck.up") and entry.kind == NEAREST.kind and not entry.args)
+            }
         keys["model.blocks"] = [blocks[at].model_dump() | {"at": at} for at in sorted(blocks)]
         return {key: value for key, value in keys.items() if not key.startswith(tuple(idle))}
 
