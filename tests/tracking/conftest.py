@@ -154,9 +154,6 @@ def make_weights(tmp_path_factory):
             if isinstance(layer, torch.nn.BatchNorm2d):
                 layer.momentum = 1.0
         with torch.no_grad():
-            for name, weight in model.named_parameters():
-                if ".offsets." in name:  # At zero, a module would read only whole pixels.
-                    weight.normal_(generator=torch.Generator().manual_seed(0)).div_(4)
             noise = torch.rand(8, 3, 8, 8, generator=torch.Generator().manual_seed(0))
             model.train()(torch.nn.functional.interpolate(noise, size=128, mode="bilinear"))
         path = tmp_path_factory.mktemp("model") / "weights.safetensors"

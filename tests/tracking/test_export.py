@@ -5,6 +5,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+import torch
 
 import nets
 from nets.config import ModelConfig
@@ -64,17 +65,9 @@ def test_onnx_runtime_gives_the_boxes_of_predict(weights, images, predicted, tmp
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "edits",
-    [
-        {"attention": [{"kind": kind, "at": 76} for kind in ATTENTION.kinds]},
-        {key.removeprefix("model."): value for key, value in BUILT_INS.items()},
-    ],
-    ids=["attention", "blocks"],
-)
-def test_one_file_takes_any_batch_and_shape(make_weights, images, predicted, tmp_path, edits):
-    """With every built-in module, and more survivors than an image may keep."""
-    weights = make_weights(**edits)
+def test_one_file_takes_any_batch_and_shape(make_weights, images, predicted, tmp_path):
+    """With every built-in attention module, and more survivors than an image may keep."""
+    weights = make_weights(attention=[{"kind": kind, "at": 76} for kind in ATTENTION.kinds])
     session = exported(weights, tmp_path / "model.onnx", "--confidence", "0")
     expected = predicted(weights, "--precision", "fp32", "--confidence", "0")
     assert session.get_inputs()[0].shape[0] == "batch"
@@ -118,6 +111,28 @@ def test_each_head_takes_any_batch_and_shape(make_weights, images, predicted, tm
     expected = predicted(weights, "--precision", "fp32", "--confidence", "0")
     for image, rows in zip(images, expected, strict=True):
         assert_same_boxes(detect(session, image), rows)
+
+
+@pytest.mark.slow
+def test_every_built_in_block_gives_the_same_candidates():
+    edits = {key.removeprefix("model."): value for key, value in BUILT_INS.items()}
+    config = ModelConfig(arch="yolov7-tiny", width=0.125, **edits)
+    model = build(ModelSpec(config=config, classes=("ship",), image_size=128))
+    torch.manual_seed(0)
+    pixels = torch.rand(3, 3, 224, 288)
+    with torch.no_grad():
+        for name, layer in model.named_modules():
+            if name.endswith(".offsets"):  # At zero, they would read only whole pixels.
+                layer.weight.normal_(std=0.3)
+            if isinstance(layer, torch.nn.BatchNorm2d):
+                layer.momentum = 1.0
+                layer.weight.fill_(0.5)
+        model(pixels)
+        wanted = model.decode(model.eval()(pixels), pixels.shape[2:])
+    session = onnxruntime.InferenceSession(to_onnx(model, 0, nms=False).SerializeToString())
+    boxes, scores = session.run(None, {"images": pixels.numpy()})
+    np.testing.assert_allclose(boxes, wanted[0], atol=0.05)
+    np.testing.assert_allclose(scores, wanted[1], rtol=1e-3)
 
 
 @pytest.mark.slow

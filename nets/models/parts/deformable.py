@@ -10,9 +10,9 @@ from nets.models.layers import Activation, Conv
 from nets.models.parts.arguments import check_groups, check_window
 from nets.models.parts.sampling import counting, sample, widened, zero_conv
 
-PACE = 0.1
-"""The paper trains the offsets' layer at a tenth of the rate. Adam and Muon take steps of one size
-whatever the gradient, even from zero, so for them a tenth of that layer's output is the same."""
+PACE = 0.1**0.5
+"""Scales the output of the offsets' layer. With SGD that is the paper's tenth of the learning rate.
+It also tempers Adam and Muon, whose steps have full size even from zero."""
 
 
 class Deformable(nn.Module):
