@@ -38,6 +38,12 @@ def test_no_two_parts_have_one_fingerprint():
     assert not alikes
 
 
+def test_clipping_counts_for_muon_too():
+    keys = {"train.optimizer": "muon"}
+    assert "optimizer sgd cosine" not in detector_parts(configure(keys))
+    assert "optimizer sgd cosine" in detector_parts(configure(keys | {"train.clip_norm": 1}))
+
+
 @pytest.fixture
 def versions(tmp_path):
     return lambda parts: Versions(Workspace(tmp_path)).of(parts)
@@ -138,7 +144,12 @@ EDITS = [
     ("models/comparison/ssd.py", "99 * len", "90 * len", ["network ssd"]),
     ("training/muon.py", "ITERATIONS = 5", "ITERATIONS = 4", ["optimizer muon"]),
     ("training/trainer.py", "nesterov=True", "nesterov=False", ["optimizer sgd"]),
-    ("training/trainer.py", "limit * images /", "limit * images / 1.1 /", ["optimizer"]),
+    (
+        "training/trainer.py",
+        "limit * images /",
+        "limit * images / 1.1 /",
+        ["optimizer adamw", "optimizer sgd"],
+    ),
     ("training/schedule.py", "-updates /", "-updates * 1.1 /", ["optimizer"]),
     ("training/layout.py", "rng.beta(8, 8,", "rng.beta(6, 6,", ["augmentation"]),
     ("training/photometric.py", "chance < share / 2", "chance < share / 3", ["noise pixel"]),
@@ -146,7 +157,7 @@ EDITS = [
     ("training/layout.py", "long < 20 * short", "long < 30 * short", ["augmentation"]),
     ("training/layout.py", "> 0.1 * whole_area", "> 0.13 * whole_area", ["augmentation"]),
     ("training/layout.py", "short > 2", "short > 1", ["augmentation"]),
-    ("models/head/anchors.py", "(cells - 0.5)", "(cells - 0.4)", ["network yolov7"]),
+    ("models/head/anchors.py", "(cells - 0.5)", "(cells - 0.4)", ["network yolov7", "scoring"]),
     (
         "models/comparison/faster_rcnn.py",
         "boxes[:, 4:].split",

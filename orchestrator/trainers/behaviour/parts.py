@@ -75,6 +75,9 @@ def _detector_parts(config: DetectorConfig) -> Iterator[tuple[str, Probe]]:
     schedule = "cooldown" if cooldown else "cosine"
     optimizer = partial(training.optimizer, train.optimizer, cooldown)
     yield f"optimizer {train.optimizer} {schedule}", optimizer
+    if train.clip_norm and train.optimizer == "muon":
+        # Muon's own probe is clipped at every step, and so is blind to the size of the limit.
+        yield "optimizer sgd cosine", partial(training.optimizer, "sgd", False)
     yield "resizing", training.resizing
     yield "augmentation", training.augmentation
     for key in NOISES:
