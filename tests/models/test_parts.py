@@ -108,6 +108,15 @@ def test_no_pass_needs_a_value_on_the_host(role, kind, scale):
     assert x.grad.shape == x.shape
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("role", "kind", "scale"), EVERY)
+def test_the_compiler_follows_a_whole_pass(role, kind, scale):
+    module, x = make(role, kind, 8, 16), features(8, 4, 6).requires_grad_()
+    torch.compiler.reset()
+    compiled = torch.compile(module, backend="aot_eager", fullgraph=True)
+    assert_same_with_gradients(compiled(x), module(x), x)
+
+
 @pytest.mark.parametrize(
     ("role", "kind", "args", "wanted"),
     [

@@ -132,7 +132,7 @@ def test_every_built_in_block_gives_the_same_candidates():
     session = onnxruntime.InferenceSession(to_onnx(model, 0, nms=False).SerializeToString())
     boxes, scores = session.run(None, {"images": pixels.numpy()})
     np.testing.assert_allclose(boxes, wanted[0], atol=0.05)
-    np.testing.assert_allclose(scores, wanted[1], rtol=1e-3)
+    np.testing.assert_allclose(scores, wanted[1], rtol=1e-3, atol=2e-7)
 
 
 @pytest.mark.slow

@@ -56,8 +56,11 @@ def _neighbours(positions: Tensor, size: int) -> list[tuple[Tensor, Tensor]]:
     """The two pixels around each position along one axis, and their shares."""
     before = positions.detach().floor()
     past, first = positions - before, before.long()
-    pixels = [(first, 1 - past), (first + 1, past)]
-    return [(inside := at.clamp(0, size - 1), share * (inside == at)) for at, share in pixels]
+    found = []
+    for at, share in ((first, 1 - past), (first + 1, past)):
+        inside = at.clamp(0, size - 1)
+        found.append((inside, share * (inside == at)))
+    return found
 
 
 def _blend(table: Tensor, index: Tensor, weights: Tensor) -> Tensor:
