@@ -179,7 +179,8 @@ def _multiple(content: dict, key: str, source: str) -> float:
     value = content.get(key, 1)
     if type(value) not in (int, float) or not 0 < value <= MAX_MULTIPLE:
         raise InputError(
-            f"{source}: {key} is {shown(value)}. Give a number above 0 and up to {MAX_MULTIPLE}."
+            f"{source}: {key} is {shown(value)}. Give an unquoted number above 0, up to "
+            f"{MAX_MULTIPLE}."
         )
     return value
 

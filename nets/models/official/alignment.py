@@ -16,7 +16,7 @@ from nets.models.official.nodes import file_graph
 
 DEPTH = 8
 """How far back the layers before two candidates are compared."""
-SURE, LEAST_SURE = 4, 0.25
+SURE, LEAST_SURE = 4, 1 / 3
 """A pair is no accident if it scores this. That share of the smaller model's layers must."""
 
 
@@ -80,7 +80,7 @@ def _ancestries(config: ModelConfig, labels: dict[object, int]) -> np.ndarray:
     rows = {IMAGE: [-1] * (1 + DEPTH)}
     for name, node in file_graph(config).nodes.items():
         # Other repeats or another activation leave the weights that there are useful.
-        counts = ("copies", "depth", "repeats", "width")
+        counts = ("copies", "depth", "repeats", "widths")
         args = {key: value for key, value in node.args.items() if key not in counts}
         row = [labels.setdefault(repr((node.kind, node.outputs, args)), len(labels))]
         for depth in range(DEPTH):

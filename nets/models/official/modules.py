@@ -168,11 +168,15 @@ def _built_in_arguments(
 
 
 def _counts(node: Node, sources: Sequence[Shape], most: int) -> int:
-    """How many of the leading args, up to `most`, state channel counts."""
+    """How many of the leading args, up to `most`, state channel counts.
+
+    A file may state the input's before its own multiple, or after it.
+    """
     for index, value in enumerate((*node.args["args"][:most], None)):
         if type(value) is not int or value < 8:
             return index
-        if value < LEAST_COUNT and scaled(value, node.args["width"]) != sources[0].channels:
+        stated = [scaled(value, width) for width in node.args["widths"]]
+        if value < LEAST_COUNT and sources[0].channels not in stated:
             return index
     return most
 
@@ -189,4 +193,4 @@ def _outputs(node: Node, sources: Sequence[Shape]) -> tuple[int, Sequence[Any]]:
             f"{node.origin}: its first arg is {args[0]!r}. It must be its output channels, from 1 "
             f"to {MAX_CHANNELS}."
         )
-    return scaled(args[0], node.args["width"]), args[1:]
+    return scaled(args[0], node.args["widths"][0]), args[1:]

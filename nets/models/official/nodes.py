@@ -43,7 +43,7 @@ def file_graph(config: ModelConfig) -> Graph:
             raise file.refusal(layer, "it reads a layer that does not come before it.")
         if layer is not file.head:
             try:
-                node = _node(layer, file, file.width_multiple * config.width, modules)
+                node = _node(layer, file, config.width, modules)
             except InputError as error:
                 raise file.refusal(layer, str(error)) from None
             nodes[node.name], strides[node.name] = node, strides[node.sources[0]] * node.step
@@ -92,8 +92,9 @@ def _repeats(layer: Layer, file: ModelFile) -> int:
 def _node(layer: Layer, file: ModelFile, width: float, modules: Mapping[str, Part]) -> Node:
     repeats, origin = _repeats(layer, file), locate(file.name, layer.number, layer.module)
     node = Node(layer_place(layer.number), _sources(layer), layer.module, origin=origin)
+    own_width, width = width, width * file.width_multiple
     if layer.module in modules:
-        given = {"args": layer.args, "repeats": repeats, "width": width}
+        given = {"args": layer.args, "repeats": repeats, "widths": (width, own_width)}
         return replace(node, part=modules[layer.module], args=given)
     if not (kind := KINDS.get(layer.module)):
         raise InputError(_unknown(layer.module))
