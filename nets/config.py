@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from nets.errors import suggest
-from nets.modelfile import ModelFile, layer_place
+from nets.modelfile import ModelFile
 
 PlaceName = Literal[
     "backbone.stem",
@@ -72,7 +72,7 @@ LAYER_PLACE, RECIPE_FILE = r"^layer\.\d+$", r"\.[yY][aA]?[mM][lL]$"
 
 def _name_layer(place: object) -> object:
     if type(place) is int:
-        return PAPER_LAYERS.get(place) or layer_place(place)
+        return PAPER_LAYERS.get(place, f"layer.{place}")
     if isinstance(place, str) and place not in PLACES and not re.match(LAYER_PLACE, place):
         fix = "Remove the quotes." if place.isdecimal() else suggest(place, PLACES)
         raise ValueError(f'"{place}" is not allowed. {fix}')

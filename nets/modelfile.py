@@ -68,7 +68,8 @@ def locate(file: str, number: int, module: str) -> str:
 
 
 def layer_place(number: int) -> str:
-    return f"layer.{number}"
+    """Numbers past the limit are for the layers of starting weights that the model lacks."""
+    return f"layer.{number}" if number < MAX_LAYERS else f"layer.{number - MAX_LAYERS}_of_weights"
 
 
 def parse_model_file(content: Any, source: str) -> ModelFile:

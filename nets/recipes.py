@@ -6,7 +6,7 @@ from typing import Any
 from nets.config import YOLO_ARCHS, DetectorConfig, nested
 from nets.errors import InputError
 from nets.hyperparameters import Recipe
-from nets.modelfile import ModelFile, layer_place, shown
+from nets.modelfile import ModelFile, shown
 
 # The comparison detectors' rates are their usual ones divided by the batch of 16 or 32, since
 # losses here are summed over images. They train on single images, as they were designed to.
@@ -122,7 +122,7 @@ def _layers(value: Any) -> Any:
         return [*map(_layers, value)]
     if isinstance(value, dict) and "at" in value:
         return value | {"at": _layers(value["at"])}
-    return layer_place(value) if type(value) is int else value
+    return f"layer.{value}" if type(value) is int else value
 
 
 def configure(keys: Mapping[str, Any]) -> DetectorConfig:

@@ -6,6 +6,7 @@ which takes no labels. Only what has no features to copy learns from the detecti
 
 import math
 from collections.abc import Iterable
+from itertools import chain, product
 
 import torch
 from torch import Tensor
@@ -46,7 +47,7 @@ def adapt(
     ]
     optimizer = torch.optim.Adam(groups, betas=(0.9, 0.99))
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: _share(step / steps))
-    places = [p for p in model.graph.nodes if teacher and teacher.shapes.get(p) == model.shapes[p]]
+    places = _counterparts(model, teacher) if teacher else {}
     labelled = not places or any(name.startswith(OUTPUT_LAYERS) for name in start.to_fit)
     model.eval()  # The loaded batch norms keep their statistics.
     for name in start.to_fit:
@@ -58,8 +59,9 @@ def adapt(
             terms = list(criterion(model.logits(features), targets).values()) if labelled else []
             if teacher and places:
                 with torch.no_grad():
-                    wanted = teacher.to(device).features(images, places)
-                terms.append(torch.stack([_error(features[p], wanted[p]) for p in places]).mean())
+                    wanted = teacher.to(device).features(images, places.values())
+                errors = [_error(features[ours], wanted[theirs]) for ours, theirs in places.items()]
+                terms.append(torch.stack(errors).mean())
         torch.stack(terms).sum().backward(inputs=list(fitted.values()))
         optimizer.step()
         optimizer.zero_grad(set_to_none=False)  # They may be views of a trainer's flat gradient.
@@ -67,6 +69,18 @@ def adapt(
     model.train()
     if teacher:
         teacher.cpu()
+
+
+def _counterparts(model: Yolo, teacher: Yolo) -> dict[str, str]:
+    """The teacher's place for each of the model's that has one of the same shape.
+
+    What the heads read corresponds whatever its name, since a model file may end in new layers.
+    """
+    pairs = chain(
+        ((place, place) for place in model.graph.nodes),
+        product(model.graph.outputs, teacher.graph.outputs),
+    )
+    return {a: b for a, b in pairs if model.shapes[a] == teacher.shapes.get(b)}
 
 
 def _share(progress: float) -> float:

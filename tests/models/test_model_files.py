@@ -16,7 +16,9 @@ from nets.models.base import ModelSpec
 from nets.models.build import assemble, build
 from nets.models.layers import join_kernels, precast
 from nets.models.official.kinds import KINDS
+from nets.models.starting import start_from
 from nets.models.weights import load_model, load_starting_weights, save_model
+from nets.training.adaptation import adapt
 from orchestrator.yamlfile import parse_yaml, read_yaml
 
 SMALL = Path(__file__).with_name("small.yaml").read_text()
@@ -263,6 +265,27 @@ def test_weights_follow_their_layers_past_an_insertion(trained):
     report = load_starting_weights(edited, path)
     assert {name.split(".")[1] for name in report.fresh} == {"7"} and not report.unused
     assert torch.equal(edited.layer["15"].conv.weight, model.layer["14"].conv.weight)
+
+
+def test_a_removed_layer_is_named_by_its_number_in_the_weights(trained):
+    edited = build(small("[-1, 3, Bottleneck, [192]]", "[-1, 1, nn.Identity, []]"))
+    summary = load_starting_weights(edited, trained[1]).summary()
+    assert "Not loaded" not in summary and "layer.6_of_weights (24)" in summary
+
+
+def test_a_layer_inserted_before_the_head_is_fitted_to_what_the_head_read(trained, images):
+    rows = "[15, 1, nn.Conv2d, [128, 1]], [[17, 16, 8]"
+    start = start_from(
+        small("[[15, 16, 8]", rows, attention=[{"kind": "se", "at": 11}]), trained[1]
+    )
+    wanted = trained[0].eval().features(images)["layer.15"]
+
+    def error():
+        return F.mse_loss(start.model.eval().features(images)["layer.17"], wanted)
+
+    before = error()
+    adapt(start, [(images, None)] * 20, None, "fp32", 20)
+    assert start.to_fit == ("layer.17",) and error() < before / 4
 
 
 def test_weights_of_another_model_are_refused(trained, spec):

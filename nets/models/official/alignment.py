@@ -10,7 +10,7 @@ from torch import Tensor
 
 from nets.config import ModelConfig
 from nets.errors import InputError
-from nets.modelfile import Layer, layer_place
+from nets.modelfile import MAX_LAYERS, Layer, layer_place
 from nets.models.graph import IMAGE
 from nets.models.official.nodes import file_graph
 
@@ -25,7 +25,7 @@ def renumbered(
 ) -> tuple[ModelConfig, dict[str, Tensor]]:
     """The same model and tensors, with each layer numbered as its counterpart in `ours`.
 
-    A layer that has no counterpart is numbered past the last of ours.
+    A layer that has no counterpart is numbered past any file's last.
     """
     file, target = theirs.config, ours.config
     if not (file and target):
@@ -40,7 +40,7 @@ def renumbered(
             f"its model, at width {widths[0]:g}, shares too few layers with {target.name} at width "
             f"{widths[1]:g}. Match model.config and model.width to it, or train from scratch."
         )
-    numbers = {each.number: target.head.number + 1 + n for n, each in enumerate(file.layers)}
+    numbers = {each.number: MAX_LAYERS + each.number for each in file.layers}
     numbers |= {file.layers[a].number: target.layers[b].number for a, b in pairs}
     places = {layer_place(old): layer_place(new) for old, new in numbers.items()}
 
@@ -54,7 +54,8 @@ def renumbered(
         return entry.model_copy(update={"at": at})
 
     def named(found: re.Match) -> str:
-        return f"{found[1]}{numbers.get(int(found[2]), found[2])}"
+        place = places.get(f"layer.{found[2]}", found[0])
+        return f"attention.{place.replace('.', '_')}" if found[1] else place
 
     layers = {"layers": tuple(map(moved, file.layers)), "head": moved(file.head)}
     changes = {
@@ -63,7 +64,7 @@ def renumbered(
         "attention": tuple(map(placed, theirs.attention)),
         "blocks": tuple(map(placed, theirs.blocks)),
     }
-    start = re.compile(r"^(layer\.|attention\.layer_)(\d+)")
+    start = re.compile(r"^(attention\.)?layer[._](\d+)")
     renamed = {start.sub(named, name): tensor for name, tensor in tensors.items()}
     return theirs.model_copy(update=changes), renamed
 
