@@ -8,6 +8,7 @@ from nets.errors import InputError
 from nets.models.graph import CONCAT, Graph
 from nets.models.layers import scaled
 from nets.models.layout import stage, yolov7
+from nets.models.official.modules import mapped_role
 from nets.models.official.nodes import check_edits, file_graph
 from nets.models.registry import ACTIVATION, FUSION, Role, key_and_role
 
@@ -34,9 +35,11 @@ def graph_of(config: ModelConfig) -> Graph:
 
 
 def modules_of(config: ModelConfig) -> Iterator[tuple[Role, Part]]:
-    """What the settings put at each place, apart from attention."""
+    """What the settings put at each place, apart from `model.attention`."""
     for node in graph_of(config).nodes.values():
-        if node.part:
+        if node.part and node.kind in config.modules:
+            yield mapped_role(node.part.kind, len(node.sources)), node.part
+        elif node.part:
             yield key_and_role(node.step)[1], node.part
         if node.fusion != CONCAT:
             yield FUSION, node.fusion

@@ -177,7 +177,7 @@ def _anchors_by_level(model: Yolo, tensors: dict[str, Tensor]) -> Tensor:
         return anchors
     levels = {name.split(".")[1] for name in tensors if name.startswith("detect.")}
     stored = dict(zip(sorted(levels, key=int), anchors, strict=True))
-    return torch.stack([*map(stored.get, model.detect, model.anchors)])
+    return torch.stack([stored.get(key, model.anchors[n]) for n, key in enumerate(model.detect)])
 
 
 def match(model: Detector, tensors: dict[str, Tensor]) -> WeightReport:

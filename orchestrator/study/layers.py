@@ -103,7 +103,8 @@ def assignments(schema: type[Settings], texts: Sequence[str], data: str | None =
             raise InputError(f"--set: '{key}' is given twice. Keep one of the two.")
         # Paths and regular expressions may hold YAML's punctuation, or look like numbers.
         verbatim = key == "data.groups" or (schema.takes_path(key) and not value.startswith("["))
-        if verbatim and value != "null":
+        is_name = key in schema.parsers and not schema.is_path(key, value)
+        if verbatim and value != "null" and not is_name:
             given[key] = value
         else:
             given[key] = parse_yaml(value, f"--set {key}", text_keys=True)

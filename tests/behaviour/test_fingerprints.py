@@ -33,6 +33,7 @@ def test_no_two_parts_have_one_fingerprint():
     # Both modes refit the probe's anchors, and doing nothing is the same inside a block and after.
     # CELU is ELU until its alpha is set.
     twins = {"activation celu", "anchors auto", "attention torch.nn:Identity inside"}
+    twins |= {"layer C3", "layer SPPF", "layer nn.MaxPool2d"}  # BottleneckCSPA, SPP and MP again.
     parts = sorted(recorded().keys() - twins)
     alikes = [(a, b) for a in parts for b in parts if a < b and alike(recorded()[a], recorded()[b])]
     assert not alikes
@@ -139,7 +140,7 @@ EDITS = [
         "models/head/anchors.py",
         "math.log(8 /",
         "math.log(9 /",
-        ["network yolov7", "head", "levels", "plugs"],
+        ["network yolov7", "head", "levels", "plugs", "layer"],
     ),
     ("models/comparison/ssd.py", "99 * len", "90 * len", ["network ssd"]),
     ("training/muon.py", "ITERATIONS = 5", "ITERATIONS = 4", ["optimizer muon"]),

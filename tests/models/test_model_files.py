@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from nets.config import ModelConfig
+from nets.config import DetectorConfig, ModelConfig
 from nets.errors import InputError
 from nets.modelfile import parse_model_file
 from nets.models.base import ModelSpec
@@ -19,6 +19,7 @@ from nets.models.official.kinds import KINDS
 from nets.models.starting import start_from
 from nets.models.weights import load_model, load_starting_weights, save_model
 from nets.training.adaptation import adapt
+from orchestrator.trainers.behaviour.parts import detector_parts
 from orchestrator.yamlfile import parse_yaml, read_yaml
 
 SMALL = Path(__file__).with_name("small.yaml").read_text()
@@ -241,6 +242,8 @@ def test_a_name_maps_to_a_built_in(images):
     model = build(around(*rows, modules={"C2f": "c2f", "CBAM": "cbam", "BiFPN": "weighted"}))
     assert len(model.layer["1"].layer.bottlenecks) == 3 and model.shapes["layer.3"] == (32, 4)
     assert model(images)[0].shape[2:4] == (16, 24)
+    probes = detector_parts(DetectorConfig(model=model.spec.config)).keys()
+    assert probes >= {"layer Conv", "block c2f", "attention cbam after", "fusion weighted"}
     with pytest.raises(InputError, match=r"layer 1 \(CBAM\).*what the args \[7\] mean"):
         assemble(around([-1, 1, "CBAM", [64, 7]], modules={"CBAM": "cbam"}))
 

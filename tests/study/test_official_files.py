@@ -88,7 +88,7 @@ def test_a_study_keeps_the_file_that_it_first_read(plan, tmp_path):
 
 def test_a_count_of_anchors_has_them_fitted(plan, tmp_path):
     (tmp_path / "counted.yaml").write_text(SMALL.replace("[nc, anchors]", "[nc, 2]"))
-    planned = plan("settings: {model.config: counted.yaml}", "train.recipe=p5")
+    planned = plan("settings: {model.config: counted.yaml}", "train.recipe='p5'")
     assert planned.base.model.anchors == "fitted"
 
 

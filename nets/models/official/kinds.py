@@ -105,15 +105,9 @@ def _ghost(
 
 
 def _rep(
-    inputs: int,
-    outputs: int,
-    act: Activation,
-    kernel: int,
-    stride: int,
-    padding: int | None,
-    groups: int,
+    inputs: int, outputs: int, act: Activation, stride: int, groups: int, **window: Any
 ) -> RepConv:
-    if (kernel, _padding(kernel, stride, padding)) != (3, 1):
+    if (window["kernel"], _padding(stride=stride, **window)) != (3, 1):
         raise ValueError("its kernel must be 3, with padding 1")
     return RepConv(inputs, outputs, act, stride, groups, identity=(inputs, stride) == (outputs, 1))
 

@@ -61,7 +61,7 @@ def mapped_layer(
     part = node.part
     assert part
     where = f"{node.origin}: model.modules: '{part.kind}'"
-    role = _role(part.kind, len(sources))
+    role = mapped_role(part.kind, len(sources))
     try:
         constructor = resolve(role, part.kind, code)
     except InputError as error:
@@ -89,7 +89,7 @@ def mapped_layer(
     return (chain if len(chain) > 1 else chain[0]), shape
 
 
-def _role(kind: str, sources: int) -> Role:
+def mapped_role(kind: str, sources: int) -> Role:
     if is_own(kind):
         return LAYER
     if sources > 1:

@@ -98,18 +98,22 @@ def _detector_parts(config: DetectorConfig) -> Iterator[tuple[str, Probe]]:
     if model.anchored and model.anchors != "default":
         yield f"anchors {model.anchors}", partial(training.anchors, model.anchors)
     if model.config:
-        yield from layers.parts(model)
+        names = {f"layer {each.module}" for each in model.config.layers}
+        yield from ((name, probe) for name, probe in layers.BUILT_IN.items() if name in names)
     if model.c3:
         yield "c3", models.c3
     if model.backbone:
         yield f"backbone {model.backbone}", partial(models.backbone, model)
     if model.levels != LEVELS:
         yield f"levels {model.arch} {' '.join(model.levels)}", partial(models.levels, model)
+    attention = [*model.attention]
     for role, part in modules_of(model):
         yield "plugs", models.plugs
-        if not is_own(part.kind):
+        if role is ATTENTION:
+            attention.append(Attention(kind=part.kind, args=part.args, at="neck.p4"))
+        elif not is_own(part.kind):
             yield _built_in(role, part)
-    for entry in model.attention:
+    for entry in attention:
         if entry.kind in own_kinds(model):
             # The user's module is attached by the same code as any other.
             entry = Attention(kind="torch.nn:Identity", at=entry.at, mode=entry.mode)
