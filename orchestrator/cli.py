@@ -6,9 +6,10 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from nets.errors import InputError
 from nets.files import disk_full
@@ -29,12 +30,38 @@ def command_parser(name: str, description: str | None) -> argparse.ArgumentParse
     )
     parser.add_argument(
         "--workspace",
-        type=lambda path: Workspace(Path(path).expanduser().resolve()),
+        type=lambda path: Workspace(user_path(path).resolve()),
         default="runs",
         metavar="DIR",
         help="folder for databases, checkpoints, caches and reports (default: ./runs)",
     )
     return parser
+
+
+def user_path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def number(kind: type, valid: Callable[[Any], bool], what: str) -> Callable[[str], Any]:
+    """An argument's type: an `int` or a `float` that is `valid`, as `what` says in words."""
+
+    def parse(text: str) -> Any:
+        with suppress(ValueError):
+            if valid(value := kind(text)):
+                return value
+        raise argparse.ArgumentTypeError(f"{text} is not {what}")
+
+    return parse
+
+
+@contextmanager
+def file_errors(fix: str, place: str = "") -> Iterator[None]:
+    """Turns an `OSError` into an `InputError` about `place`, by default the file that it names."""
+    try:
+        yield
+    except OSError as error:
+        place = place or error.filename or "the output"
+        raise InputError(f"{place}: {error.strerror or error}. {fix}") from None
 
 
 def typed_command(name: str) -> str:

@@ -11,54 +11,26 @@ NETWORK_FILE_SYSTEMS = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass
 class Workspace:
     """Paths only: whoever writes a file creates its folder."""
 
     root: Path
 
-    @property
-    def datasets(self) -> Path:
+    def __post_init__(self) -> None:
+        self.datasets = self.root / "datasets"
         """Caches that can be rebuilt from the user's data."""
-        return self.root / "datasets"
-
-    @property
-    def trials(self) -> Path:
-        return self.root / "trials"
-
-    @property
-    def latencies(self) -> Path:
-        return self.root / "latencies"
-
-    @property
-    def fingerprints(self) -> Path:
+        self.trials = self.root / "trials"
+        self.latencies = self.root / "latencies"
+        self.fingerprints = self.root / "fingerprints"
         """What each version of edited code, timm's networks and the user's modules computes."""
-        return self.root / "fingerprints"
-
-    @property
-    def studies(self) -> Path:
-        return self.root / "studies"
-
-    @property
-    def logs(self) -> Path:
-        return self.root / "logs"
-
-    @property
-    def submissions(self) -> Path:
+        self.studies = self.root / "studies"
+        self.logs = self.root / "logs"
+        self.submissions = self.root / "submissions"
         """On a cluster's head: the files, output and exit code of each sweep sent to it."""
-        return self.root / "submissions"
-
-    @property
-    def mlflow_database(self) -> Path:
-        return self.root / "mlflow.db"
-
-    @property
-    def artifacts(self) -> Path:
-        return self.root / "artifacts"
-
-    @property
-    def optuna_database(self) -> Path:
-        return self.root / "optuna.db"
+        self.mlflow_database = self.root / "mlflow.db"
+        self.artifacts = self.root / "artifacts"
+        self.optuna_database = self.root / "optuna.db"
 
     def report(self, study: str) -> Path:
         return self.root / "reports" / study

@@ -1,12 +1,14 @@
 """A sweep packed for the head: the search-space file, and the files that it refers to."""
 
 import json
+import os
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import IO, Any
 from zipfile import ZipFile
 
-from orchestrator.remote.modules import own_modules
+from nets.usercode.search import Search
 from orchestrator.study.file import StudyFile
 from orchestrator.study.layers import Layer, assignments
 from orchestrator.study.settings import Settings
@@ -20,6 +22,7 @@ CARRIED = (
     "synthetic.inception",
 )
 """Keys that name files small enough to send. Datasets stay where they are."""
+_IMPORT_PATH = re.compile(r'"(\w[\w.]*):\w[\w.]*"')
 
 
 class Bundle:
@@ -29,7 +32,7 @@ class Bundle:
         self._path, self._sent, self._rewritten = path, dict[Path, str](), False
         space, self._schema = StudyFile(path, schemas()).space, given.schema
         content = self._content = space.model_dump(mode="json", exclude_unset=True)
-        self._modules = own_modules(content, given.keys)
+        self._modules = _own_modules(content, given.keys)
         self._dimensions = content.get("search", {}).get("space", {})
         for name in self._dimensions:
             if "." in name:
@@ -80,6 +83,22 @@ class Bundle:
             else:
                 archive.write(self._path, self._path.name)
             add(archive, [*self._sent.items(), *self._modules.items()])
+
+
+def _own_modules(*settings: object) -> dict[Path, str]:
+    """The modules and whole packages that `package.module:name` values lead to, and the files
+    that their source names, each with its path from the folder that they will be imported from.
+    """
+    search = Search(Path.cwd())
+    files = search.modules(_IMPORT_PATH.findall(json.dumps(settings, ensure_ascii=False)))
+    found = {
+        Path(str(file).removesuffix(name), top): top
+        for name, file in files.items()
+        for top in [name.partition("/")[0]]
+    }
+    named = (path for text in search.texts if os.path.isfile(path := search.root / text))  # noqa: PTH113
+    data = search.data(named).items()
+    return found | {file: name for name, file in data if not found.keys() & file.parents}
 
 
 def _assignment(schema: type[Settings], key: str, value: object) -> str:

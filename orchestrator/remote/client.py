@@ -15,7 +15,7 @@ from zipfile import ZipFile
 from nets.errors import InputError
 from nets.files import writable
 from orchestrator import __version__, release
-from orchestrator.cli import INTERRUPTED, TYPED_COMMAND
+from orchestrator.cli import INTERRUPTED, TYPED_COMMAND, file_errors
 from orchestrator.execution.cluster_file import NO_CREDENTIALS
 from orchestrator.remote.ssh import UNREACHABLE, Connection
 from orchestrator.remote.submission import Request
@@ -99,24 +99,19 @@ def follow(connection: Connection, name: str, workspace: Workspace) -> int:
         )
     elif report := connection.ask("report", "--", name, stdout=subprocess.PIPE):
         folder = workspace.report(name)
-        try:
+        fix = f"Run `python -m orchestrator.cluster follow {target}` with another --workspace."
+        with file_errors(fix, f"Cannot copy the report to {folder}"):
             ZipFile(io.BytesIO(report)).extractall(folder)
-        except OSError as error:
-            raise InputError(
-                f"Cannot copy the report to {folder}: {error.strerror}. Run `python -m "
-                f"orchestrator.cluster follow {target}` with another --workspace."
-            ) from None
         print(f"Copied to this machine: {folder / 'report.html'}", file=sys.stderr)
     return code
 
 
 def forward_ui(path: Path, port: int) -> None:
     """Until interrupted, make the head's MLflow answer on this machine's loopback."""
-    from orchestrator.tracking.server import LOOPBACK, listen
+    from orchestrator.tracking.server import LOOPBACK, free_port
 
     connection = Connection(path)
-    with listen(port) as free:
-        port = free.getsockname()[1]
+    port = free_port(port)
     forward = f"{LOOPBACK}:{port}:{LOOPBACK}:{connection.file.metadata.mlflow_port}"
     # The head's end waits on this pipe, so it and the tunnel end with this process.
     reader, writer = os.pipe()

@@ -21,6 +21,8 @@ from orchestrator.cli import INTERRUPTED, run
 from orchestrator.execution.cluster_file import ClusterFile
 from orchestrator.remote import jobs
 from orchestrator.remote.submission import submit
+from orchestrator.study.record import Study
+from orchestrator.tracking import server as ui
 from orchestrator.workspace import require_local_disk
 
 LOST = 1
@@ -84,23 +86,17 @@ def mlflow(cluster: ClusterFile) -> None:
 
 
 def serve(cluster: ClusterFile) -> None:
-    from orchestrator.tracking import server
-
     # As after Ctrl-C, so that the port is free by the time this process has ended.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    server.serve(cluster.workspace, cluster.metadata.mlflow_port, create=True)
+    ui.serve(cluster.workspace, cluster.metadata.mlflow_port, create=True)
 
 
 def links(cluster: ClusterFile, port: str) -> None:
     """Print MLflow's pages as the tunnel's far end sees them, and wait until that end leaves."""
-    from orchestrator.tracking.connection import existing
-    from orchestrator.tracking.server import announce, served_elsewhere
-
-    if served_elsewhere(cluster.workspace):
+    if ui.served_elsewhere(cluster.workspace):
         return
     mlflow(cluster)
-    with existing(cluster.workspace) as client:
-        announce(client, int(port))
+    ui.announce(cluster.metadata.mlflow_port, int(port))
     sys.stdin.read()
 
 
@@ -128,8 +124,6 @@ def report(cluster: ClusterFile, name: str) -> None:
 
 
 def status(cluster: ClusterFile) -> None:
-    from orchestrator.study.record import Study
-
     workspace, sweeps, running = cluster.workspace, _submitted(cluster), jobs.running()
     for name, folder in sweeps.items():
         code = jobs.exit_code(folder)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote, unquote
 
-from orchestrator.tracking.connection import DATABASES, chosen_uri, tracking_uri
+from orchestrator.tracking.connection import chosen_uri, is_server
 from orchestrator.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -22,9 +22,7 @@ _IN_A_WORKSPACE = re.compile(r"file://.*/artifacts/([^/]+/[0-9a-f]{32}/artifacts
 
 def experiment_location(workspace: Workspace, experiment: str) -> str | None:
     """A server places artifacts itself. With a bare database MLflow would choose ./mlruns."""
-    if not tracking_uri(workspace).startswith(DATABASES):
-        return None
-    return f"{workspace.artifacts.as_uri()}/{quote(experiment, safe='')}"
+    return None if is_server() else f"{workspace.artifacts.as_uri()}/{quote(experiment, safe='')}"
 
 
 def local_folder(workspace: Workspace, uri: str) -> Path | None:

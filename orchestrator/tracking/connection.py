@@ -14,7 +14,6 @@ from filelock import FileLock
 
 from nets.errors import InputError
 from nets.files import atomic
-from orchestrator.tracking.extras import missing_extra
 from orchestrator.words import redact
 from orchestrator.workspace import Workspace
 
@@ -22,6 +21,8 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
+SERVICES = ("boto3", "botocore", "psycopg", "psycopg2")
+"""Libraries that only some MLflow set-ups need."""
 LOG_BYTES = 10 << 20
 log = logging.getLogger("orchestrator.tracking")
 log.addHandler(logging.NullHandler())
@@ -37,7 +38,17 @@ def chosen_uri() -> str:
     return os.environ.get("MLFLOW_TRACKING_URI", "")
 
 
-def tracking_uri(workspace: Workspace) -> str:
+def is_server() -> bool:
+    """Whether runs go to a tracking server, and not straight into a database."""
+    return bool(chosen_uri()) and not chosen_uri().startswith(DATABASES)
+
+
+def reachable_uri(workspace: Workspace) -> str:
+    """The tracking URI. A database server is tried first, since MLflow would retry for 100 s."""
+    if chosen_uri().startswith(DATABASES[1:]):
+        from sqlalchemy import NullPool, create_engine
+
+        create_engine(chosen_uri(), poolclass=NullPool).connect().close()
     return chosen_uri() or _sqlite_uri(workspace.mlflow_database)
 
 
@@ -54,8 +65,11 @@ def describe(workspace: Workspace) -> str:
 
 def reason(error: BaseException) -> str:
     """The innermost cause, which is the one that says "Connection refused", in one line."""
-    if advice := missing_extra(error):
-        return advice
+    if isinstance(error, ModuleNotFoundError) and error.name in SERVICES:
+        return (
+            f"{error.name} is not installed. To reach PostgreSQL or S3 directly, install this "
+            "project with its services extra: pip install '.[services]' in its folder"
+        )
     while cause := error.__cause__ or (None if error.__suppress_context__ else error.__context__):
         error = cause
     return " ".join(redact(str(error) or type(error).__name__).split())[:300].rstrip(".")
@@ -66,11 +80,7 @@ def connect(workspace: Workspace) -> "MlflowClient":
     log_to_file(workspace)
     from mlflow import MlflowClient
 
-    uri = tracking_uri(workspace)
-    if uri.startswith(DATABASES[1:]):
-        from sqlalchemy import NullPool, create_engine
-
-        create_engine(uri, poolclass=NullPool).connect().close()  # MLflow would retry for 100 s.
+    uri = reachable_uri(workspace)
     with FileLock(workspace.root / ".mlflow.lock"):
         if not chosen_uri() and not workspace.mlflow_database.exists():
             _create_database(workspace)
@@ -78,15 +88,16 @@ def connect(workspace: Workspace) -> "MlflowClient":
 
 
 @contextmanager
-def existing(workspace: Workspace) -> Iterator["MlflowClient"]:
-    """A client for commands that need earlier runs. MLflow's failures become `InputError`."""
+def explaining_failures(workspace: Workspace) -> Iterator[None]:
+    """For commands that need earlier runs. MLflow's failures become `InputError`."""
     if not chosen_uri() and not workspace.mlflow_database.exists():
         raise InputError(
             f"{workspace.root} holds no MLflow database. "
             "Run a sweep first, pass --workspace, or set MLFLOW_TRACKING_URI."
         )
     try:
-        yield connect(workspace)
+        log_to_file(workspace)
+        yield
     except InputError:
         raise
     except Exception as error:  # each database driver and artifact store has exceptions of its own

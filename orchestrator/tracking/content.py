@@ -1,13 +1,14 @@
 """What the runs of a study say: names, parameters, tags and metrics."""
 
+import hashlib
 import json
+import re
 import time
-from dataclasses import dataclass
 
 from pydantic import JsonValue
 
 from orchestrator.study.record import Study, Trial, Variant
-from orchestrator.tracking.text import digest, key_name, value_text
+from orchestrator.words import redact
 
 IDENTITY = "identity"
 STATUS = "status"
@@ -16,10 +17,10 @@ TRAINING = "orchestrator.training"
 FILES = "orchestrator.files"
 FACTOR = "factor."
 REUSED_FROM = "reused_from"
-PARENT = "mlflow.parentRunId"
-DESCRIPTION = "mlflow.note.content"
 VIEW = "trials"
 VIEW_TAG = f"mlflow.sharedViewState.{VIEW}"
+LONGEST_KEY = 250
+LONGEST_VALUE = 5000
 RUN_STATUS = {
     "running": "RUNNING",
     "finished": "FINISHED",
@@ -29,41 +30,57 @@ RUN_STATUS = {
 }
 
 
-@dataclass(frozen=True)
+def digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def value_text(value: JsonValue) -> str:
+    """A parameter's or a tag's value."""
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return redact(text)[:LONGEST_VALUE]
+
+
+def key_name(key: str) -> str:
+    """A valid metric or parameter name. Different keys give different names.
+
+    In `class/<name>/<metric>` only the name is altered, so its metrics stay side by side.
+    """
+    if len(key) <= LONGEST_KEY and all(map(_is_plain, key.split("/"))):
+        return key
+    parts = re.fullmatch(r"(\w{1,20}/)(.*)(/\w{1,40})", key, re.DOTALL)
+    before, name, after = parts.groups() if parts else ("", key, "")
+    readable = re.sub(r"[^\w\- ]+", "_", name)[:160]
+    return f"{before}{readable}-{digest(name)[:8]}{after}"
+
+
+def _is_plain(part: str) -> bool:
+    return bool(re.fullmatch(r"[\w.\- ]+", part)) and part != "." and not part.startswith("..")
+
+
 class Snapshot:
-    """A trial at one moment, safe to read while the sweep changes the original."""
+    """What a trial's run should say. It is safe to read while the sweep changes the trial."""
 
-    trial: Trial
-    variant: Variant
-    status: str
-    """A key of `RUN_STATUS`."""
-    concluded: bool
-    """The trial has every score that its study will give it."""
-
-    @classmethod
-    def of(cls, trial: Trial, variant: Variant, *, ending: bool, concluded: bool) -> "Snapshot":
+    def __init__(
+        self, trial: Trial, variant: Variant, *, ending: bool = False, concluded: bool = False
+    ) -> None:
+        copies = {"history": list(trial.history), "metrics": dict(trial.metrics)}
+        self.trial = trial.model_copy(update=copies)
+        self._variant, self._cost = variant, dict(variant.cost)
+        self.name = value_text(f"{trial.variant[:200]} seed {trial.seed}")
         unfinished = trial.status == "pending" or (ending and trial.status == "running")
-        return cls(
-            trial.model_copy(
-                update={"history": list(trial.history), "metrics": dict(trial.metrics)}
-            ),
-            variant.model_copy(update={"cost": dict(variant.cost)}),
-            "interrupted" if unfinished else trial.status,
-            concluded,
-        )
-
-    @property
-    def name(self) -> str:
-        return value_text(f"{self.trial.variant[:200]} seed {self.trial.seed}")
+        self.status = "interrupted" if unfinished else trial.status
+        """A key of `RUN_STATUS`."""
+        self.concluded = concluded
+        """The trial has every score that its study will give it."""
 
     def fingerprint(self) -> str:
         """Changes when there is something to send. A latency measured again is not news."""
         trial = self.trial
-        progress = [len(trial.history), trial.metrics, sorted(self.variant.cost)]
+        progress = [len(trial.history), trial.metrics, sorted(self._cost)]
         return digest([self.tags(), self.parameters(), progress])
 
     def parameters(self) -> dict[str, str]:
-        values = {**_levels(self.variant), "seed": self.trial.seed, **self.variant.settings}
+        values = {**_levels(self._variant), "seed": self.trial.seed, **self._variant.settings}
         return {key_name(key): value_text(value) for key, value in values.items()}
 
     def tags(self) -> dict[str, str]:
@@ -76,14 +93,14 @@ class Snapshot:
             STATUS: self.status,
             "error": trial.error,
             "device": trial.device,
-            "initialisation": self.variant.initialisation,
+            "initialisation": self._variant.initialisation,
         }
         return {key: value_text(value) for key, value in tags.items()}
 
     def final_metrics(self) -> dict[str, float]:
         """What MLflow's table should show, beside the last point of each curve."""
         trial = self.trial
-        metrics = {f"cost/{key}": value for key, value in self.variant.cost.items()}
+        metrics = {f"cost/{key}": value for key, value in self._cost.items()}
         if self.status != "running" and trial.seconds:
             metrics["cost/device_seconds"] = trial.seconds
         if self.status == "finished":
@@ -114,11 +131,6 @@ def table_view(study: Study) -> str:
     }
     now = round(1000 * time.time())
     return json.dumps({"name": "Trials", "createdAt": now, "state": json.dumps(state)})
-
-
-def lineage(study: Study) -> dict[str, str]:
-    """Tags of every run, which its model versions inherit."""
-    return data_tags(study) | {"code_version": study.code_version}
 
 
 def data_tags(study: Study) -> dict[str, str]:

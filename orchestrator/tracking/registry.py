@@ -13,11 +13,11 @@ from filelock import FileLock
 from nets.errors import InputError, suggest
 from orchestrator.storage.files import TrialFiles
 from orchestrator.study.record import Study, Trial
+from orchestrator.tracking import content
 from orchestrator.tracking.artifacts import local_folder, upload
-from orchestrator.tracking.connection import describe, existing, pages
-from orchestrator.tracking.content import IDENTITY, REUSED_FROM, STATUS, TRAINING, lineage
+from orchestrator.tracking.connection import connect, describe, explaining_failures, pages
+from orchestrator.tracking.content import IDENTITY, REUSED_FROM, STATUS, TRAINING
 from orchestrator.tracking.promotion import objection, score_tags
-from orchestrator.tracking.text import digest, value_text
 from orchestrator.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -45,8 +45,8 @@ class Registry:
     @classmethod
     @contextmanager
     def open(cls, workspace: Workspace, name: str) -> Iterator["Registry"]:
-        with existing(workspace) as client, FileLock(workspace.root / ".registry.lock"):
-            yield cls(client, workspace, name)
+        with explaining_failures(workspace), FileLock(workspace.root / ".registry.lock"):
+            yield cls(connect(workspace), workspace, name)
 
     def versions(self) -> list["ModelVersion"]:
         """Oldest first."""
@@ -106,7 +106,7 @@ class Registry:
         # After a trial is trained anew, the workspace's file is no longer the earlier run's.
         if not weights.is_file() or facts.get(STATUS) != "finished":
             weights = _run_weights(self._client, self._workspace, run_id)
-        inherited = (IDENTITY, TRAINING, "variant", *lineage(study))
+        inherited = (IDENTITY, TRAINING, "variant", "code_version", *content.data_tags(study))
         tags = {key: facts[key] for key in inherited if key in facts}
         tags["seed"] = run.data.params["seed"]
         tags |= score_tags(study, facts[IDENTITY], run.data.metrics)
@@ -118,7 +118,9 @@ class Registry:
             save_package(package, weights, run_id, {"study": study.name, **tags})
             source = upload(self._client, self._workspace, run_id, package, place)
         if not exists:
-            self._client.create_registered_model(self.name, description=value_text(study.question))
+            self._client.create_registered_model(
+                self.name, description=content.value_text(study.question)
+            )
         tags |= {UNDECIDED: "true"} if undecided else {}
         version = self._client.create_model_version(
             self.name, source, run_id, tags, description=run.info.run_name
@@ -218,15 +220,16 @@ def resolve_model(workspace: Workspace, model: str) -> Path:
             "or a URI such as models:/NAME@champion."
         )
     if run := _RUN_URI.fullmatch(model):
-        with existing(workspace) as client:
-            return _run_weights(client, workspace, run[1])
+        with explaining_failures(workspace):
+            return _run_weights(connect(workspace), workspace, run[1])
     if not (parts := _MODEL_URI.fullmatch(model)):
         raise InputError(
             f"{model} is not a model URI. "
             "Write models:/NAME@ALIAS, models:/NAME/VERSION or runs:/RUN_ID."
         )
     name, alias, number = parts.groups()
-    with existing(workspace) as client:
+    with explaining_failures(workspace):
+        client = connect(workspace)
         registry = Registry(client, workspace, name)
         version = registry.aliased(alias) if alias else registry.version(number)
         source = client.get_model_version_download_uri(name, version.version)
@@ -258,7 +261,7 @@ def _fetch(client: "MlflowClient", workspace: Workspace, folder: str, model: str
     from mlflow.artifacts import download_artifacts, list_artifacts
 
     own = local_folder(workspace, folder)
-    local = own or workspace.root / "models" / digest(folder)
+    local = own or workspace.root / "models" / content.digest(folder)
     if not own and not local.is_dir():
         server = client.tracking_uri
         names = {Path(file.path).name for file in list_artifacts(folder, tracking_uri=server)}

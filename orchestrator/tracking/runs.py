@@ -5,28 +5,16 @@ import json
 import socket
 import time
 import uuid
-from dataclasses import dataclass
 from pathlib import Path
 
 from mlflow.entities import Dataset, DatasetInput, Param, Run, RunTag, ViewType
 
 from orchestrator.storage.files import TrialFiles
 from orchestrator.study.record import Study
-from orchestrator.tracking import content, metrics
+from orchestrator.tracking import content, differences
 from orchestrator.tracking.artifacts import experiment_location, upload
 from orchestrator.tracking.connection import connect, pages
-from orchestrator.tracking.content import (
-    DESCRIPTION,
-    FILES,
-    IDENTITY,
-    PARENT,
-    REUSED_FROM,
-    SUPERSEDED,
-    TRAINING,
-    Snapshot,
-)
-from orchestrator.tracking.superseding import contradiction, obsolete_scores, supersede
-from orchestrator.tracking.text import digest, value_text
+from orchestrator.tracking.content import FILES, IDENTITY, STATUS, TRAINING, Snapshot, value_text
 from orchestrator.workspace import Workspace
 
 FINGERPRINT = "orchestrator.fingerprint"
@@ -34,17 +22,18 @@ FINGERPRINT = "orchestrator.fingerprint"
 ORIGIN = "orchestrator.origin"
 INVOCATION = "orchestrator.invocation"
 FORMAT = "orchestrator.format"
+PARENT = "mlflow.parentRunId"
+DESCRIPTION = "mlflow.note.content"
 
 
-@dataclass
 class _Known:
     """The little that is remembered about a run between calls."""
 
-    run_id: str
-    fingerprint: str = ""
-    parent: str = ""
-    running: bool = True
-    training: str = ""
+    def __init__(self, run: Run, *, running: bool = True) -> None:
+        self.run_id, self.running = run.info.run_id, running
+        self.fingerprint = run.data.tags.get(FINGERPRINT, "")
+        self.parent = run.data.tags.get(PARENT, "")
+        self.training = run.data.tags.get(TRAINING, "")
 
 
 class Runs:
@@ -53,7 +42,7 @@ class Runs:
     def __init__(self, workspace: Workspace, study: Study) -> None:
         self._workspace = workspace
         self._study = study
-        self._origin = digest([socket.gethostname(), str(workspace.root)])
+        self._origin = content.digest([socket.gethostname(), str(workspace.root)])
         self._invocation = uuid.uuid4().hex
         self._opened = False
         self._experiment = ""
@@ -80,14 +69,11 @@ class Runs:
         oldest_first = ["attributes.start_time ASC"]
         for run in pages(self._client.search_runs, [experiment], order_by=oldest_first):
             tags = run.data.tags
-            if ORIGIN not in tags or tags.get(content.STATUS) == SUPERSEDED:
+            if ORIGIN not in tags or tags.get(STATUS) == content.SUPERSEDED:
                 continue
             # Runs that another workspace has open on a shared server are not ours to end.
             running = run.info.status == "RUNNING" and tags[ORIGIN] == self._origin
-            known = _Known(
-                run.info.run_id, tags.get(FINGERPRINT, ""), tags.get(PARENT, ""), running
-            )
-            known.training = tags.get(TRAINING, "")
+            known = _Known(run, running=running)
             if running and not self._opened:
                 self._end(known, "interrupted")
             if IDENTITY in tags:
@@ -113,8 +99,8 @@ class Runs:
         renewed = child and trial.training not in ("", child.training)
         if child is None or renewed or child.fingerprint != snapshot.fingerprint():
             run = self._client.get_run(child.run_id) if child else None
-            if run and (why := contradiction(run, snapshot, self._study)):
-                supersede(self._client, run, self._study, why)
+            if run and (why := differences.contradiction(run, snapshot, self._study)):
+                self._supersede(run, why)
                 del self._children[trial.identity]
                 run = None
             if run is None and trial.status == "pending":
@@ -122,11 +108,9 @@ class Runs:
             if run is None or not trial.reused:
                 self._own_parent()
             run = run or self._create_child(snapshot)
-            tags = run.data.tags
-            child = _Known(run.info.run_id, parent=tags.get(PARENT, ""))
-            self._children[trial.identity] = child
+            child = self._children[trial.identity] = _Known(run)
             child.fingerprint = self._write(run, snapshot)
-            child.training = trial.training or tags.get(TRAINING, "")
+            child.training = trial.training or child.training
             child.running = snapshot.status == "running"
         if self._parent and child.parent != self._parent.run_id:
             self._client.set_tag(child.run_id, PARENT, self._parent.run_id)
@@ -140,12 +124,10 @@ class Runs:
         else:
             self._own_parent()
 
-    def attach(self, path: Path, folder: str, fingerprint: str) -> None:
-        self.choose_parent(fingerprint)
+    def attach(self, path: Path, folder: str) -> None:
         upload(self._client, self._workspace, self.parent_id, path, folder)
 
     def close(self, status: str, fingerprint: str) -> None:
-        self.choose_parent(fingerprint)
         for child in self._children.values():
             if child.running:
                 self._end(child, "interrupted")
@@ -172,7 +154,8 @@ class Runs:
 
     def _create(self, name: str, tags: dict[str, str]) -> Run:
         source = {"mlflow.user": getpass.getuser(), "mlflow.source.name": "orchestrator.sweep"}
-        tags = {**content.lineage(self._study), **source, ORIGIN: self._origin, **tags}
+        lineage = content.data_tags(self._study) | {"code_version": self._study.code_version}
+        tags = {**lineage, **source, ORIGIN: self._origin, **tags}
         return self._client.create_run(self._experiment, tags=tags, run_name=name)
 
     def _own_parent(self) -> _Known:
@@ -180,13 +163,13 @@ class Runs:
             study = self._study
             tags = {
                 INVOCATION: self._invocation,
-                content.STATUS: "running",
+                STATUS: "running",
                 DESCRIPTION: value_text("\n\n".join([study.question, *study.notes])),
                 "command": value_text(study.command),
                 **content.sweep_parameters(study),
             }
             run = self._create(f"{study.name} {time.strftime('%Y-%m-%d %H:%M')}", tags)
-            self._parent = _Known(run.info.run_id)
+            self._parent = _Known(run)
             self._save_view()
         self.parent_id = self._parent.run_id
         return self._parent
@@ -203,7 +186,8 @@ class Runs:
         if snapshot.trial.reused and (original := self._original(identity, training)):
             info = original.info
             link = f"#/experiments/{info.experiment_id}/runs/{info.run_id}"
-            tags |= {REUSED_FROM: info.run_id, DESCRIPTION: f"Reused from [this run]({link})."}
+            tags[content.REUSED_FROM] = info.run_id
+            tags[DESCRIPTION] = f"Reused from [this run]({link})."
         return self._create(snapshot.name, tags)
 
     def _original(self, identity: str, training: str) -> Run | None:
@@ -220,7 +204,7 @@ class Runs:
         status, metric = content.RUN_STATUS[snapshot.status], self._study.metric
         if not (run.inputs and run.inputs.dataset_inputs):
             client.log_inputs(run_id, [self._dataset()])
-        for batch in metrics.batches(run, snapshot, self._study):
+        for batch in differences.batches(run, snapshot, self._study):
             client.log_batch(run_id, batch)
         tags = snapshot.tags() | content.data_tags(self._study)
         if training := snapshot.trial.training:
@@ -241,7 +225,7 @@ class Runs:
         if parameters := [each for each in parameters if each.key not in had.params]:
             client.log_batch(run_id, params=parameters)
         changed = [RunTag(k, v) for k, v in tags.items() if v and v != had.tags.get(k)]
-        unsettled = tags.get(FILES) == "" or obsolete_scores(run, snapshot, self._study)
+        unsettled = tags.get(FILES) == "" or differences.obsolete_scores(run, snapshot, self._study)
         fingerprint = "" if unsettled else snapshot.fingerprint()
         client.log_batch(run_id, tags=[*changed, RunTag(FINGERPRINT, fingerprint)])
         return fingerprint
@@ -257,7 +241,7 @@ class Runs:
         files = TrialFiles.of(self._workspace, snapshot.trial.identity)
         if files.figures.is_dir():
             upload(self._client, self._workspace, run.info.run_id, files.figures, "figures")
-        if FILES in run.data.tags or REUSED_FROM in run.data.tags:
+        if FILES in run.data.tags or content.REUSED_FROM in run.data.tags:
             return run.data.tags.get(FILES, "figures")
         if not files.weights.is_file():
             return ""
@@ -266,8 +250,17 @@ class Runs:
         return "weights"
 
     def _end(self, run: _Known, status: str, fingerprint: str = "") -> None:
-        tags = [RunTag(content.STATUS, status), RunTag(FINGERPRINT, fingerprint)]
-        blanks = metrics.blanks(self._client.get_run(run.run_id), self._study)
+        tags = [RunTag(STATUS, status), RunTag(FINGERPRINT, fingerprint)]
+        blanks = differences.blanks(self._client.get_run(run.run_id), self._study)
         self._client.log_batch(run.run_id, blanks, tags=tags)
         self._client.set_terminated(run.run_id, content.RUN_STATUS[status])
         run.running, run.fingerprint = False, fingerprint
+
+    def _supersede(self, run: Run, why: str) -> None:
+        """The run is not deleted, since a registered model or another study may use its files."""
+        run_id, name = run.info.run_id, f"{run.info.run_name} ({content.SUPERSEDED})"
+        self._client.log_batch(run_id, differences.blanks(run, self._study))
+        if run.info.status == "RUNNING":
+            self._client.set_terminated(run_id, "KILLED")
+        tags = {STATUS: content.SUPERSEDED, "superseded_because": why, "mlflow.runName": name}
+        self._client.log_batch(run_id, tags=[RunTag(*tag) for tag in tags.items()])

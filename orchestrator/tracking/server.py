@@ -1,33 +1,24 @@
 """MLflow's UI: `mlflow server` on loopback, in a process that cannot outlive ours."""
 
+import json
 import os
 import socket
 import subprocess
 import sys
 import threading
-import time
-from collections.abc import Iterable
 from contextlib import closing
 from http.client import HTTPConnection
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
+
+from tenacity import retry, retry_if_exception_type, wait_fixed
 
 from nets.errors import InputError
 from nets.files import writable
-from orchestrator.tracking.connection import (
-    DATABASES,
-    chosen_uri,
-    connect,
-    describe,
-    existing,
-    log,
-    tracking_uri,
-)
+from orchestrator.tracking import connection
+from orchestrator.tracking.connection import chosen_uri, log
 from orchestrator.tracking.content import VIEW, VIEW_TAG
 from orchestrator.workspace import Workspace, require_local_disk
-
-if TYPE_CHECKING:
-    from mlflow import MlflowClient
 
 LOOPBACK = "127.0.0.1"
 STUDIES_SHOWN = 20
@@ -39,14 +30,16 @@ _NO_OUTSIDE_CALLS = {
 _GUNICORN = "--threads 8 --timeout 0 --graceful-timeout 2 --no-control-socket"
 """MLflow's default server adds an AI assistant that sends runs to language models, and has no
 switch for it. Under gunicorn there is none."""
-_UNTIL_INPUT_ENDS = 'exec 3<&0; (read -r _ <&3; kill 0) & exec "$@"'
+_UNTIL_INPUT_ENDS = 'exec 3<&0; (read -r _ <&3; kill 0) >/dev/null 2>&1 & exec "$@"'
 """A shell script that runs a command, and ends its process group once standard input closes.
 That happens however we end, even by SIGKILL."""
 
 
-def listen(port: int) -> socket.socket:
+def free_port(port: int) -> int:
+    """`port` if nothing listens on it, or for 0 any free one."""
     try:
-        return socket.create_server((LOOPBACK, port))
+        with socket.create_server((LOOPBACK, port)) as free:
+            return free.getsockname()[1]
     except OSError as error:
         raise InputError(
             f"Cannot listen on port {port}: {os.strerror(error.errno or 0)}. "
@@ -56,8 +49,9 @@ def listen(port: int) -> socket.socket:
 
 def served_elsewhere(workspace: Workspace) -> bool:
     """Whether runs go to another server, which it then names."""
-    if elsewhere := bool(chosen_uri()) and not chosen_uri().startswith(DATABASES):
-        print(f"MLFLOW_TRACKING_URI is set, and that server has its own UI: {describe(workspace)}")
+    if elsewhere := connection.is_server():
+        server = connection.describe(workspace)
+        print(f"MLFLOW_TRACKING_URI is set, and that server has its own UI: {server}")
     return elsewhere
 
 
@@ -81,25 +75,18 @@ def serve(workspace: Workspace, port: int, *, create: bool = False) -> None:
     if served_elsewhere(workspace):
         return
     _check_disk(workspace)
-    with listen(port) as free:
-        port = free.getsockname()[1]
+    port = free_port(port)
     if create:
-        connect(workspace)
-    with existing(workspace) as client:
+        connection.connect(workspace)
+    with connection.explaining_failures(workspace):
         server = _start(workspace, port)
-        logger = threading.Thread(target=_log_lines, args=[server.stdout], daemon=True)
-        logger.start()
         try:
-            while server.poll() is None and not _answers(port):
-                time.sleep(0.1)
-            if server.poll() is None:
-                announce(client, port)
-            server.wait()
+            threading.Thread(target=announce, args=[port, port], daemon=True).start()
+            for line in server.stdout or ():
+                log.warning("mlflow server: %s", line.rstrip())
         finally:
-            assert server.stdin
-            server.stdin.close()
-            server.wait()
-            logger.join()
+            server.communicate()  # It closes the server's input, and waits for the end.
+        connection.connect(workspace)  # If the database was the cause, this says how.
     raise InputError(f"MLflow's server has ended. Details are in {workspace.logs / 'mlflow.log'}.")
 
 
@@ -108,7 +95,7 @@ def _start(workspace: Workspace, port: int) -> "subprocess.Popen[str]":
     command += ["--workers", "1", "--gunicorn-opts", _GUNICORN, "--no-serve-artifacts"]
     command += ["--default-artifact-root", workspace.artifacts.as_uri()]
     # Not an argument, which would show its password to the machine's other users.
-    database = {"MLFLOW_BACKEND_STORE_URI": tracking_uri(workspace)}
+    database = {"MLFLOW_BACKEND_STORE_URI": connection.reachable_uri(workspace)}
     return subprocess.Popen(
         ["sh", "-c", _UNTIL_INPUT_ENDS, "sh", *command],
         # The server imports from its current folder, where a user's `yaml.py` would break it. But
@@ -123,26 +110,23 @@ def _start(workspace: Workspace, port: int) -> "subprocess.Popen[str]":
     )
 
 
-def _log_lines(lines: Iterable[str]) -> None:
-    for line in lines:
-        log.warning("mlflow server: %s", line.rstrip())
+@retry(retry=retry_if_exception_type(OSError), wait=wait_fixed(0.1))
+def _experiments(port: int) -> list[dict[str, Any]]:
+    """Once the server answers. Importing MLflow's client would cost seconds, and 200 MB."""
+    query = json.dumps({"max_results": STUDIES_SHOWN, "view_type": "ACTIVE_ONLY"})
+    headers = {"Content-Type": "application/json"}
+    with closing(HTTPConnection(LOOPBACK, port)) as server:
+        server.request("POST", "/api/2.0/mlflow/experiments/search", query, headers)
+        return json.load(server.getresponse()).get("experiments", [])
 
 
-def _answers(port: int) -> bool:
-    with closing(HTTPConnection(LOOPBACK, port, timeout=5)) as connection:
-        try:
-            connection.request("GET", "/health")
-            return connection.getresponse().status == 200
-        except OSError:
-            return False
-
-
-def announce(client: "MlflowClient", port: int) -> None:
-    address = f"http://{LOOPBACK}:{port}"
+def announce(port: int, shown_port: int) -> None:
+    """Print a link to each study. Behind a tunnel, the user sees another port than the server's."""
+    address = f"http://{LOOPBACK}:{shown_port}"
     lines = [f"MLflow is at {address}"]
-    for each in client.search_experiments(max_results=STUDIES_SHOWN):
-        if VIEW_TAG in each.tags:
+    for each in _experiments(port):
+        if any(tag["key"] == VIEW_TAG for tag in each.get("tags", [])):
             query = f"workflowType=machine_learning&viewStateShareKey={VIEW}"
-            page = f"#/experiments/{each.experiment_id}/runs?{query}"
-            lines.append(f"  {each.name}: {address}/{page}")
+            page = f"#/experiments/{each['experiment_id']}/runs?{query}"
+            lines.append(f"  {each['name']}: {address}/{page}")
     print(*lines, "Ctrl-C stops it.", sep="\n", flush=True)

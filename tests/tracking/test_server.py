@@ -60,6 +60,13 @@ def test_a_taken_port_is_refused(workspace, port):
         ui.main(["--workspace", str(workspace.root), "--port", str(port)])
 
 
+@pytest.mark.slow
+def test_a_damaged_database_is_named(workspace):
+    workspace.mlflow_database.write_text("not SQLite" * 100)
+    with pytest.raises(InputError, match="not a database"):
+        ui.main(["--workspace", str(workspace.root), "--port", "0"])
+
+
 def test_an_outage_is_reported_without_the_password(
     workspace, make_study, port, monkeypatch, capfd
 ):

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from mlflow.utils.validation import _validate_metric_name
 
-from orchestrator.tracking.text import key_name
+from orchestrator.tracking.content import key_name
 from orchestrator.words import redact
 
 

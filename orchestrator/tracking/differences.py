@@ -1,4 +1,8 @@
-"""A run's metrics. MLflow's table shows each one's value at its highest step, and deletes none."""
+"""How a run differs from its trial: the points that it lacks, and what it should no longer say.
+
+MLflow's table shows each metric's value at its highest step. It deletes no metric, and changes no
+parameter.
+"""
 
 import time
 from math import isnan, nan
@@ -6,8 +10,7 @@ from math import isnan, nan
 from mlflow.entities import Metric, Run
 
 from orchestrator.study.record import Study
-from orchestrator.tracking.content import FILES, Snapshot
-from orchestrator.tracking.text import key_name
+from orchestrator.tracking.content import FACTOR, FILES, TRAINING, Snapshot, key_name
 
 MAX_METRICS_PER_BATCH = 1000
 """The limit of MLflow's REST API."""
@@ -58,6 +61,29 @@ def batches(run: Run, snapshot: Snapshot, study: Study) -> list[list[Metric]]:
     if snapshot.status not in ("running", "finished"):
         found[-1] += blanks(run, study, latest)
     return found
+
+
+def obsolete_scores(run: Run, snapshot: Snapshot, study: Study) -> set[str]:
+    """Scores that the run shows and its finished trial lacks."""
+    if snapshot.status != "finished":
+        return set()
+    curves = set().union(*snapshot.trial.history)
+    return scores(run.data.metrics, study) - snapshot.final_metrics().keys() - curves
+
+
+def contradiction(run: Run, snapshot: Snapshot, study: Study) -> str:
+    """Why `run` cannot be brought up to `snapshot`, or "" if it can."""
+    had, wanted = run.data, snapshot.parameters()
+    if snapshot.trial.training not in ("", had.tags.get(TRAINING)) and "epoch" in had.metrics:
+        return "the trial was trained again"
+    # Parameters that the user added are none of ours.
+    ours = [key for key in had.params if key in wanted or key.startswith(FACTOR)]
+    if changed := [key for key in ours if had.params[key] != wanted.get(key)]:
+        return f"{min(changed)} has changed"
+    # Until the study has chosen its champion, no trial has its test scores.
+    if snapshot.concluded and (gone := obsolete_scores(run, snapshot, study)):
+        return f"the study no longer has its {min(gone)}"
+    return ""
 
 
 def _past_curves(latest: dict[str, float]) -> int:
