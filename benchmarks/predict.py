@@ -11,7 +11,7 @@ from itertools import cycle, islice
 from pathlib import Path
 
 from benchmarks.measure import CORES, filled, measure, module, show, show_ratio
-from orchestrator.inference.inputs import find_images
+from orchestrator.inference.files import find_images
 
 
 def main() -> None:

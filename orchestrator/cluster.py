@@ -3,8 +3,7 @@
 import argparse
 from pathlib import Path
 
-from nets.errors import InputError
-from orchestrator.cli import command_parser, run
+from orchestrator.cli import command_parser, file_errors, run
 
 ACTIONS = {
     "init": "write a cluster file to edit, for `ray up`",
@@ -35,14 +34,10 @@ def arguments(argv: list[str] | None) -> argparse.Namespace:
 def init(path: Path) -> None:
     from orchestrator.shipped import cluster_file
 
-    try:
+    with file_errors("Name another file with --cluster."):
         text = cluster_file()
         with path.open("x", encoding="utf-8") as file:
             file.write(text)
-    except OSError as error:
-        raise InputError(
-            f"{error.filename}: {error.strerror}. Name another file with --cluster."
-        ) from None
     print(f"Wrote {path}. Edit its addresses, SSH user, key and storage, then: ray up {path}")
 
 

@@ -4,11 +4,28 @@ import argparse
 import json
 import sys
 from pathlib import Path
+from typing import Any
 
-from nets.errors import InputError
-from orchestrator.cli import command_parser, run
-from orchestrator.inference.model import add_model_arguments, open_model
+from orchestrator.cli import command_parser, file_errors, run, user_path
+from orchestrator.inference.model import add_model_arguments, open_model, threshold
 from orchestrator.study.arguments import add_set_argument, data_options
+
+_COLUMNS = {
+    "precision": "Precision",
+    "recall": "Recall",
+    "f1": "F1",
+    "map50": "mAP50",
+    "map50_95": "mAP50:95",
+}
+_LINES = {
+    "COCO protocol": {
+        "map75": "mAP75",
+        "map_small": "small",
+        "map_medium": "medium",
+        "map_large": "large",
+    },
+    "YOLOv7 protocol": {"yolov7_map50": "mAP50", "yolov7_map50_95": "mAP50:95"},
+}
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -30,9 +47,39 @@ def _parser() -> argparse.ArgumentParser:
         "equal names match anyway",
     )
     add_set_argument(parser)
-    add("--figures", type=Path, metavar="DIR", help="write curves, confusion and examples here")
+    add(
+        "--figures", type=user_path, metavar="DIR", help="write curves, confusion and examples here"
+    )
     add("--json", action="store_true", help="print the scores as JSON")
     return parser
+
+
+def _print_result(result: dict[str, Any]) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
+    metrics = result["metrics"]
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    table.add_column("Class", overflow="fold")
+    for heading in ("Boxes", *_COLUMNS.values()):
+        table.add_column(heading, justify="right", no_wrap=True)
+    rows = [("all", metrics | {"boxes": result["boxes"]})]
+    if len(result["per_class"]) > 1:
+        rows += result["per_class"].items()
+    for name, values in rows:
+        table.add_row(name, str(values["boxes"]), *(f"{values[key]:.4f}" for key in _COLUMNS))
+
+    within = f", slice {result['slice']}" if result["slice"] else ""
+    print(f"{result['data']}, split {result['split']}{within}. Images: {result['images']}.")
+    Console(markup=False, emoji=False).print(table)
+    for protocol, names in _LINES.items():
+        values = [f"{name} {metrics[key]:.4f}" for key, name in names.items() if key in metrics]
+        print(f"{protocol}: {', '.join(values)}")
+    tuned = ""
+    if "confidence" in metrics:
+        tuned = f" Precision, recall and F1 are at confidence {metrics['confidence']:.3f}."
+    print(f"The table's mAP is COCO's.{tuned}")
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -40,21 +87,11 @@ def main(argv: list[str] | None = None) -> None:
     options = data_options(args.data, args.set)
 
     import numpy as np
-    from rich.console import Console
 
     from nets.evaluation.caps import caps_notes
     from nets.evaluation.metrics import score
-    from nets.evaluation.names import DEFAULT_CONFIDENCE
     from orchestrator.datasets.store import open_part
-    from orchestrator.inference.records import checked_by_record
-    from orchestrator.inference.subject import (
-        choose_split,
-        in_classes,
-        parse_class_map,
-        sliced,
-        unseen,
-    )
-    from orchestrator.inference.table import print_result
+    from orchestrator.inference.subject import choose_split, parse_class_map
     from orchestrator.tracking.registry import resolve_model
 
     cache, mapping = args.workspace.datasets, parse_class_map(args.classes)
@@ -62,14 +99,12 @@ def main(argv: list[str] | None = None) -> None:
     predictor, loaded = open_model(weights, args)
     subject = choose_split(options, args.split, cache, loaded.seen)
     if not loaded.seen:
-        subject = checked_by_record(
-            subject, options, weights, args.workspace, asked=bool(args.split)
-        )
+        subject.check_by_record(options, weights, args.workspace, asked=bool(args.split))
     if args.slice:
-        subject = sliced(subject, args.slice.expanduser())
+        subject.keep_listed(args.slice.expanduser())
     if loaded.seen:
-        subject = unseen(subject, loaded.seen)
-    subject = in_classes(subject, predictor.spec.classes, mapping)
+        subject.keep_unseen(loaded.seen)
+    subject.use_classes(predictor.spec.classes, mapping)
     notes = [*subject.notes, *caps_notes(subject.part.truth, "this set", predictor.spec)]
     for note in notes:
         print(note, file=sys.stderr)
@@ -78,8 +113,8 @@ def main(argv: list[str] | None = None) -> None:
     truth = samples.truth
     detections = predictor.detect_for_scoring(samples)
     # Only a validation split may choose its own threshold.
-    stored = DEFAULT_CONFIDENCE if loaded.confidence is None else loaded.confidence
-    scores = score(truth, detections, None if subject.split == "val" and not args.slice else stored)
+    tuning = subject.split == "val" and not args.slice
+    scores = score(truth, detections, None if tuning else threshold(loaded))
     boxes = np.bincount(truth.labels[~truth.crowd]).tolist()
     result = {
         "model": args.model,
@@ -98,15 +133,13 @@ def main(argv: list[str] | None = None) -> None:
     if args.json:
         print(json.dumps(result, indent=2))
     else:
-        print_result(result, Console())
+        _print_result(result)
 
     if args.figures:
         from nets.evaluation.figures import draw_figures
 
-        try:
-            draw_figures(samples, detections, scores, args.figures.expanduser())
-        except OSError as error:
-            raise InputError(f"--figures {args.figures}: {error.strerror}. Change it.") from None
+        with file_errors("Change it.", f"--figures {args.figures}"):
+            draw_figures(samples, detections, scores, args.figures)
 
 
 if __name__ == "__main__":

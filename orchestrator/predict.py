@@ -1,37 +1,28 @@
 """Find objects in images, and write them as COCO results."""
 
 import argparse
-from pathlib import Path
 
 from nets.evaluation.names import DEFAULT_CONFIDENCE
-from orchestrator.cli import command_parser, run
-from orchestrator.inference.model import add_model_arguments, open_model
-
-
-def fraction(text: str) -> float:
-    if not 0 <= float(text) <= 1:
-        raise argparse.ArgumentTypeError(f"{text} is not between 0 and 1")
-    return float(text)
-
-
-def _path(text: str) -> Path:
-    return Path(text).expanduser()
+from orchestrator.cli import command_parser, run, user_path
+from orchestrator.inference.model import add_model_arguments, fraction, open_model, threshold
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = command_parser("predict", __doc__)
     add_model_arguments(parser)
     add = parser.add_argument
-    add("images", nargs="+", type=_path, metavar="IMAGES", help="files, or folders to search")
-    add("--out", required=True, type=_path, metavar="FILE.json", help="where the results go")
+    add("images", nargs="+", type=user_path, metavar="IMAGES", help="files, or folders to search")
+    add("--out", required=True, type=user_path, metavar="FILE.json", help="where the results go")
     add(
         "--confidence",
         type=fraction,
         help=f"lowest score to keep (default: the model's best-F1 threshold, else "
         f"{DEFAULT_CONFIDENCE}); use 0.001 to compute mAP from the results",
     )
-    add("--draw", type=_path, metavar="DIR", help="also write each image with its boxes drawn")
-    add("--labels", type=_path, metavar="DIR", help="also write a YOLO text file for each image")
+    add("--draw", type=user_path, metavar="DIR", help="also write each image with its boxes drawn")
+    add(
+        "--labels", type=user_path, metavar="DIR", help="also write a YOLO text file for each image"
+    )
     add(
         "--overwrite",
         action="store_true",
@@ -46,8 +37,7 @@ def main(argv: list[str] | None = None) -> None:
     from rich.console import Console
     from rich.progress import track
 
-    from orchestrator.inference.inputs import find_images
-    from orchestrator.inference.outputs import Outputs
+    from orchestrator.inference.files import Outputs, find_images
     from orchestrator.tracking.registry import resolve_model
 
     images = find_images(args.images)
@@ -58,8 +48,7 @@ def main(argv: list[str] | None = None) -> None:
     from nets.evaluation.streaming import detect_sources
 
     predictor, loaded = open_model(weights, args)
-    stored = loaded.confidence
-    confidence = next(c for c in (args.confidence, stored, DEFAULT_CONFIDENCE) if c is not None)
+    confidence = threshold(loaded, args.confidence)
     console = Console(stderr=True)
     results = track(
         detect_sources(predictor, images, confidence),

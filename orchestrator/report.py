@@ -6,8 +6,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from nets.errors import InputError
-from orchestrator.cli import command_parser, run
+from orchestrator.cli import command_parser, file_errors, run
 
 
 def parse(argv: list[str]) -> argparse.Namespace:
@@ -77,10 +76,8 @@ def main(argv: list[str] | None = None) -> None:
             args.workspace.report(study.name) == args.results.resolve().parent
         ):
             study.name += "-imported"
-    try:
+    with file_errors("The report cannot be written. Pass another --workspace."):
         folder = write_report(study, args.workspace)
-    except OSError as error:
-        raise InputError(f"cannot write the report: {error}. Pass another --workspace.") from None
     if args.json:
         written = json.loads((folder / "summary.json").read_bytes())
         print(json.dumps(written | {"report": str(folder)}, indent=2))

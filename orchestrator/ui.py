@@ -1,21 +1,15 @@
 """Open MLflow's UI on a workspace. It listens on this machine only; Ctrl-C stops it."""
 
-import argparse
 from pathlib import Path
 
-from orchestrator.cli import command_parser, run
-
-
-def _port(text: str) -> int:
-    if not text.isdecimal() or int(text) > 65535:
-        raise argparse.ArgumentTypeError(f"{text} is not a port from 0 to 65535")
-    return int(text)
+from orchestrator.cli import command_parser, number, run
 
 
 def main(argv: list[str] | None = None) -> None:
     parser = command_parser("ui", __doc__)
+    port = number(int, lambda port: 0 <= port <= 65535, "a port from 0 to 65535")
     parser.add_argument(
-        "--port", type=_port, default=5000, help="0 picks a free one (default: %(default)s)"
+        "--port", type=port, default=5000, help="0 picks a free one (default: 5000)"
     )
     parser.add_argument(
         "--cluster", type=Path, metavar="FILE", help="forward the MLflow of this cluster's head"

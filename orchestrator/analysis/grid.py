@@ -8,7 +8,6 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from nets.errors import InputError
 from orchestrator.analysis.intervals import rounds
 from orchestrator.study.record import Direction, Study
 
@@ -46,13 +45,7 @@ class Grid:
         column = {seed: index for index, seed in enumerate(seeds)}
         scores = np.full((len(variants), len(seeds)), np.nan)
         lost = np.zeros(scores.shape, bool)
-        seen = set()
         for variant, seed, status, score in runs:
-            if (variant, seed) in seen:
-                raise InputError(
-                    f"variant '{variant}' has seed {seed} twice. Keep one row for each run."
-                )
-            seen.add((variant, seed))
             if status == "finished" and score is not None and isfinite(score):
                 scores[row[variant], column[seed]] = score
             elif status not in WAITING:

@@ -1,5 +1,7 @@
 """How much each difference would move on another validation set of the same size."""
 
+from pathlib import Path
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri
@@ -7,10 +9,10 @@ from xxhash import xxh3_128_hexdigest
 
 from nets.evaluation.matches import Matches
 from nets.files import atomic
-from orchestrator.analysis.findings import Findings
+from orchestrator.analysis.findings import Findings, Standing
 from orchestrator.analysis.intervals import ALPHA
 from orchestrator.storage.files import TrialFiles
-from orchestrator.study.record import Trial
+from orchestrator.study.record import optional
 from orchestrator.workspace import Workspace
 
 RESAMPLES = 200
@@ -24,34 +26,31 @@ def image_uncertainty(findings: Findings, workspace: Workspace) -> dict[str, flo
     Every trial is scored on the same resamples, so what an image does to both models cancels.
     Variants whose trials' matches are not in the workspace are left out.
     """
-    metric = findings.study.metric
     widths = {}
-    for standing in findings.leaders(MOST_VARIANTS)[1:]:
-        own_side, base_side = standing.sides(metric)
-        baseline = {trial.seed: trial for trial in base_side.finished}
-        pairs = [
-            (trial, baseline[trial.seed])
-            for trial in own_side.finished
-            if trial.seed in baseline
-            and all(
-                TrialFiles.of(workspace, t.identity).matches.is_file()
-                for t in (trial, baseline[trial.seed])
-            )
-        ]
-        differences = [
-            _resampled(own, metric, workspace) - _resampled(base, metric, workspace)
-            for own, base in pairs[:MOST_SEEDS]
-        ]
-        if differences:
-            means = np.mean(differences, 0)
+    with optional("The intervals over validation images", findings.study.notes):
+        for standing in findings.leaders(MOST_VARIANTS)[1:]:
+            means = _mean_differences(standing, findings.study.metric, workspace)
             if np.isfinite(means).sum() > 1:
                 widths[standing.name] = float(ndtri(1 - ALPHA / 2) * np.nanstd(means, ddof=1))
     return widths
 
 
-def _resampled(trial: Trial, metric: str, workspace: Workspace) -> NDArray:
+def _mean_differences(standing: Standing, metric: str, workspace: Workspace) -> NDArray:
+    """On each resample, over the first seeds whose matches both sides have. Empty without any."""
+    own, base = (
+        {trial.seed: TrialFiles.of(workspace, trial.identity).matches for trial in side.finished}
+        for side in standing.sides(metric)
+    )
+    seeds = [seed for seed in own if seed in base and own[seed].is_file() and base[seed].is_file()]
+    differences = [
+        _resampled(own[seed], metric, workspace) - _resampled(base[seed], metric, workspace)
+        for seed in seeds[:MOST_SEEDS]
+    ]
+    return np.mean(differences, 0) if differences else np.array([])
+
+
+def _resampled(source: Path, metric: str, workspace: Workspace) -> NDArray:
     """Cached, since a finished trial never changes and reports are written again and again."""
-    source = TrialFiles.of(workspace, trial.identity).matches
     cache = (
         workspace.root / "resamples" / f"v1-{xxh3_128_hexdigest(source.read_bytes())}-{metric}.npy"
     )

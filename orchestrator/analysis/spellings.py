@@ -3,9 +3,9 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
-from nets.errors import InputError
+from nets.errors import InputError, suggest
 from orchestrator.study.record import Status
 
 STATUSES: dict[Status, tuple[str, ...]] = {
@@ -60,11 +60,11 @@ def commonest(names: Iterable[str]) -> dict[str, str]:
     return {name: chosen[canonical(name)] for name in counts}
 
 
-def unify(names: Mapping[int, str], runs: Mapping[int, object], where: str) -> dict[str, str]:
+def unify(names: Mapping[int, str], runs: Mapping[int, tuple], where: str) -> dict[str, str]:
     """`commonest` for variants' names, refusing those that may or may not be the same.
 
-    `names` and `runs` are by row number, and two rows of one variant must differ in `runs`.
-    `where` comes before the rows' numbers in a message.
+    `names` and `runs` are by row number, and two rows of one variant must differ in `runs`, each
+    of which starts with its seed. `where` comes before the rows' numbers in a message.
     """
     rows: dict[str, list[int]] = defaultdict(list)
     for row, name in names.items():
@@ -93,10 +93,17 @@ def unify(names: Mapping[int, str], runs: Mapping[int, object], where: str) -> d
         for row in own:
             if names[first := seen.setdefault(runs[row], row)] != names[row]:
                 raise doubt(first, row, "read alike and have the same seed")
+            if first != row:
+                raise InputError(
+                    f"{where} {row}: variant '{names[row]}' has seed {runs[row][0]} twice. "
+                    "Keep one row for each run."
+                )
     return commonest(names.values())
 
 
-def spelt_as(name: str, spellings: Mapping[str, str]) -> str:
-    """The spelling that `unify` chose for this name, which stays as it is if there is none."""
-    wanted = canonical(name)
-    return next((chosen for each, chosen in spellings.items() if canonical(each) == wanted), name)
+def find_variant(name: str, variants: Collection[str], where: str) -> str:
+    """The one of `variants` that `name` is a spelling of."""
+    for variant in variants:
+        if canonical(variant) == canonical(name):
+            return variant
+    raise InputError(f"{where} has no variant '{name}'. {suggest(name, variants)}")

@@ -1,4 +1,4 @@
-"""Each variant against the baseline."""
+"""Each variant against the baseline, and the seeds that could still change a verdict."""
 
 from dataclasses import asdict, dataclass
 from math import inf, isfinite
@@ -12,8 +12,8 @@ from nets.errors import InputError, suggest
 from orchestrator.analysis import intervals
 from orchestrator.analysis.grid import Grid
 from orchestrator.analysis.measures import Scale, direction
-from orchestrator.analysis.spellings import STATUS_COLUMNS, read_status, spelt_as, unify
-from orchestrator.study.record import Direction
+from orchestrator.analysis.spellings import STATUS_COLUMNS, find_variant, read_status, unify
+from orchestrator.study.record import Direction, Study
 
 Verdict = Literal["better", "worse", "unclear"]
 
@@ -91,18 +91,15 @@ def compare(
     stages, statuses = _texts(table, "stage"), _texts(table, *STATUS_COLUMNS)
     rows = [row for row, stage in enumerate(stages) if stage.strip().lower() != "search"]
     given, seeds = _texts(table, "variant"), table["seed"].to_pylist()
-    names = unify({row: given[row] for row in rows}, dict(enumerate(seeds)), "row")
-    baseline = spelt_as(baseline, names)
-    if baseline not in names:
-        raise InputError(f"the table has no variant '{baseline}'. {suggest(baseline, names)}")
+    names = unify({row: given[row] for row in rows}, {row: (seeds[row],) for row in rows}, "row")
+    baseline = find_variant(baseline, set(names.values()), "the table")
     runs = [
         (names[given[row]], seeds[row], read_status(statuses[row], f"row {row}"), scores[row])
         for row in rows
     ]
     variants = list(dict.fromkeys([baseline, *names.values()]))
     grid = Grid.of_runs(variants, runs, sorted({seeds[row] for row in rows}), better)
-    found = judge(grid, margin, Scale.of(metric, grid.scores).smallest)
-    return comparisons_table(found)
+    return comparisons_table(judge(grid, margin, Scale.of(metric, grid.scores).smallest))
 
 
 def comparisons_table(comparisons: list[Comparison]) -> pa.Table:
@@ -191,3 +188,25 @@ def judge(grid: Grid, margin: float | None, smallest: float = Scale.smallest) ->
 
 def _count(scores: NDArray) -> int:
     return int(np.isfinite(scores).sum())
+
+
+def next_round(study: Study) -> list[tuple[str, int]]:
+    """The (variant, seed) pairs to train next, once every trial so far has ended.
+
+    It replays the looks that the report replays, so both rest on the same intervals.
+    """
+    if study.max_seeds is None or not study.baseline:
+        return []
+    grid = Grid.of_study(study)
+    ended, scored = grid.ended, np.isfinite(grid.scores).any(1)
+    wanted = np.zeros_like(ended)
+    for row, comparison in enumerate(judge(grid, study.margin), start=1):
+        both = [0, row]
+        hopeless = (grid.lost[both].any(1) & ~scored[both]).any()
+        if comparison.verdict != "unclear" or comparison.equivalent or hopeless:
+            continue
+        size = next((size for size in grid.looks if not ended[both, :size].all()), 0)
+        wanted[both, :size] = True
+    return [
+        (grid.variants[row], grid.seeds[seed]) for seed, row in np.argwhere((wanted & ~ended).T)
+    ]

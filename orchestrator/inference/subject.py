@@ -1,7 +1,7 @@
 """The labelled images that `evaluate` scores."""
 
-from contextlib import suppress
-from dataclasses import dataclass, replace
+import filecmp
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -15,14 +15,17 @@ from orchestrator.datasets.load import survey
 from orchestrator.datasets.options import ClassName, DataOptions
 from orchestrator.datasets.parts import Part, map_classes
 from orchestrator.datasets.problems import Problem
+from orchestrator.storage.files import Result, TrialFiles
+from orchestrator.study.record import Study
 from orchestrator.trainers.detector.seen import in_split
+from orchestrator.workspace import Workspace
 from orchestrator.yamlfile import parse_yaml
 
 ClassMap = dict[ClassName, ClassName | None]
 SPLIT_KEYS = {"resplit", "groups", "split_seed", "subset"}
 
 
-@dataclass(frozen=True)
+@dataclass
 class Subject:
     split: str
     part: Part
@@ -30,6 +33,78 @@ class Subject:
     """Sentences about what was left out or decided."""
     made: bool = False
     """Whether the split was made just now, from the options."""
+
+    def keep_listed(self, file: Path) -> None:
+        """Keep the images that a list file names."""
+        unknown: list[Problem] = []
+        try:
+            listed = NameIndex(self.part.files).listed(str(file), unknown)
+        except InputError as error:
+            raise InputError(f"--slice, within --split {self.split}: {error}") from None
+        self.part = self.part.view(np.array(listed))
+        if unknown:
+            self.notes.append(
+                f"Lines of {file} that name no image in {self.split}: {len(unknown)}."
+            )
+
+    def keep_unseen(self, seen: Seen) -> None:
+        """Leave out the model's training images, unless the split asks for them."""
+        trained = in_split(seen, "train", self.part)
+        if not trained.any():
+            return
+        count = f"{trained.sum()} of the {len(trained)} images in {self.split}"
+        if self.split in ("train", "all"):
+            note = f"The model was trained on {count}, so this overstates how it does on new ones."
+        elif trained.all():
+            raise InputError(
+                f"The model was trained on {count}. Choose other images, or score these all the "
+                "same with --split all."
+            )
+        else:
+            note = f"Left out {count}, which the model was trained on."
+            self.part = self.part.view(np.flatnonzero(~trained))
+        self.notes.append(note)
+
+    def use_classes(self, classes: tuple[str, ...], mapping: ClassMap) -> None:
+        """Change to a model's class indices."""
+        before = len(self.part.truth.boxes)
+        self.part = map_classes(self.part, classes, mapping, "--classes")
+        if self.part.truth.crowd.all():
+            raise InputError(
+                f"--split {self.split}: its images hold no boxes of the model's classes "
+                f"({', '.join(classes)}). Choose other images, or map names with --classes."
+            )
+        if dropped := before - len(self.part.truth.boxes):
+            note = f"Boxes left out for having no class in the model: {dropped}. See --classes."
+            self.notes.append(note)
+
+    def check_by_record(
+        self, options: DataOptions, weights: Path, workspace: Workspace, *, asked: bool
+    ) -> None:
+        """For a model that does not list its training images, as those of release 0.3.0 do not.
+
+        The workspace still knows which images the model was scored on, and so held out.
+        """
+        if not options.path or self.split not in ("val", "test"):
+            return
+        trials = workspace.trials.glob(f"*/{TrialFiles(Path()).weights.name}")
+        folder = next((each.parent for each in trials if filecmp.cmp(each, weights, False)), None)
+        if folder and self.part.digest in Result.read(folder).scores:
+            return
+        study = folder and _study_of(folder.name, workspace)
+        doubt = "This model does not list its training images, and some may be among these."
+        same_data = study and study.dataset == options.path
+        if study and (self.made or same_data):
+            doubt += f" It was scored on others, in the study of: {study.command}"
+            # Naming a made split does not say which images it should hold.
+            guessed = self.made and same_data and not options.model_fields_set & SPLIT_KEYS
+            if guessed or not asked:
+                raise InputError(
+                    f"{doubt}\nGive that study's data settings with --set, such as data.groups or "
+                    "data.split_seed. With --split too, the images are scored even if they differ."
+                )
+        if same_data or self.made:
+            self.notes.append(doubt)
 
 
 def parse_class_map(text: str) -> ClassMap:
@@ -53,14 +128,19 @@ def choose_split(
             return Subject(name, own[name], notes)
         if name in options.slices:
             file = Path(options.slices[name])
-            with suppress(InputError):
-                return replace(sliced(Subject("val", own["val"], notes), file), split=name)
-            held_out = own.get("test", own["val"])
-            return replace(sliced(Subject("test", held_out, notes), file), split=name)
+            subject = Subject("val", own["val"], notes)
+            try:
+                subject.keep_listed(file)
+            except InputError:
+                subject = Subject("test", own.get("test", own["val"]), notes)
+                subject.keep_listed(file)
+            subject.split = name
+            return subject
     if split == "all" and options.path and not options.subset:
         # Nothing needs splitting, so even a single labelled image can be scored.
         corpus = read_corpus(options, cache, progress=True)
-        return Subject(split, corpus.everything.take(corpus.once_each(corpus.usable)), corpus.notes)
+        whole = corpus.everything.take(corpus.once_each(corpus.usable))
+        return Subject(split, whole, list(corpus.notes))
     found = survey(options, cache, progress=True)
     parts = {**found.splits, **found.sets, **({"all": found.whole} if found.whole else {})}
     notes = list(found.audit["notes"])
@@ -90,44 +170,7 @@ def _own_splits(options: DataOptions, seen: Seen, cache: Path) -> dict[str, Part
     return {name: whole.take(indices) for name, indices in members.items() if len(indices)}
 
 
-def unseen(subject: Subject, seen: Seen) -> Subject:
-    """The subject less the model's training images, unless its split asks for them."""
-    trained = in_split(seen, "train", subject.part)
-    if not trained.any():
-        return subject
-    count = f"{trained.sum()} of the {len(trained)} images in {subject.split}"
-    if subject.split in ("train", "all"):
-        note = f"The model was trained on {count}, so this overstates how it does on new ones."
-        return replace(subject, notes=[*subject.notes, note])
-    if trained.all():
-        raise InputError(
-            f"The model was trained on {count}. Choose other images, or score these all the "
-            "same with --split all."
-        )
-    notes = [*subject.notes, f"Left out {count}, which the model was trained on."]
-    return replace(subject, part=subject.part.view(np.flatnonzero(~trained)), notes=notes)
-
-
-def sliced(subject: Subject, file: Path) -> Subject:
-    """The subject's images that a list file names."""
-    unknown: list[Problem] = []
-    try:
-        listed = NameIndex(subject.part.files).listed(str(file), unknown)
-    except InputError as error:
-        raise InputError(f"--slice, within --split {subject.split}: {error}") from None
-    notes = [f"Lines of {file} that name no image in {subject.split}: {len(unknown)}."]
-    part = subject.part.view(np.array(listed))
-    return replace(subject, part=part, notes=subject.notes + (notes if unknown else []))
-
-
-def in_classes(subject: Subject, classes: tuple[str, ...], mapping: ClassMap) -> Subject:
-    """The subject in a model's class indices."""
-    part = map_classes(subject.part, classes, mapping, "--classes")
-    if part.truth.crowd.all():
-        raise InputError(
-            f"--split {subject.split}: its images hold no boxes of the model's classes "
-            f"({', '.join(classes)}). Choose other images, or map names with --classes."
-        )
-    dropped = len(subject.part.truth.boxes) - len(part.truth.boxes)
-    notes = [f"Boxes left out for having no class in the model: {dropped}. See --classes."]
-    return replace(subject, part=part, notes=subject.notes + (notes if dropped else []))
+def _study_of(identity: str, workspace: Workspace) -> Study | None:
+    paths = workspace.studies.glob("[!.]*.json")
+    holding = (path.stem for path in paths if identity.encode() in path.read_bytes())
+    return next((Study.load(workspace, name) for name in holding), None)

@@ -1,7 +1,7 @@
 """Geometry for the page's inline SVG, which is far quicker to make than Matplotlib's."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from math import ceil, floor, isfinite, log10
 from typing import Literal, Self
 
@@ -48,17 +48,11 @@ class Mark:
     titles: Sequence[str] = ()
 
 
-@dataclass
 class Chart:
-    x_label: str
-    y_label: str
-    marks: list[Mark]
-    x: Axis = field(init=False)
-    y: Axis = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.x = Axis.covering([x for mark in self.marks for x in mark.x], LEFT, RIGHT)
-        self.y = Axis.covering([y for mark in self.marks for y in mark.y], BOTTOM, TOP)
+    def __init__(self, x_label: str, y_label: str, marks: list[Mark]) -> None:
+        self.x_label, self.y_label, self.marks = x_label, y_label, marks
+        self.x = Axis.covering([x for mark in marks for x in mark.x], LEFT, RIGHT)
+        self.y = Axis.covering([y for mark in marks for y in mark.y], BOTTOM, TOP)
 
     def positions(self, mark: Mark) -> list[tuple[float, float]]:
         return [(self.x(x), self.y(y)) for x, y in zip(mark.x, mark.y, strict=True)]

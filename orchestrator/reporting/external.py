@@ -10,9 +10,10 @@ from pathlib import Path
 
 from nets.errors import InputError, suggest
 from orchestrator import __version__
+from orchestrator.analysis import spellings
 from orchestrator.analysis.measures import direction, is_fraction
-from orchestrator.analysis.spellings import STATUS_COLUMNS, commonest, read_status, spelt_as, unify
-from orchestrator.reporting.results import FORMULA_STARTS
+from orchestrator.cli import file_errors
+from orchestrator.reporting.files import FORMULA_STARTS
 from orchestrator.reporting.tables import COSTS
 from orchestrator.study.record import Direction, Study, Trial, Variant
 from orchestrator.trainers.detector.metrics import METRICS
@@ -75,29 +76,23 @@ def read_results(
     scales = {name: _scale(path, name, values) for name, values in scores.items()}
     if not is_fraction(metric):
         _check_one_unit(path, rows, metric)
-    status = next((c for c in STATUS_COLUMNS if c in rows[min(rows)].keys() - factors), "status")
-    found = {}
+    columns = rows[min(rows)].keys() - factors
+    status = next((name for name in spellings.STATUS_COLUMNS if name in columns), "status")
+    trials = {}
     for line, row in rows.items():
         metrics = {name: scores[name][line] / scales[name] for name in names}
-        found[line] = _trial(path, line, row, row.get(status, ""), metrics)
-    spellings = unify(
-        {line: trial.variant for line, trial in found.items()},
-        {line: (trial.seed, trial.stage) for line, trial in found.items()},
+        trials[line] = _trial(path, line, row, row.get(status, ""), metrics)
+    chosen = spellings.unify(
+        {line: trial.variant for line, trial in trials.items()},
+        {line: (trial.seed, trial.stage) for line, trial in trials.items()},
         f"{path}, line",
     )
-    merged = {name: chosen for name, chosen in spellings.items() if name != chosen}
-    level_spellings = {f: commonest(row[f] for row in rows.values()) for f in factors}
+    level_spellings = {f: spellings.commonest(row[f] for row in rows.values()) for f in factors}
 
     variants: dict[str, Variant] = {}
-    trials: dict[tuple[str, int, str], Trial] = {}
     for line, row in rows.items():
-        trial = found[line]
-        trial.variant = spellings[trial.variant]
-        if trials.setdefault((trial.variant, trial.seed, trial.stage), trial) is not trial:
-            raise InputError(
-                f"{path}, line {line}: variant '{trial.variant}' has seed {trial.seed} twice. "
-                "Keep one row for each run."
-            )
+        trial = trials[line]
+        trial.variant = chosen[trial.variant]
         cost = {
             key: _number(path, line, key, row[key]) for key in COSTS if key in row.keys() - {metric}
         }
@@ -112,17 +107,14 @@ def read_results(
     compared = [trial for trial in trials.values() if trial.stage == "compare"]
     if not compared:
         raise InputError(f"{path} holds only search trials. Retrain the finalists on fresh seeds.")
-    baseline = next(iter(variants)) if baseline is None else spelt_as(baseline, spellings)
-    if baseline not in variants:
-        raise InputError(f"{path} has no variant '{baseline}'. {suggest(baseline, variants)}")
+    baseline = spellings.find_variant(baseline or next(iter(variants)), variants, str(path))
     if len(variants) * len({trial.seed for trial in compared}) > MOST_CELLS:
         raise InputError(f"{path} has over {MOST_CELLS:,} variants × seeds. Split the file.")
 
     notes = [f"The scores were read from {path.name}, so their protocol is that trainer's."]
     if percent := [name for name in names if scales[name] == 100]:
         notes.append(f"Read as percentages: {listing(percent)}.")
-    if merged:
-        pairs = (f"'{name}' as '{chosen}'" for name, chosen in merged.items())
+    if pairs := [f"'{name}' as '{other}'" for name, other in chosen.items() if name != other]:
         notes.append(f"Read as the same variant: {listing(pairs)}.")
     if searched := len(trials) - len(compared):
         notes.append(f"{searched} search trials were left out.")
@@ -162,19 +154,18 @@ def _key(heading: str) -> str:
 
 
 def _is_score(key: str) -> bool:
-    return key.rpartition("/")[2] in SCORES
+    return key.rpartition("/")[2] in SCORES and not key.startswith("factor/")
 
 
 def _rows(path: Path, required: list[str]) -> Iterator[tuple[int, Row]]:
     """Line numbers and cells by column. Title lines above the header and blank rows are skipped."""
-    try:
+    with file_errors("Check the path.", f"cannot read {path}"):
         if path.stat().st_size > MOST_BYTES:
             raise InputError(f"{path} is over {MOST_BYTES >> 20} MB. Keep one row for each run.")
-        text = path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}. Check the path.") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
+        try:
+            text = path.read_text(encoding="utf-8-sig")
+        except UnicodeDecodeError:
+            raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
     try:
         for separator in ",;\t|":
             reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
@@ -279,7 +270,7 @@ def _trial(path: Path, line: int, row: Row, status: str, metrics: dict[str, floa
         variant=name,
         seed=int(seed),
         stage="search" if row.get("stage", "").lower() == "search" else "compare",
-        status=read_status(status, f"{path}, line {line}"),
+        status=spellings.read_status(status, f"{path}, line {line}"),
         error="" if "error" in metrics else row.get("error", ""),
         metrics={name: value for name, value in metrics.items() if isfinite(value)},
         run_id=row.get("run_id", ""),

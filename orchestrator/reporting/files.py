@@ -1,20 +1,34 @@
 """The report folder."""
 
+import csv
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from nets.files import write_texts
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from nets.files import atomic, write_texts
 from orchestrator.analysis.findings import Findings
 from orchestrator.analysis.resampling import image_uncertainty
 from orchestrator.reporting import tables
 from orchestrator.reporting.page import page
-from orchestrator.reporting.results import results_table, write_results
 from orchestrator.reporting.summary import summary_json
-from orchestrator.study.record import Study, optional
+from orchestrator.study.record import Study
 from orchestrator.workspace import Workspace
 
 PAGE = "report.html"
+TRIAL_COLUMNS = {
+    "stage": pa.string(),
+    "epochs": pa.int64(),
+    "seconds": pa.float64(),
+    "device": pa.string(),
+    "reused": pa.bool_(),
+    "identity": pa.string(),
+    "error": pa.string(),
+}
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
 def write_report(study: Study, workspace: Workspace) -> Path:
@@ -23,9 +37,13 @@ def write_report(study: Study, workspace: Workspace) -> Path:
     The page shows the JPEG and PNG pictures that are in the folder already.
     """
     folder = workspace.report(study.name)
-    write_results(results_table(study), folder)
+    results = results_table(study)
+    with atomic(folder / "results.parquet") as path:
+        pq.write_table(results, path)
+    with atomic(folder / "results.csv") as path:
+        _write_csv(results, path)
     findings = Findings(study)
-    widths = image_widths(findings, workspace)
+    widths = image_uncertainty(findings, workspace)
     texts = {
         PAGE: page(findings, workspace, widths),
         "table.md": tables.markdown(findings),
@@ -36,11 +54,55 @@ def write_report(study: Study, workspace: Workspace) -> Path:
     return folder
 
 
-def image_widths(findings: Findings, workspace: Workspace) -> dict[str, float]:
-    with optional("The intervals over validation images", findings.study.notes):
-        return image_uncertainty(findings, workspace)
-    return {}
-
-
 def summary_file(study: Study, widths: dict[str, float]) -> dict[str, Any]:
     return summary_json(study) | {"image_half_widths": widths}
+
+
+def results_table(study: Study) -> pa.Table:
+    """One row per trial. A factor whose name another column has is called `factor/<name>`."""
+    trials = study.trials
+    by_name = {variant.name: variant for variant in study.variants}
+    variants = [by_name[trial.variant] for trial in trials]
+    always = [metric.name for metric in study.metrics if metric.shown == "always"]
+    metrics = _keys([always, *(trial.metrics for trial in trials)])
+    columns = {
+        "variant": pa.array([trial.variant for trial in trials], pa.string()),
+        "seed": pa.array([trial.seed for trial in trials], pa.int64()),
+        "status": pa.array([trial.status for trial in trials], pa.string()),
+        "run_id": pa.array([trial.run_id for trial in trials], pa.string()),
+    }
+    for name in sorted(metrics, key=lambda name: ("/" in name) + name.startswith("class/")):
+        columns[name] = pa.array([trial.metrics.get(name) for trial in trials], pa.float64())
+    for name in _keys(variant.cost for variant in variants):
+        columns[name] = pa.array([variant.cost.get(name) for variant in variants], pa.float64())
+    for name, kind in TRIAL_COLUMNS.items():
+        if name in metrics:  # Another trainer's metric may be called `error` or `seconds`.
+            continue
+        values = [len(t.history) if name == "epochs" else getattr(t, name) for t in trials]
+        columns[name] = pa.array(values, kind)
+    for name in _keys(variant.levels for variant in variants):
+        levels = _levels([variant.levels.get(name) for variant in variants])
+        columns[f"factor/{name}" if name in columns else name] = levels
+    return pa.table(columns, metadata={"format": "1"})
+
+
+def _keys(groups: Iterable[Iterable[str]]) -> list[str]:
+    return list(dict.fromkeys(key for group in groups for key in group))
+
+
+def _levels(values: list[Any]) -> pa.Array:
+    if {type(value) for value in values if value is not None} <= {int, float}:
+        return pa.array(values)
+    return pa.array([v if v is None or isinstance(v, str) else json.dumps(v) for v in values])
+
+
+def _write_csv(table: pa.Table, path: Path) -> None:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    rows = zip(*(column.to_pylist() for column in table.columns), strict=True)
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows(map(_inert, row) for row in [table.column_names, *rows])
+
+
+def _inert(cell: object) -> object:
+    is_formula = isinstance(cell, str) and cell.lstrip(" ").startswith(FORMULA_STARTS)
+    return f"'{cell}" if is_formula else cell

@@ -7,9 +7,9 @@ from typing import Any
 import pyarrow as pa
 
 from orchestrator.analysis.findings import Findings
+from orchestrator.analysis.resampling import image_uncertainty
 from orchestrator.analysis.verdicts import comparisons_table
 from orchestrator.reporting import files, page
-from orchestrator.reporting.results import results_table
 from orchestrator.study.record import Study
 from orchestrator.workspace import Workspace
 
@@ -30,7 +30,7 @@ class StudyResult:
     @cached_property
     def results(self) -> pa.Table:
         """A row for each trial, as in `results.parquet`."""
-        return results_table(self.record)
+        return files.results_table(self.record)
 
     @cached_property
     def comparisons(self) -> pa.Table:
@@ -54,7 +54,7 @@ class StudyResult:
     @cached_property
     def summary(self) -> dict[str, Any]:
         """What `summary.json` holds."""
-        return files.summary_file(self.record, files.image_widths(self._findings, self.workspace))
+        return files.summary_file(self.record, image_uncertainty(self._findings, self.workspace))
 
     @cached_property
     def _findings(self) -> Findings:

@@ -1,10 +1,9 @@
 """A study's outcome for the terminal and for scripts."""
 
 from collections import Counter
-from dataclasses import asdict
-from math import isfinite
 from typing import Any
 
+from pydantic_core import to_jsonable_python
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -12,11 +11,12 @@ from rich.text import Text
 
 from orchestrator.analysis.findings import Findings, Guard, Standing
 from orchestrator.reporting import tables, wording
+from orchestrator.reporting.tables import Cell, Columns
 from orchestrator.study.record import Study
 from orchestrator.words import plural
 
 MOST_ROWS = 16
-COLOURS = {"better": "green", "worse": "red", "unclear": ""}
+COLOURS = {"better": "green", "worse": "red", "survivors": "yellow", "baseline": "dim"}
 
 
 def print_summary(study: Study, console: Console) -> None:
@@ -28,15 +28,18 @@ def print_summary(study: Study, console: Console) -> None:
 
     say(f"{study.name}: {study.question}" if study.question else study.name, "bold")
     shown = findings.leaders(MOST_ROWS)
+    names = [Text(standing.name) for standing in shown]
     if study.baseline:
         console.print(_variants_table(findings, shown, console.width))
     else:
-        console.print(_plain_table(shown, tables.score_columns(findings, shown)))
+        console.print(_table("Variant", names, tables.score_columns(findings, shown)))
     for guard in findings.guards:
         name, scale = guard.metric.name, findings.scale_of(guard.metric.name)
         means = {guard.metric.label: [tables.score_cell(each, name, scale) for each in shown]}
         console.print()
-        console.print(_plain_table(shown, means | tables.guard_columns(findings, guard, shown)))
+        console.print(
+            _table("Variant", names, means | tables.guard_columns(findings, guard, shown))
+        )
     if hidden := len(findings.standings) - len(shown):
         which = "that did worse" if study.baseline else "left out here"
         say(f"The report has the {plural(hidden, 'variant')} {which}.", "dim")
@@ -44,7 +47,9 @@ def print_summary(study: Study, console: Console) -> None:
     if any(s.comparison and s.comparison.seeds_needed for s in shown):
         say("Needs: the seeds in all that would resolve a gap of the size in brackets.", "dim")
     if findings.effects:
-        console.print(_effects_table(findings))
+        effects = [e for e in findings.effects if e.kind == "main" or e.verdict != "unclear"]
+        columns = tables.difference_columns(findings.scale, effects)
+        console.print(_table("Effect", [Text(effect.name) for effect in effects], columns))
     say(wording.search_text(findings))
     say(wording.initialisation(findings))
     for line in wording.caveats(findings):
@@ -55,47 +60,29 @@ def print_summary(study: Study, console: Console) -> None:
     say(" ".join(details))
 
 
-def _table(first: str, *others: str) -> Table:
+def _table(heading: str, names: list[Text], columns: Columns) -> Table:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 0, 0, 1), show_edge=False)
-    table.add_column(first, overflow="fold")
-    for name in others:
-        table.add_column(Text(name), justify="left" if name == "Verdict" else "right", no_wrap=True)
-    return table
-
-
-def _plain_table(shown: list[Standing], columns: tables.Columns) -> Table:
-    table = _table("Variant", *columns)
-    for standing, *cells in zip(shown, *columns.values(), strict=True):
-        table.add_row(Text(standing.name), *(Text(str(cell)) for cell in cells))
+    table.add_column(heading, overflow="fold")
+    for each in columns:
+        table.add_column(Text(each), justify="left" if each == "Verdict" else "right", no_wrap=True)
+    for name, *cells in zip(names, *columns.values(), strict=True):
+        table.add_row(name, *(Text(str(cell), COLOURS.get(cell.style, "")) for cell in cells))
     return table
 
 
 def _variants_table(findings: Findings, shown: list[Standing], width: int) -> Table:
-    metric, scale = findings.study.metric, findings.scale
-    rows = []
-    for standing in shown:
-        row = {"Seeds": Text(wording.seeds_text(standing), "yellow" if standing.lost else "")}
-        score = tables.score_cell(standing, metric, scale)
-        row[findings.label] = Text(score.text + score.detail)
-        if found := standing.comparison:
-            row["Δ"] = Text(scale.text(found.difference, "+"))
-            row["95% interval"] = Text(scale.interval(found.low, found.high))
-            colour = "yellow" if found.survivors else COLOURS[found.verdict]
-            row["Verdict"] = Text(wording.verdict_text(found), colour)
-            if found.seeds_needed and found.resolves:
-                gap = float(f"{scale.factor * found.resolves:.2g}")
-                row["Needs"] = Text(f"{wording.needed_count(found)} ({gap:g})")
-        rows.append(row)
-    columns = list(dict.fromkeys(name for row in rows for name in row))
-    table = _table("Variant", *columns)
-    rows[0]["Verdict"] = Text("baseline", "dim")
-    taken = sum(2 + max(len(name), *(len(row.get(name, "")) for row in rows)) for name in columns)
-    for standing, row in zip(shown, rows, strict=True):
-        name = Text(
-            _wrapped(standing.name, width - taken), "bold" if standing is findings.best else ""
-        )
-        table.add_row(name, *(row.get(column, "") for column in columns))
-    return table
+    scale, found = findings.scale, [standing.comparison for standing in shown]
+    scores = (tables.score_cell(standing, findings.study.metric, scale) for standing in shown)
+    columns = tables.seeds_column(shown)
+    columns[findings.label] = [Cell(score.text + score.detail) for score in scores]
+    if any(found):
+        columns |= tables.difference_columns(scale, found)
+    if any(needs := [wording.needs_text(comparison, scale) for comparison in found]):
+        columns["Needs"] = [Cell(text) for text in needs]
+    for heading, cells in columns.items():
+        width -= 2 + max(len(heading), *(len(cell.text) for cell in cells))
+    names = [Text(_wrapped(s.name, width), "bold" if s is findings.best else "") for s in shown]
+    return _table("Variant", names, columns)
 
 
 def _wrapped(name: str, width: int) -> str:
@@ -107,19 +94,6 @@ def _wrapped(name: str, width: int) -> str:
             lines.append(" ")
         lines[-1] += f"+{level}"
     return "\n".join(lines)
-
-
-def _effects_table(findings: Findings) -> Table:
-    """Every main effect, and the interactions that are clear."""
-    table = _table("Effect", "Δ", "95% interval", "Verdict")
-    for effect in [e for e in findings.effects if e.kind == "main" or e.verdict != "unclear"]:
-        table.add_row(
-            Text(effect.name),
-            findings.scale.text(effect.difference, "+"),
-            Text(findings.scale.interval(effect.low, effect.high)),
-            Text(effect.verdict, COLOURS[effect.verdict]),
-        )
-    return table
 
 
 def summary_json(study: Study) -> dict[str, Any]:
@@ -143,13 +117,13 @@ def summary_json(study: Study) -> dict[str, Any]:
         "looks": findings.grid.looks,
         "pairing_gain": findings.pairing_gain,
         "variants": [_standing_json(standing, study.metric) for standing in findings.standings],
-        "comparisons": [asdict(comparison) for comparison in findings.comparisons],
+        "comparisons": findings.comparisons,
         "guards": [_guard_json(guard) for guard in findings.guards],
-        "effects": [asdict(effect) for effect in findings.effects],
+        "effects": findings.effects,
         "search": study.search and study.search.model_dump(),
         "parent_run_id": study.parent_run_id,
     }
-    return _finite(summary)
+    return to_jsonable_python(summary, inf_nan_mode="null")
 
 
 def _standing_json(standing: Standing, metric: str) -> dict[str, Any]:
@@ -171,13 +145,5 @@ def _guard_json(guard: Guard) -> dict[str, Any]:
         "better": guard.metric.better,
         "keep": guard.metric.keep,
         "broken_by": sorted(guard.broken_by),
-        "comparisons": [asdict(comparison) for comparison in guard.comparisons.values()],
+        "comparisons": list(guard.comparisons.values()),
     }
-
-
-def _finite(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_finite(item) for item in value]
-    return None if isinstance(value, float) and not isfinite(value) else value

@@ -2,11 +2,14 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import isfinite
 
+from orchestrator.analysis.effects import Effect
 from orchestrator.analysis.findings import Findings, Guard, Standing
 from orchestrator.analysis.measures import ABSENT, Scale
+from orchestrator.analysis.verdicts import Comparison
 from orchestrator.reporting import wording
 from orchestrator.study.record import Metric
 
@@ -25,6 +28,8 @@ class Cell:
     text: str
     detail: str = ""
     """Set in small type."""
+    style: str = ""
+    """A verdict, or `survivors`. The page and the terminal each have a colour for it."""
 
     def __str__(self) -> str:
         return f"{self.text} {self.detail}".strip()
@@ -71,16 +76,33 @@ def guard_columns(findings: Findings, guard: Guard, standings: list[Standing]) -
     return {f"Δ {guard.metric.label}": differences, f"Keeps {guard.metric.label}": kept}
 
 
+def seeds_column(standings: list[Standing]) -> Columns:
+    cells = [Cell(wording.seeds_text(s), style="survivors" if s.lost else "") for s in standings]
+    return {"Seeds": cells}
+
+
+def difference_columns(scale: Scale, rows: Sequence[Comparison | Effect | None]) -> Columns:
+    """None stands for the baseline."""
+    return {
+        "Δ": [Cell(scale.text(row.difference, "+") if row else "") for row in rows],
+        "95% interval": [Cell(scale.interval(row.low, row.high) if row else "") for row in rows],
+        "Verdict": [verdict_cell(row) for row in rows],
+    }
+
+
+def verdict_cell(row: Comparison | Effect | None) -> Cell:
+    if row is None:
+        return Cell("baseline", style="baseline")
+    if isinstance(row, Effect):
+        return Cell(row.verdict, style=row.verdict)
+    text = row.verdict + (" ≈" if row.equivalent else "")
+    return Cell(f"{text}*", style="survivors") if row.survivors else Cell(text, style=row.verdict)
+
+
 def paper_table(findings: Findings, standings: list[Standing]) -> tuple[Columns, Columns, Columns]:
     """The columns of scores, of verdicts and of costs. Those that no variant has are left out."""
-    scores = {"Seeds": [Cell(wording.seeds_text(standing)) for standing in standings]}
-    scores |= score_columns(findings, standings)
-    found = [standing.comparison for standing in standings]
-    verdicts = {
-        "Δ": [Cell(findings.scale.text(c.difference, "+") if c else "") for c in found],
-        "95% interval": [Cell(findings.scale.interval(c.low, c.high) if c else "") for c in found],
-        "Verdict": [Cell(wording.verdict_text(c)) for c in found],
-    }
+    scores = seeds_column(standings) | score_columns(findings, standings)
+    verdicts = difference_columns(findings.scale, [standing.comparison for standing in standings])
     for guard in findings.guards:
         verdicts |= guard_columns(findings, guard, standings)
     costs = {}

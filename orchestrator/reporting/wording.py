@@ -7,9 +7,8 @@ from math import isfinite
 
 from orchestrator.analysis.findings import Findings, Standing
 from orchestrator.analysis.intervals import MOST_SEEDS
-from orchestrator.analysis.measures import ABSENT
-from orchestrator.analysis.seeds import next_round
-from orchestrator.analysis.verdicts import Comparison
+from orchestrator.analysis.measures import ABSENT, Scale
+from orchestrator.analysis.verdicts import Comparison, next_round
 from orchestrator.words import listing, plural
 
 
@@ -22,15 +21,15 @@ def seeds_text(standing: Standing) -> str:
     return str(done) if done == planned else f"{done}/{planned}"
 
 
-def verdict_text(comparison: Comparison | None) -> str:
-    if comparison is None:
-        return "baseline"
-    marks = (" ≈" if comparison.equivalent else "") + ("*" if comparison.survivors else "")
-    return comparison.verdict + marks
-
-
 def needed_count(comparison: Comparison) -> str:
     return f"{comparison.seeds_needed}{'+' if comparison.seeds_needed == MOST_SEEDS else ''}"
+
+
+def needs_text(comparison: Comparison | None, scale: Scale) -> str:
+    if not (comparison and comparison.resolves):
+        return ""
+    gap = float(f"{scale.factor * comparison.resolves:.2g}")
+    return f"{needed_count(comparison)} ({gap:g})"
 
 
 def level_text(level: object) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from orchestrator.analysis.seeds import next_round
+from orchestrator.analysis.verdicts import next_round
 from orchestrator.runner.queue import Request, TaskQueue
 from orchestrator.trainers.contract import Configuration
 

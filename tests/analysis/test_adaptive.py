@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from orchestrator.analysis.intervals import sequential
-from orchestrator.analysis.seeds import next_round
+from orchestrator.analysis.verdicts import next_round
 from orchestrator.reporting.summary import summary_json
 from orchestrator.study.record import Search, Trial
 

@@ -67,6 +67,11 @@ def test_the_csv_holds_no_formula_and_reads_back(awkward, workspace):
     assert summary_json(read_results(path))["comparisons"] == summary_json(awkward)["comparisons"]
 
 
+def test_the_csv_reads_back_when_a_factor_has_a_scores_name(make_study, workspace):
+    study = make_study({"base": BASE}, levels={"base": {"f1": "off"}})
+    assert len(read_results(write_report(study, workspace) / "results.csv").trials) == len(BASE)
+
+
 def test_the_page_is_self_contained_and_keeps_text_as_text(awkward, workspace):
     for trial in awkward.trials:
         trial.history = [{"epoch": 1, "loss": 1}, {"epoch": 2, "loss": np.nan, "map50_95": 0.2}]

@@ -1,6 +1,7 @@
-"""The files that `predict` writes."""
+"""The images that `predict` reads, and the files that it writes."""
 
 import json
+import os
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,7 +16,8 @@ from PIL import Image as Pillow
 from nets.errors import InputError
 from nets.evaluation.drawing import draw_boxes
 from nets.files import atomic
-from nets.images import read_image
+from nets.images import IMAGE_SUFFIXES, read_image
+from orchestrator.cli import file_errors
 from orchestrator.datasets.formats.yolo import yolo_text
 
 if TYPE_CHECKING:
@@ -26,7 +28,42 @@ Results = Iterable[tuple[Path, "Found | InputError"]]
 _WRITERS = 4
 _BACKLOG = 256
 _ERRORS_SHOWN = 10
+_UNWRITABLE = "It cannot be written, so choose another place."
 _RESULTS_OR_EMPTY = re.compile(rb'\s*(\Z|\[\s*(\]|\{\s*"image_id"))')
+
+
+def find_images(paths: Iterable[Path]) -> list[Path]:
+    """The files, and the images under the folders. Each has its own stem, which is its id."""
+    by_stem: dict[str, Path] = {}
+    for path in paths:
+        with file_errors("Check the path."):
+            path.stat()
+            images = sorted(_under(path, set())) if path.is_dir() else [path]
+        if not images:
+            raise InputError(f"{path}: holds no images ({', '.join(sorted(IMAGE_SUFFIXES))}).")
+        for image in images:
+            first = by_stem.setdefault(image.stem, image)
+            if first is not image and first.resolve() != image.resolve():
+                raise InputError(
+                    f"{first} and {image} would both have the image_id '{image.stem}'. "
+                    "Rename one, or predict them in separate runs."
+                )
+    return list(by_stem.values())
+
+
+def _under(folder: Path, visited: set[Path]) -> Iterator[Path]:
+    # Links to folders are followed, and may form a loop.
+    if folder.resolve() in visited:
+        return
+    visited.add(folder.resolve())
+    for entry in list(os.scandir(folder)):
+        if entry.name.startswith("."):
+            continue
+        path = Path(entry)
+        if entry.is_dir():
+            yield from _under(path, visited)
+        elif path.suffix.lower() in IMAGE_SUFFIXES:
+            yield path
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,14 +74,9 @@ class Outputs:
     labels: Path | None
     """Folder for the YOLO text."""
 
+    @file_errors(_UNWRITABLE)
     def check(self, images: Sequence[Path], weights: Path, *, overwrite: bool) -> None:
         """Refuse to replace an input, and anything but earlier results unless told to."""
-        try:
-            self._check(images, weights, overwrite)
-        except OSError as error:
-            raise _unwritable(error) from None
-
-    def _check(self, images: Sequence[Path], weights: Path, overwrite: bool) -> None:
         inputs = {_identity(path) for path in (*images, weights) if path.exists()}
         planned = set()
         for option, path in self._files(images):
@@ -73,14 +105,11 @@ class Outputs:
 
     def write(self, results: Results, classes: Sequence[str]) -> int:
         """Write everything and count the boxes. `self.results` is only ever replaced whole."""
-        try:
-            with atomic(self.results) as partial:
-                with partial.open("w", encoding="utf-8") as file:
-                    boxes, readable, errors = self._stream(results, classes, file)
-                if errors:
-                    raise InputError(self._salvage(partial, readable, errors))
-        except OSError as error:
-            raise _unwritable(error) from None
+        with file_errors(_UNWRITABLE), atomic(self.results) as partial:
+            with partial.open("w", encoding="utf-8") as file:
+                boxes, readable, errors = self._stream(results, classes, file)
+            if errors:
+                raise InputError(self._salvage(partial, readable, errors))
         return boxes
 
     def _stream(
@@ -134,11 +163,6 @@ def _identity(path: Path) -> tuple[int, int]:
 def _holds_results(path: Path) -> bool:
     with path.open("rb") as file:
         return bool(_RESULTS_OR_EMPTY.match(file.read(64)))
-
-
-def _unwritable(error: OSError) -> InputError:
-    place = error.filename or "the output"
-    return InputError(f"{place}: cannot be written ({error.strerror}). Choose another place.")
 
 
 def _coco_records(stem: str, found: "Found") -> Iterator[str]:
