@@ -29,10 +29,10 @@ def main() -> None:
 
     from rich.console import Console
 
+    from orchestrator.datasets.audit import print_audit
     from orchestrator.datasets.export import check_destination, export_splits
     from orchestrator.datasets.load import survey, trainable
     from orchestrator.datasets.parts import digest_of
-    from orchestrator.datasets.printing import print_audit
     from orchestrator.datasets.sheet import draw_pairs, draw_splits
 
     cache = args.workspace.datasets

@@ -1,13 +1,19 @@
-"""What the audit says about each split."""
+"""What the audit says about each split, and how it looks in a terminal."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
 
-from orchestrator.datasets.parts import Part
+from orchestrator.datasets.parts import Part, grouped
+from orchestrator.datasets.problems import place
 
 COCO_SIZES = {"small": 0, "medium": 32**2, "large": 96**2}
+PROBLEMS_PER_KIND = 5
 
 
 def describe(part: Part) -> dict[str, Any]:
@@ -39,3 +45,51 @@ def absent_classes(splits: Mapping[str, Part]) -> list[str]:
             names = ", ".join(truth.classes[label] for label in labels)
             notes.append(f"Classes with boxes in {other} but none in {lacking}: {names}.")
     return notes
+
+
+def print_audit(audit: dict[str, Any], console: Console, every_problem: bool = False) -> None:
+    def say(text: str) -> None:
+        console.print(Text(text), soft_wrap=True)
+
+    given = " + ".join(f"{count} {split}" for split, count in audit["splits_given"].items())
+    say(f"{audit['source']} ({audit['format']})")
+    say(
+        f"Images: {audit['images']} ({given or 'no split'}). Boxes: {audit['boxes']}. "
+        f"Classes: {len(audit['classes'])}."
+    )
+    console.print(_counts(audit))
+    by_kind = grouped(audit["problems"], lambda problem: problem["kind"])
+    for kind, problems in sorted(by_kind.items()):
+        say(f"{kind} ({len(problems)})")
+        shown = problems if every_problem else problems[:PROBLEMS_PER_KIND]
+        for problem in shown:
+            line = f"  {place(problem['file'], problem['line'])}: {problem['message']}"
+            say(line.replace(f" {audit['source']}/", " "))
+        if len(shown) < len(problems):
+            say("  ... --all lists the rest")
+    if not by_kind:
+        say("No problems found.")
+    for note in audit["notes"]:
+        say(note)
+
+
+def _counts(audit: dict[str, Any]) -> Table:
+    parts = audit["splits"] | audit["sets"]
+    table = Table("", box=box.SIMPLE_HEAD)
+    for name in parts:
+        table.add_column(Text(name), justify="right")
+
+    def row(title: str, values: list[object]) -> None:
+        table.add_row(Text(title), *map(str, values))
+
+    for title, key in (("images", "images"), ("without boxes", "background"), ("boxes", "boxes")):
+        row(title, [part[key] for part in parts.values()])
+    if any(part["crowd"] for part in parts.values()):
+        row("crowd or difficult", [part["crowd"] for part in parts.values()])
+    for size in COCO_SIZES:
+        row(f"  {size}", [part["sizes"][size] for part in parts.values()])
+    row("median side, px", [part["side_px"].get("median", "") for part in parts.values()])
+    table.add_section()
+    for name in audit["classes"]:
+        row(name, [part["classes"][name] for part in parts.values()])
+    return table

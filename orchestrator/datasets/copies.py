@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from orchestrator.datasets import regions
 from orchestrator.datasets.alignment import SAME_PIXELS, Map, Overlay, align, turns_about_centre
 from orchestrator.datasets.duplicates import (
     NEAR,
@@ -21,15 +22,7 @@ from orchestrator.datasets.naming import bare, namesakes
 from orchestrator.datasets.objects import backdrop_agrees, objects_differ
 from orchestrator.datasets.parallel import small_images
 from orchestrator.datasets.parts import Indices, pick
-from orchestrator.datasets.regions import (
-    Guesses,
-    best_of_each,
-    confirmed,
-    direct,
-    guess_regions,
-    indirect,
-    share_inside,
-)
+from orchestrator.datasets.regions import Guesses, best_of_each, guess_regions, share_inside
 from orchestrator.datasets.tiles import overlapping_tiles
 from orchestrator.datasets.video import FIXED_LIKENESS
 
@@ -102,13 +95,13 @@ class Copies:
         if self.exact_only:
             return found
         # An overlap that is found shows where the reference lies for that image's neighbours too.
-        onward = direct(self._guesses, self.used, references)
+        onward = regions.direct(self._guesses, self.used, references)
         for _ in range(HOPS):
             rest = np.setdiff1d(queries, list(found))
-            check_all(self._in_part(indirect(self._guesses, rest, onward)))
+            check_all(self._in_part(regions.indirect(self._guesses, rest, onward)))
             if not self._maps:
                 break
-            onward, self._maps = confirmed(self._maps), {}
+            onward, self._maps = regions.confirmed(self._maps), {}
         for first, second in self._vouched(
             queries, references, lambda a, b: a in found and found[a][0] == b
         ):
@@ -145,7 +138,7 @@ class Copies:
         yield from self._by_name(queries, references)
         for first, second in overlapping_tiles(self.gallery, queries, references).tolist():
             yield Proposal(first, second, lambda: OVERLAP)
-        yield from self._in_part(direct(self._guesses, queries, references))
+        yield from self._in_part(regions.direct(self._guesses, queries, references))
 
     def _differ(self, first: int, second: int, overlay: Overlay) -> bool:
         return objects_differ(self.gallery.objects(first), self.gallery.objects(second), overlay)
@@ -165,7 +158,7 @@ class Copies:
             yield Proposal(a, b, partial(self._check_whole, a, b, int(turns[at])))
 
     def _check_whole(self, first: int, second: int, turn: int) -> str | None:
-        thumbnail = self.gallery.looks.thumbnail
+        thumbnail = self.gallery.thumbnail
         overlay = Overlay.of(thumbnail(first), thumbnail(second), turn_map(turn))
         if self._differ(first, second, overlay):
             return None
@@ -216,7 +209,7 @@ class Copies:
         # The image that covers more ground has the coarser thumbnail, and is laid below.
         swap = abs(np.linalg.det(guess)) < 1
         below, above = (second, first) if swap else (first, second)
-        thumbnail = self.gallery.looks.thumbnail
+        thumbnail = self.gallery.thumbnail
         guess = np.linalg.inv(guess) if swap else guess
         if (key := hash((below, above, guess.astype(np.float32).tobytes(), bar))) in self._unlike:
             return None
@@ -268,7 +261,7 @@ class Copies:
         return list(chain.from_iterable(trusted))
 
     def _check_name(self, first: int, second: int) -> str | None:
-        thumbnails = self.gallery.looks.thumbnail(first), self.gallery.looks.thumbnail(second)
+        thumbnails = self.gallery.thumbnail(first), self.gallery.thumbnail(second)
         for guess in turns_about_centre(*thumbnails, *self.gallery.sizes[[first, second]]):
             if self._confirmed(first, second, guess, BY_NAME) is not None:
                 return AUGMENTED

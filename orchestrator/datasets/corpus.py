@@ -1,21 +1,24 @@
 """A dataset as it is on disk: every image and box, before anything is split or dropped."""
 
+import os
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from nets.errors import InputError
-from orchestrator.datasets.cache import unwritable
-from orchestrator.datasets.combine import combine
+from nets.samples import Truth
+from orchestrator.datasets.cache import cached, writing
 from orchestrator.datasets.entries import left_out, settle
-from orchestrator.datasets.folders import WORKSPACE_MARK, Tree
-from orchestrator.datasets.formats import recognise
-from orchestrator.datasets.formats.base import Entry
+from orchestrator.datasets.folders import WORKSPACE_MARK, Tree, stamp
+from orchestrator.datasets.formats import advice, recognise
+from orchestrator.datasets.formats.base import Entry, Listing, class_names
 from orchestrator.datasets.labels import read_labels
-from orchestrator.datasets.looks import Looks
+from orchestrator.datasets.merging import Probe, combine
 from orchestrator.datasets.options import DataOptions
 from orchestrator.datasets.parts import Indices, Part, Pool, digest_of
 from orchestrator.datasets.probes import Probes, probe_images
@@ -31,7 +34,7 @@ class Corpus:
     """(N,) each image's own split, or an empty string."""
     usable: Indices
     """The images, less those skipped for want of a label file."""
-    looks: Looks
+    looks: pa.Table
     boxes_read: int
     problems: list[Problem]
     notes: list[str]
@@ -48,52 +51,108 @@ def read_corpus(
     """`key` is what messages call the options."""
     path = Path(str(options.path)).expanduser().resolve()
     tree = Tree(path)
+    listing = recognise(tree, options.format)
+    _mark(cache)
+    _name_classes(listing, options.names, key)
+    searched = _searched(tree, listing)
 
     def probe(files: list[str]) -> Probes:
         return probe_images(files, cache / "images" / f"{digest_of(str(path))}.arrow", progress)
 
-    format_name, listing = recognise(tree, options.format)
-    _mark(cache)
-    format_name, listing = combine(tree, format_name, listing, options, key, probe, cache)
-    listing.entries = entries = settle(listing, options.resplit, key)
-    if not entries:
-        raise InputError(f"{path}: lists no images.")
-    unlabelled = [entry.image for entry in entries if entry.annotation is None]
-    if options.unlabelled == "ask":
-        _refuse_mostly_unlabelled(entries, path, key)
-    fate = "skipped" if options.unlabelled == "skip" else "taken as background"
-    problems = [Problem("no label file", image, None, fate) for image in unlabelled]
+    def read() -> dict[str, Any]:
+        combined = listing if options.format else combine(searched, listing, probe, options, key)
+        _refuse_without_labels(searched, combined, options.format)
+        return _read(tree, combined, probe, options, key)
 
-    files = [entry.image for entry in entries]
-    probes = probe(files)
-    prefix = f"{listing.root}/"
-    problems += [
-        Problem("damaged image", file, None, flaw)
-        for file, flaw in zip(files, probes.flaws, strict=True)
-        if flaw
-    ]
-    names = [file.removeprefix(prefix) for file in files]
-    labels = read_labels(listing, names, probes, options.drawn_on, cache)
-    if not labels.truth.classes:
-        raise InputError(f"{path}: the label files hold no boxes. Check that they are complete.")
-    notes = [*listing.notes, *labels.notes, *left_out(tree, entries)]
-    if format_name == "yolo" and not listing.classes:
-        notes.append(f"No class names found. Add a classes.txt, or set {key}.names.")
-    if unlabelled:
-        notes.append(f"{len(unlabelled)} images have no label file and are {fate}.")
+    settings = options.model_dump(include={"format", "unlabelled", "drawn_on", "resplit"})
+    found = cached(cache / "labels", digest_of(_state(searched, listing), settings, key), read)
+    found["classes"] = tuple(found["classes"])
+    truth = Truth(**{field.name: found[field.name] for field in fields(Truth)})
+    probes = probe(found["files"])
     return Corpus(
         source=str(path),
-        format=format_name,
-        everything=Part.whole(labels.truth, Pool(files, probes.contents)),
-        given=np.array([entry.split or "" for entry in entries], "U5"),
-        usable=np.flatnonzero(
-            [options.unlabelled != "skip" or bool(e.annotation) for e in entries]
-        ),
+        format=found["format"],
+        everything=Part.whole(truth, Pool(found["files"], probes.contents)),
+        given=found["given"],
+        usable=found["usable"],
         looks=probes.looks,
-        boxes_read=labels.boxes_read,
-        problems=[*listing.problems, *labels.problems, *problems],
-        notes=notes,
+        boxes_read=found["boxes_read"],
+        problems=[Problem(*problem) for problem in found["problems"]],
+        notes=found["notes"],
     )
+
+
+def _name_classes(listing: Listing, names: tuple[str, ...], key: str) -> None:
+    if names:
+        # Only YOLO's labels and those of the user's own reader can be numbers.
+        if listing.format != "yolo" and ":" not in listing.format:
+            raise InputError(f"{key}.names: {listing.format} labels name their classes. Remove it.")
+        listing.classes = class_names(names, f"{key}.names")
+    elif listing.class_conflict:
+        raise InputError(f"{listing.class_conflict} Or give the right list as {key}.names.")
+
+
+def _searched(tree: Tree, listing: Listing) -> Tree:
+    """The labels or names that a description lacks may lie beside its images."""
+    complete = listing.classes and all(entry.annotation for entry in listing.entries)
+    if complete or not (tree.root.is_file() and listing.exhaustive):
+        return tree
+    folder = Path(os.path.commonpath(listing.files()))
+    return Tree(listing.root if folder.is_relative_to(listing.root) else folder)
+
+
+def _state(tree: Tree, listing: Listing) -> str:
+    """A digest of the listing, and of every file that it or another format may read."""
+    stamps = [stamp(file) for file in dict.fromkeys([*tree.files, *listing.files()])]
+    described = vars(listing) | {"root": str(listing.root), "parse": None}
+    return digest_of(str(tree.root), stamps, described)
+
+
+def _read(
+    tree: Tree, listing: Listing, probe: Probe, options: DataOptions, key: str
+) -> dict[str, Any]:
+    """The fields of a `Corpus` and of its `Truth` that are worth caching."""
+    listing.entries = entries = settle(tree, listing, options.resplit, key)
+    if options.unlabelled == "ask":
+        _refuse_mostly_unlabelled(entries, tree.root, key)
+    files = [entry.image for entry in entries]
+    probes = probe(files)
+    truth, boxes_read = read_labels(listing, probes, options.drawn_on)
+    if not truth.classes:
+        raise InputError(
+            f"{tree.root}: the label files hold no boxes. Check that they are complete."
+        )
+
+    problems, notes = listing.problems, [*listing.notes, *left_out(tree, entries)]
+    if listing.format == "yolo" and not listing.classes:
+        notes.append(f"No class names found. Add a classes.txt, or set {key}.names.")
+    skip = options.unlabelled == "skip"
+    if unlabelled := [entry.image for entry in entries if entry.annotation is None]:
+        fate = "skipped" if skip else "taken as background"
+        problems += [Problem("no label file", image, None, fate) for image in unlabelled]
+        notes.append(f"{len(unlabelled)} images have no label file and are {fate}.")
+    flaws = zip(files, probes.flaws, strict=True)
+    problems += [Problem("damaged image", file, None, flaw) for file, flaw in flaws if flaw]
+    return vars(truth) | {
+        "format": listing.format,
+        "files": files,
+        "given": np.array([entry.split or "" for entry in entries], "U5"),
+        "usable": np.flatnonzero([bool(entry.annotation) or not skip for entry in entries]),
+        "boxes_read": boxes_read,
+        "problems": problems,
+        "notes": notes,
+    }
+
+
+def _refuse_without_labels(tree: Tree, listing: Listing, wanted: str | None) -> None:
+    if not listing.entries:
+        raise InputError(f"{tree.root}: lists no images.")
+    if not any(entry.annotation for entry in listing.entries):
+        image, _, _, listed_in = listing.entries[0]
+        hint = f"\n{tree.root}: {advice(tree, wanted)}" if tree.root.is_dir() else ""
+        raise InputError(
+            f"{listed_in or tree.root}: no label files for images such as {image}.{hint}"
+        )
 
 
 def _refuse_mostly_unlabelled(entries: list[Entry], path: Path, key: str) -> None:
@@ -112,9 +171,7 @@ def _refuse_mostly_unlabelled(entries: list[Entry], path: Path, key: str) -> Non
 
 def _mark(cache: Path) -> None:
     """Tag the cache, for backup tools and for a search of a dataset that holds the workspace."""
-    try:
+    with writing(cache):
         cache.mkdir(parents=True, exist_ok=True)
         if not (mark := cache / WORKSPACE_MARK).exists():
             mark.write_text("Signature: 8a477f597d28d172789f06886806bc55\n")
-    except OSError as error:
-        raise unwritable(cache, error) from None

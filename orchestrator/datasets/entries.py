@@ -6,6 +6,7 @@ from functools import cache
 from nets.errors import InputError
 from orchestrator.datasets.folders import Tree, division_of, parent, stem
 from orchestrator.datasets.formats.base import Annotation, Entry, Listing
+from orchestrator.datasets.parts import grouped
 from orchestrator.datasets.problems import Problem
 
 FOLDERS_SHOWN = 3
@@ -32,12 +33,10 @@ def _rounded(annotation: Annotation) -> set[tuple[object, ...]]:
     return {(b.label, b.crowd, *(round(v, digits) for v in b.corners)) for b in annotation.boxes}
 
 
-def settle(listing: Listing, resplit: bool, key: str) -> list[Entry]:
+def settle(tree: Tree, listing: Listing, resplit: bool, key: str) -> list[Entry]:
     """One entry per image and split, in the order of the paths."""
     labels = label_files(listing)
-    claims = defaultdict(list)
-    for entry in listing.entries:
-        claims[entry.image].append(entry)
+    claims = grouped(listing.entries, lambda entry: entry.image)
     divisions = _Divisions(listing.entries, None if resplit else key)
     entries = []
     for image in sorted(claims):
@@ -48,7 +47,7 @@ def settle(listing: Listing, resplit: bool, key: str) -> list[Entry]:
             listing.problems.append(Problem("repeated image", image, None, "listed twice"))
         annotation = labels[image].annotation if image in labels else None
         splits = divisions.splits(in_splits)
-        entries += [Entry(image, annotation, s) for s in splits] or [Entry(image, annotation, None)]
+        entries += [Entry(image, annotation, s) for s in splits] or [Entry(image, annotation)]
     return _rest_is_training(entries, listing.notes)
 
 

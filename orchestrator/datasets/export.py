@@ -16,9 +16,9 @@ from ruamel.yaml.scalarstring import DoubleQuotedScalarString as Quoted
 
 from nets import jpeg
 from nets.errors import InputError
-from orchestrator.datasets.folders import parent, split_named
+from orchestrator.datasets.folders import parent, split_named, stem
 from orchestrator.datasets.formats import ignored
-from orchestrator.datasets.formats.base import CLASS_FILES, SPLIT_LISTS
+from orchestrator.datasets.formats.base import LIST_FILES
 from orchestrator.datasets.formats.yolo import yolo_text
 from orchestrator.datasets.parallel import in_parallel
 from orchestrator.datasets.parts import Part
@@ -26,11 +26,7 @@ from orchestrator.datasets.store import original_file
 
 MAX_STEM_BYTES = 200
 _STAGING, _LOCK = ".partial-export", ".export.lock"
-_RESERVED = {
-    "readme",
-    *(Path(name).stem for name in CLASS_FILES),
-    *(n for names in SPLIT_LISTS.values() for n in names),
-}
+_RESERVED = {"readme", *map(stem, LIST_FILES)}
 """A label file of such a name would be taken for a list."""
 
 

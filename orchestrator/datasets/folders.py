@@ -2,13 +2,13 @@
 
 import os
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
 from pathlib import Path
 
 from nets.errors import InputError
 from nets.images import IMAGE_SUFFIXES
+from orchestrator.datasets.parts import grouped
 
 MAX_LABEL_BYTES = 8 << 20
 MAX_LIST_BYTES = 64 << 20
@@ -99,10 +99,7 @@ class Tree:
 
     @cached_property
     def _by_suffix(self) -> dict[str, list[str]]:
-        files = defaultdict(list)
-        for file in self.files:
-            files[suffix(file)].append(file)
-        return files
+        return grouped(self.files, suffix)
 
     def ending(self, extension: str) -> list[str]:
         return list(self._by_suffix.get(extension, ()))
@@ -151,6 +148,6 @@ def stamp(file: str) -> str:
     """Changes whenever the file does. Unlike mtime, ctime cannot be set back by a copying tool."""
     try:
         status = os.stat(file)  # noqa: PTH116
-    except OSError as error:
-        raise InputError(f"{file}: {error.strerror}. Restore or remove it.") from None
+    except OSError:
+        return ascii(file)  # A broken link matters only to a reader that needs it.
     return f"{file!a} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"

@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
+from orchestrator.datasets.alignment import SIDE, Thumbnail
 from orchestrator.datasets.corpus import Corpus
 from orchestrator.datasets.duplicates import Fingerprints
-from orchestrator.datasets.looks import Looks
+from orchestrator.datasets.landmarks import LANDMARK
 from orchestrator.datasets.objects import Objects
 from orchestrator.datasets.parts import Indices, digest_of
 
@@ -22,7 +24,8 @@ class Gallery:
         self.files = [file for part in self._parts for file in part.pool.files]
         self.contents = [content for part in self._parts for content in part.pool.contents]
         self.sizes = np.vstack([part.truth.sizes for part in self._parts])
-        self.looks = Looks.joined([corpus.looks for corpus in corpora])
+        self._looks = pa.concat_tables(corpus.looks for corpus in corpora)
+        self._thumbnails = self._looks["thumbnail"]
 
     @cached_property
     def digest(self) -> str:
@@ -31,7 +34,21 @@ class Gallery:
 
     @cached_property
     def fingerprints(self) -> Fingerprints:
-        return self.looks.fingerprints()
+        return self._column("fingerprint").view(np.int8)
+
+    def landmarks(self) -> NDArray[np.void]:
+        return self._column("landmarks").view(LANDMARK)
+
+    def thumbnail(self, index: int) -> Thumbnail:
+        return np.frombuffer(self._thumbnails[index].as_py(), np.uint8).reshape(SIDE, SIDE)
+
+    def _column(self, name: str) -> NDArray[np.uint8]:
+        """A row of bytes for each image."""
+        chunks = [
+            np.frombuffer(chunk.buffers()[1], np.uint8, len(chunk) * chunk.type.byte_width)
+            for chunk in self._looks[name].chunks
+        ]
+        return np.concatenate(chunks).reshape(len(self.names), -1)
 
     @cached_property
     def boxes(self) -> tuple[Indices, NDArray[np.float64], Indices]:

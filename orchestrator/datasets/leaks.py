@@ -3,11 +3,9 @@
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import pyarrow as pa
-
-from orchestrator.datasets.cache import cached_table
+from orchestrator.datasets.cache import cached
 from orchestrator.datasets.copies import FRAME, KINDS, OVERLAP, Copies
 from orchestrator.datasets.parts import Indices, digest_of
 from orchestrator.datasets.video import shuffled_frames
@@ -32,18 +30,16 @@ class Leak(NamedTuple):
 def find_leaks(copies: Copies, queries: Indices, references: Indices, cache: Path) -> list[Leak]:
     """Each query that copies or overlaps a reference, or shares a shuffled video with one."""
 
-    def search() -> pa.Table:
+    def search() -> dict[str, Any]:
         found = copies.between(queries, references)
         if not copies.exact_only:
             own = references[references < copies.gallery.starts[1]]
             for frame, other in shuffled_frames(copies.gallery, queries, own).tolist():
                 found.setdefault(frame, (other, FRAME))
-        return pa.Table.from_pylist([Leak(i, *found[i])._asdict() for i in sorted(found)])
+        return {"leaks": [(image, *found[image]) for image in sorted(found)]}
 
     key = digest_of(copies.gallery.digest, copies.used, copies.exact_only, queries, references)
-    return [
-        Leak(**row) for row in cached_table(cache / "copies" / f"{key}.arrow", search).to_pylist()
-    ]
+    return [Leak(*leak) for leak in cached(cache / "copies", key, search)["leaks"]]
 
 
 def counted(leaks: Sequence[Leak]) -> str:

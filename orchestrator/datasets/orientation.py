@@ -8,10 +8,9 @@ from typing import Literal, NamedTuple
 
 from nets.images import TURNS
 from orchestrator.datasets.formats.base import Annotation
-from orchestrator.datasets.formats.geometry import Corners
+from orchestrator.datasets.formats.geometry import Corners, Size
 
 Frame = Literal["upright", "stored"]
-Size = tuple[float, float]
 CLEARLY_OUTSIDE = 1.1
 """A box that reaches this many times an image's side was not drawn on that image."""
 
@@ -27,10 +26,6 @@ def same_shape(one: Size, other: Size) -> bool:
     return abs(one[0] / other[0] * other[1] / one[1] - 1) < 0.01
 
 
-def stated_size(annotation: Annotation) -> Size | None:
-    return annotation.size if annotation.size and min(annotation.size) > 0 else None
-
-
 def frame_size(frame: Frame, upright: Size, orientation: int) -> Size:
     return upright[::-1] if frame == "stored" and TURNS[orientation][0] else upright
 
@@ -39,7 +34,7 @@ def evidence(annotation: Annotation, upright: Size, orientation: int) -> Evidenc
     frames: dict[Frame, Size] = {"upright": upright}
     frames["stored"] = frame_size("stored", upright, orientation)
     shaped: list[Frame] = []
-    if stated := stated_size(annotation):
+    if stated := annotation.size:
         shaped = [frame for frame, size in frames.items() if size == stated]
         shaped = shaped or [frame for frame, size in frames.items() if same_shape(size, stated)]
         if shaped:  # The boxes may be for a resized copy.

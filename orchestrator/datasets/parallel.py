@@ -12,7 +12,8 @@ import cv2
 from rich.console import Console
 from rich.progress import Progress
 
-Item = TypeVar("Item")
+from orchestrator.datasets.parts import Item
+
 Result = TypeVar("Result")
 MAX_THREADS = 16
 CHUNK = 16

@@ -1,10 +1,11 @@
 """A dataset as trials receive it: labels and references to images, but no pixels."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import xxhash
@@ -14,6 +15,8 @@ from nets.errors import InputError, suggest
 from nets.samples import Truth
 
 Indices = NDArray[np.int64]
+Item = TypeVar("Item")
+Key = TypeVar("Key")
 
 
 def digest_of(*values: object) -> str:
@@ -105,6 +108,14 @@ class Dataset:
 
 def pick(items: Sequence[str], indices: Indices) -> list[str]:
     return [items[index] for index in indices.tolist()]
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    """The items under their keys, in the order in which they come."""
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return dict(groups)
 
 
 def keep_boxes(truth: Truth, keep: NDArray[np.bool_]) -> Truth:

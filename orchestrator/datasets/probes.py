@@ -13,14 +13,22 @@ from numpy.typing import NDArray
 
 from nets.errors import InputError
 from nets.images import MAX_IMAGE_BYTES, Decoded, decode
+from orchestrator.datasets.alignment import SIDE, thumbnail
 from orchestrator.datasets.cache import load_table, save_batches
+from orchestrator.datasets.duplicates import FINGERPRINT_BYTES, fingerprint
 from orchestrator.datasets.folders import read_bytes, stamp
-from orchestrator.datasets.looks import COLUMNS, Looks, look_at
+from orchestrator.datasets.landmarks import COUNT, LANDMARK, find_landmarks
 from orchestrator.datasets.parallel import in_chunks, small_images
 from orchestrator.datasets.problems import raise_all
 
 BATCH = 1024
 HELD_PIXELS = 1 << 22
+LOOKS = {
+    "fingerprint": pa.binary(FINGERPRINT_BYTES),
+    "landmarks": pa.binary(COUNT * LANDMARK.itemsize),
+    "thumbnail": pa.binary(SIDE * SIDE),
+}
+"""What is kept of each image's pixels for the search for copies."""
 SCHEMA = pa.schema(
     {
         "stamp": pa.string(),
@@ -29,7 +37,7 @@ SCHEMA = pa.schema(
         "height": pa.int64(),
         "orientation": pa.int64(),
         "flaw": pa.string(),
-        **COLUMNS,
+        **LOOKS,
     }
 )
 
@@ -40,7 +48,8 @@ class Probes:
     sizes: NDArray[np.int64]
     orientations: NDArray[np.int64]
     flaws: list[str]
-    looks: Looks
+    looks: pa.Table
+    """The columns of `LOOKS`. They are memory-mapped, so only what is asked for is read."""
 
 
 def content_digest(data: bytes, image: Decoded) -> str:
@@ -63,7 +72,8 @@ def _probe(files: Sequence[str]) -> Iterator[tuple[object, ...] | InputError]:
             rows.append((content_digest(data, image), width, height, image.orientation, image.flaw))
             greys.append(cv2.cvtColor(image.pixels, cv2.COLOR_RGB2GRAY))
         if count == len(files) or sum(grey.size for grey in greys) > HELD_PIXELS:
-            looks = look_at(greys)
+            steps = (fingerprint, find_landmarks, thumbnail)
+            looks = zip(*([step(grey).tobytes() for grey in greys] for step in steps), strict=True)
             yield from (row if isinstance(row, InputError) else row + next(looks) for row in rows)
             rows, greys = [], []
 
@@ -87,7 +97,7 @@ def probe_images(files: Sequence[str], path: Path, progress: bool) -> Probes:
         np.column_stack([table["width"].to_numpy(), table["height"].to_numpy()]),
         table["orientation"].to_numpy(),
         table["flaw"].to_pylist(),
-        Looks(table.select(list(COLUMNS)), np.arange(len(table))),
+        table.select(list(LOOKS)),
     )
 
 

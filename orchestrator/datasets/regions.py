@@ -32,7 +32,7 @@ class Guesses(NamedTuple):
 
 def guess_regions(gallery: Gallery, images: Indices) -> Guesses:
     """Each image's best guesses, by ascending first image."""
-    pairs, votes, in_pixels = shared_regions(gallery.looks[images].landmarks())
+    pairs, votes, in_pixels = shared_regions(gallery.landmarks()[images])
     first, second = images[np.vstack([pairs, pairs[:, ::-1]])].T
     backwards, at = np.divmod(best_of_each(first, np.tile(votes, 2), KEPT), max(len(pairs), 1))
     sizes = gallery.sizes[images[pairs[at]]]

@@ -1,12 +1,12 @@
 """Deciding which images of a corpus go where, so that nothing held out is trained on."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from nets.errors import InputError
-from orchestrator.datasets.cache import cached_table
+from orchestrator.datasets.cache import cached
 from orchestrator.datasets.copies import Copies
 from orchestrator.datasets.corpus import Corpus
 from orchestrator.datasets.duplicates import exact_copies, lookalikes
@@ -101,8 +101,8 @@ class Selection:
         splits = [split for split in SPLITS if split == "train" or split not in self.members]
         settings = (splits, options.groups, options.split_seed, self.copies.exact_only)
         key = digest_of(self.gallery.digest, self.copies.used, pool, settings)
-        table = cached_table(self.cache / "splits" / f"{key}.arrow", lambda: self._split(splits))
-        made = {split: table[split][0].values.to_numpy() for split in splits}
+        made = cached(self.cache / "splits", key, lambda: self._split(splits))
+        frames = made.pop("frames")
         self.members |= {split: pool[indices] for split, indices in made.items() if len(indices)}
         self.held_out = np.union1d(self.held_out, self._held_out())
         ratio = ":".join(str(SHARES[split]) for split in splits)
@@ -111,14 +111,13 @@ class Selection:
         else:
             outcome = "into " + ", ".join(f"{len(made[split])} {split}" for split in splits)
             reason = f" There are too few unrelated images or groups for {ratio}."
-        frames = table["frames"][0].as_py()
         video = f", with {frames} video frames in contiguous blocks" if frames else ""
         self.corpus.notes.append(
             f"Split {len(pool)} images {outcome} (seed {options.split_seed}){video}.{reason}"
         )
 
-    def _split(self, splits: list[str]) -> pa.Table:
-        """One row: each split's positions among the training images, and the count of frames."""
+    def _split(self, splits: list[str]) -> dict[str, Any]:
+        """Each split's positions among the training images, and the count of frames."""
         pool, gallery = self.members["train"], self.gallery
         names, prints = pick(gallery.names, pool), gallery.fingerprints[pool]
         identical = pool.searchsorted(exact_copies(gallery.contents, pool, pool))
@@ -147,7 +146,7 @@ class Selection:
             )
         except InputError as error:
             raise InputError(f"{self.corpus.source}: {error}") from None
-        return pa.table({**{split: [made[split]] for split in splits}, "frames": [frames]})
+        return {**made, "frames": frames}
 
     def _report(self, split: str, leaks: list[Leak], fate: str) -> None:
         for leak in leaks:

@@ -10,7 +10,7 @@ from nets.evaluation.drawing import draw_boxes, sheet, titled
 from nets.files import atomic
 from nets.images import fit, read_image
 from nets.samples import Image
-from orchestrator.datasets.cache import unwritable
+from orchestrator.datasets.cache import writing
 from orchestrator.datasets.copies import KINDS
 from orchestrator.datasets.parts import Dataset, Part
 from orchestrator.datasets.store import original_image
@@ -52,11 +52,8 @@ def draw_pairs(pairs: Sequence[Mapping[str, str]], path: Path) -> None:
 
 
 def _save(tiles: Sequence[Image], path: Path) -> None:
-    try:
-        with atomic(path) as partial:
-            PIL.Image.fromarray(sheet(tiles, COLUMNS)).save(partial, "JPEG", quality=88)
-    except OSError as error:
-        raise unwritable(path.parent, error) from None
+    with writing(path.parent), atomic(path) as partial:
+        PIL.Image.fromarray(sheet(tiles, COLUMNS)).save(partial, "JPEG", quality=88)
 
 
 def _tile(part: Part, index: int) -> Image:

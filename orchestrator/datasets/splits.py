@@ -11,7 +11,7 @@ import numpy as np
 from nets.errors import InputError
 from orchestrator.datasets.duplicates import Fingerprints
 from orchestrator.datasets.naming import bare, named_groups
-from orchestrator.datasets.parts import Indices, digest_of
+from orchestrator.datasets.parts import Indices, digest_of, grouped
 from orchestrator.datasets.video import videos
 
 if TYPE_CHECKING:
@@ -45,9 +45,7 @@ def make_split(
     """
     named = named_groups(names, groups) if groups else []
     # Roboflow's augmented versions of one image differ only in the hash that ends their names.
-    versions = defaultdict(list)
-    for index, name in enumerate(names):
-        versions[bare(name)].append(index)
+    versions = grouped(range(len(names)), lambda index: bare(names[index]))
     inseparable = [*identical.tolist(), *named, *versions.values()]
     atoms = _components(len(names), inseparable)
     if len(atoms) < 2:
@@ -153,11 +151,8 @@ def _components(count: int, groups: Groups) -> Groups:
     """The indices below `count`, joined wherever a group holds two of them."""
     from scipy.sparse.csgraph import connected_components
 
-    components = defaultdict(list)
-    labels = connected_components(_graph(count, groups), directed=False)[1]
-    for index, label in enumerate(labels.tolist()):
-        components[label].append(index)
-    return list(components.values())
+    labels = connected_components(_graph(count, groups), directed=False)[1].tolist()
+    return list(grouped(range(count), lambda index: labels[index]).values())
 
 
 def _end_to_end(graph: "csr_array", member: int) -> list[int]:

@@ -13,7 +13,7 @@ from nets.errors import InputError
 from nets.images import Decoded, decode, fit
 from nets.samples import Image, Samples
 from orchestrator.datasets import simulated
-from orchestrator.datasets.cache import load_table, save_batches, unwritable
+from orchestrator.datasets.cache import load_table, save_batches, writing
 from orchestrator.datasets.parallel import in_parallel
 from orchestrator.datasets.parts import Dataset, Indices, Part, Pool
 from orchestrator.datasets.probes import content_digest
@@ -75,13 +75,11 @@ def open_part(part: Part, image_size: int, cache: Path, progress: bool = False) 
     """The part's images and labels. The first caller builds the store while the others wait."""
     path = cache / "stores" / f"{part.pool.digest}-{image_size}.arrow"
     if load_table(path) is None:
-        try:
+        with writing(path.parent):
             path.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(path.with_suffix(".lock")):
                 if load_table(path) is None:
                     _build(path, part, image_size, progress)
-        except OSError as error:
-            raise unwritable(path.parent, error) from None
     return Samples(truth=part.truth, images=StoredImages(path, part.rows), image_size=image_size)
 
 

@@ -129,6 +129,6 @@ def _borne_out(gallery: Gallery, tiles: dict[int, Tile], pairs: Indices) -> bool
     sample = [g for g in guesses if g[0] > WIDE] or [g for g in guesses if g[0] > THIN]
     verdicts = []
     for _, first, second, guess in sample[:SAMPLE]:
-        laid, _ = align(gallery.looks.thumbnail(first), gallery.looks.thumbnail(second), guess)
+        laid, _ = align(gallery.thumbnail(first), gallery.thumbnail(second), guess)
         verdicts.append((laid.correlation(laid.shared, plain=False) or 0) >= SAME_PIXELS)
     return 2 * sum(verdicts) > len(verdicts)

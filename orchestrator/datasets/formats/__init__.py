@@ -9,14 +9,12 @@ from orchestrator.datasets.folders import Tree, stem, suffix
 from orchestrator.datasets.formats import (
     coco,
     cvat,
-    dota,
     exdark,
-    kitti,
     label_studio,
     labelme,
     own,
     table,
-    visdrone,
+    text,
     voc,
     yolo,
 )
@@ -32,25 +30,30 @@ FORMATS: dict[str, Callable[[Tree], Listing | None]] = {
     "cvat": cvat.find,
     "labelme": labelme.find,
     "label-studio": label_studio.find,
-    "dota": dota.find,
-    "kitti": kitti.find,
-    "visdrone": visdrone.find,
+    "dota": text.find_dota,
+    "kitti": text.find_kitti,
+    "visdrone": text.find_visdrone,
     "csv": table.find,
 }
 _LABEL_SUFFIXES = (".txt", ".xml", ".json", ".jsonl", ".csv", ".tsv", ".mat", ".odgt")
 
 
-def recognise(tree: Tree, wanted: str | None) -> tuple[str, Listing]:
-    """The first format that finds something, or the wanted one."""
+def find(tree: Tree, name: str) -> Listing | None:
+    """What the format of this name, or the user's reader at this import path, finds."""
+    if listing := own.find(tree, name) if ":" in name else FORMATS[name](tree):
+        listing.format = name
+    return listing
+
+
+def recognise(tree: Tree, wanted: str | None) -> Listing:
+    """The listing of the first format that finds something, or of the wanted one."""
     if wanted is not None and wanted not in FORMATS and ":" not in wanted:
         raise InputError(f"data.format: '{wanted}' is not a format. {suggest(wanted, FORMATS)}")
     if not tree.root.exists():
         raise InputError(f"{tree.root}: no such folder or file. Check the dataset's path.")
-    if wanted and ":" in wanted:
-        return wanted, own.find(tree, wanted)
     for name in [wanted] if wanted else FORMATS:
-        if listing := FORMATS[name](tree):
-            return name, listing
+        if listing := find(tree, name):
+            return listing
     raise InputError(f"{tree.root}: {advice(tree, wanted)}")
 
 

@@ -1,13 +1,12 @@
 """What a format provides, and what several formats share."""
 
-import filecmp
 import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from nets.errors import InputError
 from orchestrator.datasets.folders import (
@@ -15,13 +14,13 @@ from orchestrator.datasets.folders import (
     base,
     division_of,
     list_folder,
-    nearest,
     parent,
     read_lines,
-    split_named,
     stem,
 )
+from orchestrator.datasets.formats.geometry import Corners, Size
 from orchestrator.datasets.lists import NameIndex, list_lines
+from orchestrator.datasets.parts import Item
 from orchestrator.datasets.problems import Problem
 
 CLASS_FILES = ("classes.txt", "classes.names", "obj.names", "_darknet.labels", "labels.txt")
@@ -31,27 +30,29 @@ SPLIT_LISTS = {
     "val": ("val", "valid", "validation"),
     "test": ("test",),
 }
+LIST_FILES = {*CLASS_FILES, *(f"{name}.txt" for names in SPLIT_LISTS.values() for name in names)}
+"""The names of files that list classes or images, and are no label files."""
 SPLIT_LIST = re.compile(
     r"(\d{4}_)?(?P<word>train|trainval|val|valid|validation|test)(20\d\d|[_-]?(list|files|set))?"
 )
 """The stem of a list such as `val.txt`, `2007_train.txt`, `train2017.txt` or `test_list.txt`."""
-Item = TypeVar("Item")
+Label = int | str | None
+"""A class index or name. None marks a region in which every class is ignored."""
 
 
 class Entry(NamedTuple):
     image: str
-    annotation: str | None
+    annotation: str | None = None
     """None if the image has no label file."""
-    split: str | None
+    split: str | None = None
     listed_in: str | None = None
     """The file that gives the split, for messages. None if a folder's name does."""
 
 
 class Box(NamedTuple):
     line: int | None
-    label: int | str | None
-    """A class index or name. None marks a region in which every class is ignored."""
-    corners: tuple[float, float, float, float]
+    label: Label
+    corners: Corners
     crowd: bool = False
     """A region of many objects, as in COCO."""
     difficult: bool = False
@@ -62,13 +63,13 @@ class Annotation(NamedTuple):
     boxes: list[Box]
     relative: bool = False
     """Whether the corners are fractions of the image's sides, instead of pixels."""
-    size: tuple[float, float] | None = None
+    size: Size | None = None
     """The image's width and height according to the label file."""
     boxless: tuple[str, ...] = ()
     """The kinds of its shapes that give no box, such as points and lines."""
 
 
-@dataclass(kw_only=True)
+@dataclass
 class Listing:
     """A dataset's files. Labels are parsed apart, and only when a file has changed."""
 
@@ -85,19 +86,39 @@ class Listing:
     """Why `classes` cannot be trusted. It stops the reading, unless the user gives the names."""
     problems: list[Problem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    format: str = ""
+
+    def files(self) -> list[str]:
+        """Its images and their label files."""
+        return [file for entry in self.entries for file in entry[:2] if file]
+
+
+def number(value: object, where: str) -> float:
+    try:
+        parsed = float(str(value).replace(",", "."))
+    except ValueError:
+        parsed = math.nan
+    if not math.isfinite(parsed):
+        raise InputError(f"{where}: {str(value)[:40]!r} is not a number. Correct or remove it.")
+    return parsed
 
 
 def numbers(values: Iterable[object], where: str) -> list[float]:
-    parsed = []
-    for value in values:
-        try:
-            number = float(str(value).replace(",", "."))
-        except ValueError:
-            number = math.nan
-        if not math.isfinite(number):
-            raise InputError(f"{where}: {str(value)[:40]!r} is not a number. Correct or remove it.")
-        parsed.append(number)
-    return parsed
+    return [number(value, where) for value in values]
+
+
+def is_number(text: str) -> bool:
+    return re.fullmatch(r"[-+]?[\d.,]+(e[-+]?\d+)?|[-+]?(nan|inf)", text, re.IGNORECASE) is not None
+
+
+def is_set(flag: object) -> bool:
+    return str(flag).strip().lower() in ("1", "1.0", "true", "yes")
+
+
+def stated_size(width: object, height: object, where: str) -> Size | None:
+    """Files that do not know an image's size leave it out, or write 0."""
+    size = number(width or 0, where), number(height or 0, where)
+    return size if min(size) > 0 else None
 
 
 def sample(items: Sequence[Item], count: int) -> Sequence[Item]:
@@ -125,64 +146,8 @@ def class_names(names: Iterable[object], where: str) -> tuple[str, ...]:
     return tuple(seen)
 
 
-def without_masks(entries: list[Entry]) -> list[Entry]:
-    """Less the folders of masks, previews or copies, whose files claim the images' labels."""
-    claims: dict[str, dict[str, str]] = defaultdict(dict)
-    for entry in entries:
-        if entry.annotation:
-            claims[entry.annotation][parent(entry.image)] = entry.image
-    choices: dict[tuple[str, ...], str] = {}
-    owners = {}
-    for annotation, images in claims.items():
-        if (key := (parent(annotation), *images)) not in choices:
-            choices[key] = _owner(annotation, images)
-        owners[annotation] = choices[key]
-    if all(len(images) == 1 for images in claims.values()):
-        return entries
-    # Masks may outnumber images, so a folder stays only if it is named or placed like the images'.
-    losers = {folder for key, owner in choices.items() for folder in key[1:] if folder != owner}
-    unused = losers - {owner for key, owner in choices.items() if _holds_images(owner, key[0])}
-    return [
-        e._replace(annotation=None) if e.annotation and owners[e.annotation] != folder else e
-        for e in entries
-        if (folder := parent(e.image)) not in unused
-    ]
-
-
 def named_for_images(folder: str) -> bool:
     return any(map(IMAGE_FOLDER.fullmatch, folder.split("/")[-2:]))
-
-
-def _holds_images(folder: str, label_folder: str) -> bool:
-    return folder == label_folder or named_for_images(folder)
-
-
-def _owner(annotation: str, images: dict[str, str]) -> str:
-    """Which of these folders, each given with its image, the label file belongs to."""
-    home = parent(annotation)
-    if len(images) == 1 or home in images:
-        return home if home in images else next(iter(images))
-    real = nearest(filter(named_for_images, images), home)
-    real = [f for f in real if split_named(base(f)) == split_named(base(home))] or real
-    real = [f for f in real if f.count("/") == min(other.count("/") for other in real)]
-    if not real or not all(filecmp.cmp(images[real[0]], images[f], False) for f in real[1:]):
-        raise InputError(
-            f"{annotation}: fits images in {' and '.join(sorted(images)[:3])}. Keep the "
-            "dataset's images in a folder called `images`, and move the others out."
-        )
-    return real[0]
-
-
-def orphans(label_files: Iterable[str], entries: list[Entry]) -> list[Problem]:
-    used = {entry.annotation for entry in entries}
-    spare = [file for file in label_files if file not in used]
-    stems = {stem(entry.image) for entry in entries} if spare else set()
-    return [
-        Problem("unused label", file, None, "lies too far from the image of this name")
-        if stem(file) in stems
-        else Problem("label without image", file, None, "no image of a known type has this name")
-        for file in spare
-    ]
 
 
 def given_splits(

@@ -3,6 +3,7 @@
 import json
 import re
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +12,16 @@ from orchestrator.datasets.folders import Tree, list_folder, read_bytes, split_n
 from orchestrator.datasets.formats.base import (
     Annotation,
     Box,
-    Entry,
     Listing,
-    given_splits,
+    is_set,
+    number,
     numbers,
     sample,
+    stated_size,
 )
 from orchestrator.datasets.formats.geometry import Corners, centred, hull, rotated_hull
-from orchestrator.datasets.formats.jsonfile import MAX_BYTES
-from orchestrator.datasets.formats.per_dataset import around, images_called
-from orchestrator.datasets.lists import NameIndex
-from orchestrator.datasets.problems import Problem, raise_all
+from orchestrator.datasets.formats.labelfile import MAX_BYTES
+from orchestrator.datasets.formats.per_dataset import Record, around, divided, label_files, listed
 
 OTHER_TASKS = ("captions", "person_keypoints", "panoptic", "stuff", "image_info")
 Document = dict[str, Any]
@@ -32,26 +32,17 @@ _XYXY, _XYWHA = 0, 4
 
 
 def find(tree: Tree) -> Listing | None:
-    if not (in_folder := tree.root.is_dir()):
-        if tree.root.suffix.lower() != ".json":
-            return None
-        if (document := _load(file := str(tree.root))) is None:
-            return None
-        documents = {file: document}
-        tree = around(tree)
-    else:
-        documents = _documents(tree)
-    if not documents:
+    if not (documents := _documents(tree)):
         return None
-    index = NameIndex(tree.images)
-    annotations: dict[Entry, Annotation] = {}
+    folder = around(tree)
+    records: list[Record] = []
     classes: list[str] = []
     real: set[str] = set()
     for file, document in documents.items():
         try:
-            names = _categories(document)
-            annotations |= _annotations(file, document, names, tree, index)
-            real |= set(_without_parents(document).values())
+            names = _categories(file, document)
+            records += _records(folder, file, document, names)
+            real |= set(_without_parents(document, names).values())
         except KeyError as error:
             raise InputError(f"{file}: a record lacks the key {error}, which COCO needs.") from None
         except (TypeError, AttributeError):
@@ -59,33 +50,26 @@ def find(tree: Tree) -> Listing | None:
                 f"{file}: `images`, `annotations` and `categories` must be lists of COCO records."
             ) from None
         classes += names.values()
-    entries, problems = list(annotations), list[Problem]()
-    if in_folder and not any(entry.split for entry in entries):
-        entries = given_splits(tree, entries, [], problems)
-    by_file = {entry[:2]: annotation for entry, annotation in annotations.items()}
-    return Listing(
-        root=tree.root,
-        entries=entries,
-        problems=problems,
-        parse=lambda entry: by_file[entry[:2]],
-        classes=tuple(name for name in dict.fromkeys(classes) if name in real),
-    )
+    listing = listed(folder, records, [name for name in classes if name in real], strict=True)
+    return divided(listing, tree, []) if tree.root.is_dir() else listing
 
 
 def _documents(tree: Tree) -> dict[str, Document]:
     """The COCO files for detection or, failing those, the ones for keypoints, which have boxes."""
+    if tree.root.is_file():
+        return _load_all(label_files(tree, ".json"))
     files = tree.ending(".json")
     images = {stem(image) for image in tree.images} if files else set()
     # A file per image is nearly always another tool's, and there may be very many.
-    if not any(map(_load, sample([file for file in files if stem(file) in images], 8))):
+    if not _load_all(sample([file for file in files if stem(file) in images], 8)):
         files = [file for file in files if stem(file) not in images]
-    for chosen in (
-        [file for file in files if not stem(file).startswith(OTHER_TASKS)],
-        [file for file in files if stem(file).startswith("person_keypoints")],
-    ):
-        if documents := {file: document for file in chosen if (document := _load(file))}:
-            return documents
-    return {}
+    detection = [file for file in files if not stem(file).startswith(OTHER_TASKS)]
+    keypoints = [file for file in files if stem(file).startswith("person_keypoints")]
+    return _load_all(detection) or _load_all(keypoints)
+
+
+def _load_all(files: Iterable[str]) -> dict[str, Document]:
+    return {file: document for file in files if (document := _load(file))}
 
 
 def names_in(folder: Path) -> tuple[str, ...]:
@@ -93,7 +77,7 @@ def names_in(folder: Path) -> tuple[str, ...]:
     for file in list_folder(str(folder))[0]:
         try:
             document = _load(file) if suffix(file) == ".json" else None
-            names = _without_parents(document) if document else {}
+            names = _without_parents(document, _categories(file, document)) if document else {}
         except (InputError, KeyError, TypeError, AttributeError):
             continue  # The folder's labels are elsewhere, so this file may be anything.
         if names and list(names) == [str(index) for index in range(len(set(names.values())))]:
@@ -118,12 +102,12 @@ def _id(value: object) -> str:
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
-def _categories(document: Document) -> dict[str, str]:
+def _categories(file: str, document: Document) -> dict[str, str]:
     names = {_id(item["id"]): str(item["name"]).strip() for item in document["categories"]}
     return dict(sorted(names.items(), key=lambda item: (len(item[0]), item[0])))
 
 
-def _without_parents(document: Document) -> dict[str, str]:
+def _without_parents(document: Document, names: dict[str, str]) -> dict[str, str]:
     """Less top categories that have no boxes and only group others, as in Roboflow's exports."""
     above = {
         _id(item["id"]): str(item.get("supercategory") or "none").strip()
@@ -133,7 +117,7 @@ def _without_parents(document: Document) -> dict[str, str]:
     groups = set(above.values())
     return {
         key: name
-        for key, name in _categories(document).items()
+        for key, name in names.items()
         if key in used or name not in groups or above[key].lower() != "none"
     }
 
@@ -145,7 +129,7 @@ def _corners(item: dict[str, Any], where: str) -> Corners:
         x, y, a, b = values
         attributes = item.get("attributes")
         turned = attributes if isinstance(attributes, dict) and "rotation" in attributes else item
-        (degrees,) = numbers([turned.get("rotation") or 0], where)
+        degrees = number(turned.get("rotation") or 0, where)
         return rotated_hull((x, y, a, b) if mode == _XYXY else (x, y, x + a, y + b), degrees)
     if len(values) == 8:
         return hull(values)
@@ -164,9 +148,7 @@ def _corners(item: dict[str, Any], where: str) -> Corners:
     raise InputError(f"{where}: `bbox` must be [x, y, width, height].")
 
 
-def _annotations(
-    file: str, document: Document, names: dict[str, str], tree: Tree, index: NameIndex
-) -> dict[Entry, Annotation]:
+def _records(tree: Tree, file: str, document: Document, names: dict[str, str]) -> Iterator[Record]:
     images = {_id(image["id"]): image for image in document["images"]}
     if len(images) < len(document["images"]) or len(names) < len(document["categories"]):
         raise InputError(f"{file}: two images or two categories share an id. Make ids unique.")
@@ -178,27 +160,13 @@ def _annotations(
             raise InputError(f"{where}: image_id {image} is not in `images`. Add or correct it.")
         if category not in names:
             raise InputError(f"{where}: category_id {category} is not in `categories`. Add it.")
-        crowd = item.get("iscrowd") in (1, "1")
+        crowd = is_set(item.get("iscrowd"))
         boxes[image].append(Box(None, names[category], _corners(item, where), crowd))
 
     split = split_named(stem(file)) or tree.split_of(file)
     # Label Studio states the size as stored, although its boxes are on the upright image.
     info = document.get("info")
     sized = not (isinstance(info, dict) and info.get("contributor") == "Label Studio")
-    annotations, errors = {}, []
     for key, image in images.items():
-        name = str(image["file_name"])
-        found = images_called(name, tree, index, file, split)
-        if len(found) != 1:
-            errors.append(
-                f"{file}: {len(found)} images under {tree.root} are called {name!r}. "
-                "Give the folder that holds labels and images, or correct `file_name`."
-            )
-            continue
-        entry = Entry(found[0], file, split or tree.split_of(found[0]), file if split else None)
-        if entry in annotations:
-            errors.append(f"{file}: `images` lists {name!r} twice. Merge the two.")
-        width, height = numbers([image.get("width") or 0, image.get("height") or 0], file)
-        annotations[entry] = Annotation(boxes[key], size=(width, height) if sized else None)
-    raise_all(errors)
-    return annotations
+        size = stated_size(image.get("width"), image.get("height"), file) if sized else None
+        yield Record(file, None, str(image["file_name"]), Annotation(boxes[key], size=size), split)

@@ -7,17 +7,18 @@ from xml.etree.ElementTree import Element
 
 from nets.errors import InputError
 from orchestrator.datasets.folders import Tree, base, parent, split_named, stem
-from orchestrator.datasets.formats.base import Annotation, Box, Listing, numbers
-from orchestrator.datasets.formats.geometry import Corners, ellipse_hull, hull, rotated_hull
-from orchestrator.datasets.formats.jsonfile import MAX_BYTES
-from orchestrator.datasets.formats.per_dataset import (
-    Record,
-    around,
-    label_files,
-    listed,
-    with_images,
+from orchestrator.datasets.formats.base import (
+    Annotation,
+    Box,
+    Listing,
+    is_set,
+    number,
+    numbers,
+    stated_size,
 )
-from orchestrator.datasets.formats.xmlfile import line_of, read_xml, root_tag
+from orchestrator.datasets.formats.geometry import Corners, Size, ellipse_hull, hull, rotated_hull
+from orchestrator.datasets.formats.labelfile import MAX_BYTES, line_of, read_xml, root_tag
+from orchestrator.datasets.formats.per_dataset import Record, around, exported, label_files
 from orchestrator.datasets.problems import place
 
 SIDES = {
@@ -44,17 +45,15 @@ def find(tree: Tree) -> Listing | None:
         ]
         subset = root.findtext("meta/*/subset", "")
         for image in root.iterfind("image"):
-            size = numbers([image.get("width", 0), image.get("height", 0)], _place(file, image))
+            size = stated_size(image.get("width"), image.get("height"), _place(file, image))
             shapes = [(shape, shape.get("label", "")) for shape in image]
             split = split_named(image.get("subset") or subset)
             annotation = _annotation(file, shapes, size)
             records.append(Record(file, line_of(image), image.get("name", ""), annotation, split))
         if root.find("track") is not None:
             records += _frames(tree, file, root)
-    if not records:
-        return None
     used = {str(box.label) for record in records for box in record.annotation.boxes}
-    return with_images(listed(tree, records, [*classes, *sorted(used)]), SAVE_IMAGES)
+    return exported(tree, records, [*classes, *sorted(used)], SAVE_IMAGES)
 
 
 def _frames(tree: Tree, file: str, root: Element) -> Iterator[Record]:
@@ -65,10 +64,10 @@ def _frames(tree: Tree, file: str, root: Element) -> Iterator[Record]:
     for track in root.iterfind("track"):
         for shape in track.iterfind("*[@frame]"):
             if shape.get("outside") != "1":
-                (frame,) = numbers([shape.get("frame")], _place(file, shape))
+                frame = number(shape.get("frame"), _place(file, shape))
                 shapes[int(frame)].append((shape, track.get("label", "")))
-    sides = [root.findtext(f"meta//original_size/{side}") or 0 for side in ("width", "height")]
-    size = numbers(sides, f"{file}: <original_size>")
+    width, height = (root.findtext(f"meta//original_size/{side}") for side in ("width", "height"))
+    size = stated_size(width, height, f"{file}: <original_size>")
     split = split_named(root.findtext("meta//subset", ""))
     images = _numbered_images(tree, file, root)
     for frame in sorted({*images, *shapes}):
@@ -80,10 +79,10 @@ def _numbered_images(tree: Tree, file: str, root: Element) -> dict[int, str]:
     below = [image for image in tree.images if image.startswith(f"{parent(file)}/")]
     images: dict[int, str] = {}
     for image in below or tree.images:
-        number = re.search(r"\d+$", stem(image))
-        if number and (other := images.setdefault(int(number[0]), image)) != image:
+        digits = re.search(r"\d+$", stem(image))
+        if digits and (other := images.setdefault(int(digits[0]), image)) != image:
             raise InputError(
-                f"{file}: both {other} and {image} may be frame {int(number[0])}. Keep each "
+                f"{file}: both {other} and {image} may be frame {int(digits[0])}. Keep each "
                 "video's XML and frames in a folder of their own."
             )
     limits = [root.findtext("meta//start_frame") or 0, root.findtext("meta//stop_frame") or 1e18]
@@ -97,7 +96,7 @@ def _numbered_images(tree: Tree, file: str, root: Element) -> dict[int, str]:
     return images
 
 
-def _annotation(file: str, shapes: Iterable[tuple[Element, str]], size: list[float]) -> Annotation:
+def _annotation(file: str, shapes: Iterable[tuple[Element, str]], size: Size | None) -> Annotation:
     boxes: dict[object, Box] = {}
     boxless = []
     for shape, label in shapes:
@@ -109,7 +108,7 @@ def _annotation(file: str, shapes: Iterable[tuple[Element, str]], size: list[flo
             flags = {
                 flag.get("name", "").lower().replace("_", "")
                 for flag in shape.iterfind("attribute")
-                if (flag.text or "").strip().lower() in ("true", "1")
+                if is_set(flag.text)
             }
             # Polygons and masks of one label and group are the visible parts of one object.
             group = shape.get("group_id", "0") if shape.tag in ("polygon", "mask") else "0"
@@ -120,7 +119,7 @@ def _annotation(file: str, shapes: Iterable[tuple[Element, str]], size: list[flo
             boxes[key] = Box(
                 line_of(shape), label, corners, "iscrowd" in flags, "difficult" in flags
             )
-    return Annotation(list(boxes.values()), size=(size[0], size[1]), boxless=tuple(boxless))
+    return Annotation(list(boxes.values()), size=size, boxless=tuple(boxless))
 
 
 def _corners(shape: Element, where: str) -> Corners:

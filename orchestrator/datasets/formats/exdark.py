@@ -1,8 +1,12 @@
 """ExDark: bbGt text labels, named after the image with its extension, and a split list."""
 
+from functools import partial
+
 from nets.errors import InputError
-from orchestrator.datasets.folders import MAX_LABEL_BYTES, Tree, base, read_bytes, read_lines, stem
-from orchestrator.datasets.formats.base import Annotation, Box, Entry, Listing, numbers, orphans
+from orchestrator.datasets.folders import MAX_LABEL_BYTES, Tree, base, read_bytes, stem
+from orchestrator.datasets.formats.base import Box, Entry, Listing, numbers
+from orchestrator.datasets.formats.per_image import orphans
+from orchestrator.datasets.formats.text import read_rows
 from orchestrator.datasets.lists import list_lines
 from orchestrator.datasets.problems import place
 
@@ -24,7 +28,7 @@ def find(tree: Tree) -> Listing | None:
         for image in tree.images
     ]
     problems = orphans([file for file in labels.values() if "." in stem(file)], entries)
-    return Listing(root=tree.root, entries=entries, parse=parse, problems=problems)
+    return Listing(tree.root, entries, partial(read_rows, _row), problems=problems)
 
 
 def _bare(file: str) -> str:
@@ -48,16 +52,11 @@ def _splits(file: str) -> dict[str, str]:
     return splits
 
 
-def parse(entry: Entry) -> Annotation:
-    file = str(entry.annotation)
-    boxes = []
-    for line, text in read_lines(file):
-        if text.startswith("%"):
-            continue
-        name, *fields = text.split()
-        if len(fields) < 4:
-            raise InputError(f"{place(file, line)}: expected `class left top width height`.")
-        x, y, width, height, *flags = numbers(fields, place(file, line))
-        ignored = len(flags) > 5 and flags[5] == 1
-        boxes.append(Box(line, name, (x, y, x + width, y + height), ignored))
-    return Annotation(boxes)
+def _row(line: int, text: str, where: str) -> Box | None:
+    if text.startswith("%"):
+        return None
+    name, *fields = text.split()
+    if len(fields) < 4:
+        raise InputError(f"{where}: expected `class left top width height`.")
+    x, y, width, height, *flags = numbers(fields, where)
+    return Box(line, name, (x, y, x + width, y + height), crowd=len(flags) > 5 and flags[5] == 1)

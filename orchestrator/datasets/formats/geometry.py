@@ -7,6 +7,7 @@ LARGEST_FRACTION = 1.5
 """A coordinate above this is in pixels, and no fraction of an overhanging box."""
 Corners = tuple[float, float, float, float]
 """x1, y1, x2, y2."""
+Size = tuple[float, float]
 
 
 def hull(points: Sequence[float]) -> Corners:

@@ -12,7 +12,7 @@ from nets.errors import InputError
 from nets.samples import Truth
 from orchestrator.datasets.folders import base, parent, stamp
 from orchestrator.datasets.formats.base import Annotation, Box, Entry, Listing
-from orchestrator.datasets.formats.jsonfile import read_json
+from orchestrator.datasets.formats.labelfile import read_json
 
 FILE = "ignored_regions.json"
 FORMAT = 1

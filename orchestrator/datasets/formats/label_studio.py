@@ -3,36 +3,30 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import parse_qs, unquote
 
 from nets.errors import InputError
 from nets.images import IMAGE_SUFFIXES
 from orchestrator.datasets.folders import Tree, base, suffix
-from orchestrator.datasets.formats.base import Annotation, Box, Listing, numbers
-from orchestrator.datasets.formats.geometry import Corners, cos_sin, ellipse_hull, hull
-from orchestrator.datasets.formats.jsonfile import read_json
-from orchestrator.datasets.formats.per_dataset import (
-    Record,
-    around,
-    label_files,
-    listed,
-    with_images,
+from orchestrator.datasets.formats.base import (
+    Annotation,
+    Box,
+    Listing,
+    number,
+    numbers,
+    stated_size,
 )
-from orchestrator.datasets.formats.per_image import head
+from orchestrator.datasets.formats.geometry import Corners, cos_sin, ellipse_hull, hull
+from orchestrator.datasets.formats.labelfile import head, read_json
+from orchestrator.datasets.formats.per_dataset import Record, around, exported, label_files
 from orchestrator.datasets.problems import Problem
 
 SIGNS = re.compile(r'"(annotations|completions|annotation_id|original_width|rectanglelabels)"')
 UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
 Region = dict[str, Any]
-
-
-class Attempt(NamedTuple):
-    """One annotator's work on an image."""
-
-    rank: tuple[bool, str]
-    """Whether it is marked as the ground truth, and when it was last changed."""
-    regions: list[Region]
+Attempt = dict[str, Any]
+"""One annotator's work on an image, with its `regions`."""
 
 
 def find(tree: Tree) -> Listing | None:
@@ -51,10 +45,8 @@ def find(tree: Tree) -> Listing | None:
             raise InputError(
                 f"{file}: not as Label Studio writes it ({error!r}). Export it again as JSON."
             ) from None
-    if not records:
-        return None
-    listing = with_images(listed(tree, records), "Put the images in the export's folder.")
-    listing.problems += problems
+    if listing := exported(tree, records, [], "Put the images in the export's folder."):
+        listing.problems += problems
     return listing
 
 
@@ -77,8 +69,8 @@ def _records(tree: Tree, file: str, tasks: list[Any], problems: list[Problem]) -
         if len(own) > 1:
             message = f"{name}: {len(own)} annotations; used the ground truth, or else the latest"
             problems.append(Problem("several annotations", file, None, message))
-        best = max(reversed(own), key=lambda attempt: attempt.rank)
-        yield Record(file, None, name, _annotation(best.regions, f"{file}, {name}"))
+        best = max(reversed(own), key=_rank)
+        yield Record(file, None, name, _annotation(best["regions"], f"{file}, {name}"))
 
 
 def _as_uploaded(name: str) -> str:
@@ -97,26 +89,29 @@ def _image(task: dict[str, Any]) -> str | None:
     return None
 
 
-def _attempts(task: dict[str, Any]) -> list[Attempt]:
-    def rank(work: dict[str, Any]) -> tuple[bool, str]:
-        changed = work.get("updated_at") or work.get("created_at") or ""
-        return bool(work.get("ground_truth")), str(changed)
+def _rank(attempt: Attempt) -> tuple[bool, str]:
+    """Whether it is marked as the ground truth, and when it was last changed."""
+    changed = attempt.get("updated_at") or attempt.get("created_at") or ""
+    return bool(attempt.get("ground_truth")), str(changed)
 
+
+def _attempts(task: dict[str, Any]) -> list[Attempt]:
     if isinstance(task.get("data"), dict):
         return [
-            Attempt(rank(work), [item | item.get("value", {}) for item in work.get("result") or []])
+            work | {"regions": [item | item.get("value", {}) for item in work.get("result") or []]}
             for work in task.get("annotations") or task.get("completions") or []
             if not (work.get("was_cancelled") or work.get("skipped"))
         ]
     lists = [value for value in task.values() if isinstance(value, list)]
     regions = [region for value in lists for region in value if isinstance(region, dict)]
-    return [Attempt(rank(task), regions)] if regions or task.get("annotation_id") else []
+    return [task | {"regions": regions}] if regions or task.get("annotation_id") else []
 
 
 def _annotation(regions: list[Region], where: str) -> Annotation:
     sized = next((region for region in regions if region.get("original_width")), None)
     sides = [sized["original_width"], sized["original_height"]] if sized else [1, 1]
     width, height = numbers(sides, where)
+    size = stated_size(width, height, where) if sized else None
     boxes, boxless, unnamed = [], [], set()
     for region in regions:
         labels = [name for key in region if key.endswith("labels") for name in region[key]]
@@ -131,14 +126,14 @@ def _annotation(regions: list[Region], where: str) -> Annotation:
         else:
             unnamed.add(corners)  # A shape and its label may be two results.
     boxless += ["region with no label"] * len(unnamed - {box.corners for box in boxes})
-    return Annotation(boxes, not sized, (width, height) if sized else None, tuple(boxless))
+    return Annotation(boxes, not sized, size, tuple(boxless))
 
 
 def _corners(region: Region, width: float, height: float, where: str) -> Corners | None:
     def scaled(values: list[object]) -> list[float]:
         return [v * (width, height)[i % 2] / 100 for i, v in enumerate(numbers(values, where))]
 
-    (degrees,) = numbers([region.get("rotation") or 0], where)
+    degrees = number(region.get("rotation") or 0, where)
     if region.get("points"):
         return hull(scaled([value for x, y in region["points"] for value in (x, y)]))
     if "radiusX" in region:

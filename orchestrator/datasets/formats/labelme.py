@@ -7,9 +7,9 @@ from typing import Any
 
 from nets.errors import InputError
 from orchestrator.datasets.folders import Tree, stem
-from orchestrator.datasets.formats.base import Annotation, Box, Entry, Listing, numbers
+from orchestrator.datasets.formats.base import Annotation, Box, Entry, Listing, numbers, stated_size
 from orchestrator.datasets.formats.geometry import ellipse_hull, hull
-from orchestrator.datasets.formats.jsonfile import read_json
+from orchestrator.datasets.formats.labelfile import read_json
 from orchestrator.datasets.formats.per_image import files_like, paired
 
 BOXLESS = ("point", "points", "line", "linestrip")
@@ -66,7 +66,5 @@ def _annotation(document: dict[str, Any], file: str) -> Annotation:
         Box(None, None if label == IGNORE else label, hull(points), difficult=difficult)
         for (label, difficult, _), points in objects.items()
     ]
-    width, height = numbers(
-        [document.get(f"image{side}") or 0 for side in ("Width", "Height")], file
-    )
-    return Annotation(boxes, size=(width, height), boxless=tuple(boxless))
+    size = stated_size(document.get("imageWidth"), document.get("imageHeight"), file)
+    return Annotation(boxes, size=size, boxless=tuple(boxless))

@@ -8,7 +8,7 @@ from typing import Any
 from nets.errors import InputError, suggest
 from nets.usercode import capture, located
 from orchestrator.datasets.folders import MAX_FILES, Tree, split_named
-from orchestrator.datasets.formats.base import Annotation, Box, Entry, Listing, numbers
+from orchestrator.datasets.formats.base import Annotation, Box, Entry, Listing, number, numbers
 from orchestrator.datasets.parts import digest_of
 
 KEYS = ("image", "boxes", "split")
@@ -18,10 +18,8 @@ CONTRACT = 'Yield {"image": path, "boxes": [(class, x1, y1, x2, y2), ...]} for e
 
 def find(tree: Tree, reader: str) -> Listing:
     """The reader runs every time, since only it knows which files it reads."""
-    if tree.root.is_file():
-        path, tree = tree.root, Tree(tree.root.parent)
-    else:
-        path = tree.root
+    path = tree.root
+    tree = Tree(path.parent) if path.is_file() else tree
     boxes: dict[str, list[Box]] = {}
     entries: dict[Entry, None] = {}
     for position, record in enumerate(_records(reader, path), 1):
@@ -74,8 +72,8 @@ def _boxes(rows: Any, where: str) -> Iterator[Box]:
             if isinstance(label, str):
                 label = label.strip()
             elif label is not None:
-                (number,) = numbers([label], where)
-                label = int(number) if number >= 0 and number.is_integer() else ""
+                index = number(label, where)
+                label = int(index) if index >= 0 and index.is_integer() else ""
             if label == "":
                 raise InputError(
                     f"{where}: a box starts with its class's name, or its number from 0."

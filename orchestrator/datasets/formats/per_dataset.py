@@ -47,58 +47,65 @@ def label_files(tree: Tree, *extensions: str) -> list[str]:
 
 
 def listed(
-    tree: Tree, records: Iterable[Record], classes: Iterable[str] = (), background: bool = False
+    tree: Tree, records: Iterable[Record], classes: Iterable[str] = (), strict: bool = False
 ) -> Listing:
-    """The images that the records name. With `background`, the others beside them too."""
+    """The images that the records name. With `strict`, each must name one of its own."""
     index = NameIndex(tree.images)
     annotations: dict[Entry, Annotation] = {}
     problems, errors = [], []
     for file, line, name, annotation, split in records:
         split = split or split_named(stem(file))
-        found = images_called(name, tree, index, file, split or tree.split_of(file))
-        if not found:
-            problems.append(
-                Problem("label without image", file, line, f"no image is called {name!r}")
-            )
-        elif len(found) > 1:
+        found = _images_called(name, tree, index, file, split or tree.split_of(file))
+        if len(found) > 1:
             errors.append(
                 f"{place(file, line)}: {name!r} fits both {found[0]} and {found[1]}. Move one of "
                 "them away, or write the name with its folder."
             )
-        else:
+        elif found:
             by_folder = tree.split_of(file) or tree.split_of(found[0])
             entry = Entry(found[0], file, split or by_folder, file if split else None)
-            if entry in annotations:  # The file spells the image's name in two ways.
+            if entry in annotations:  # The file may spell the image's name in two ways.
+                if strict:
+                    errors.append(f"{file}: lists {name!r} twice. Merge the two.")
                 annotation = annotation._replace(boxes=annotations[entry].boxes + annotation.boxes)
             annotations[entry] = annotation
+        elif strict:
+            errors.append(
+                f"{file}: no image under {tree.root} is called {name!r}. Give the folder that "
+                "holds labels and images, or correct the name."
+            )
+        else:
+            message = f"no image is called {name!r}"
+            problems.append(Problem("label without image", file, line, message))
     raise_all(errors)
-    entries = list(annotations)
-    if background:
-        named = {entry.image for entry in entries}
-        folders = set(map(parent, named))
-        others = [i for i in tree.images if i not in named and parent(i) in folders]
-        entries += [Entry(image, None, tree.split_of(image)) for image in others]
-    if entries and not any(entry.split for entry in entries):
-        entries = given_splits(tree, entries, [str(tree.root)], problems)
     by_file = {entry[:2]: annotation for entry, annotation in annotations.items()}
     return Listing(
         root=tree.root,
-        entries=entries,
+        entries=list(annotations),
         parse=lambda entry: by_file[entry[:2]],
         classes=tuple(dict.fromkeys(classes)),
         problems=problems,
     )
 
 
-def with_images(listing: Listing, advice: str) -> Listing:
-    """For a file that is certainly labels: finding none of its images is an error."""
-    if not listing.entries and listing.problems:
-        problem = listing.problems[0]
-        raise InputError(f"{problem.file}: under {listing.root}, {problem.message}. {advice}")
+def divided(listing: Listing, tree: Tree, list_folders: list[str]) -> Listing:
+    """If neither the label files nor the folders give a split, list files may."""
+    if not any(entry.split for entry in listing.entries):
+        listing.entries = given_splits(tree, listing.entries, list_folders, listing.problems)
     return listing
 
 
-def images_called(
+def exported(tree: Tree, records: list[Record], classes: list[str], advice: str) -> Listing | None:
+    """For a tool's export, which is certainly labels: finding none of its images is an error."""
+    if not records:
+        return None
+    if not (listing := listed(tree, records, classes)).entries:
+        problem = listing.problems[0]
+        raise InputError(f"{problem.file}: under {tree.root}, {problem.message}. {advice}")
+    return divided(listing, tree, [str(tree.root)])
+
+
+def _images_called(
     name: str, tree: Tree, index: NameIndex, file: str, split: str | None
 ) -> list[str]:
     """The images that a label file may mean. Of namesakes, those of its split and nearest to it."""

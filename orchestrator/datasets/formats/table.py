@@ -11,12 +11,21 @@ from typing import NamedTuple
 
 from nets.errors import InputError
 from nets.images import IMAGE_SUFFIXES
-from orchestrator.datasets.folders import Tree, read_text, split_named, stem, suffix
-from orchestrator.datasets.formats.base import Annotation, Box, Listing, numbers
+from orchestrator.datasets.folders import Tree, parent, read_text, split_named, stem, suffix
+from orchestrator.datasets.formats.base import (
+    Annotation,
+    Box,
+    Entry,
+    Listing,
+    is_number,
+    is_set,
+    number,
+    numbers,
+    stated_size,
+)
 from orchestrator.datasets.formats.geometry import LARGEST_FRACTION, Corners, centred, hull
-from orchestrator.datasets.formats.jsonfile import MAX_BYTES
-from orchestrator.datasets.formats.per_dataset import Record, around, label_files, listed
-from orchestrator.datasets.formats.per_image import head, is_number
+from orchestrator.datasets.formats.labelfile import MAX_BYTES, head
+from orchestrator.datasets.formats.per_dataset import Record, around, divided, label_files, listed
 from orchestrator.datasets.problems import place
 
 HEADERS = {
@@ -78,12 +87,16 @@ def find(tree: Tree) -> Listing | None:
     tree, files = around(tree), label_files(tree, ".csv", ".tsv")
     files = [file for file in files if "submission" not in stem(file)]  # Kaggle's example answer.
     records = [r for file in files if (layout := _layout(file)) for r in _records(file, layout)]
-    if not records:
-        return None
     names = {str(box.label) for record in records for box in record.annotation.boxes}
     order = sorted(names, key=lambda name: (len(name) if name.isdecimal() else 0, name))
-    listing = listed(tree, records, order, background=True)
-    return listing if listing.entries else None
+    if not records or not (listing := listed(tree, records, order)).entries:
+        return None
+    # A table need not have a row for a background image that lies beside the others.
+    named = {entry.image for entry in listing.entries}
+    folders = set(map(parent, named))
+    others = [image for image in tree.images if image not in named and parent(image) in folders]
+    listing.entries += [Entry(image, None, tree.split_of(image)) for image in others]
+    return divided(listing, tree, [str(tree.root)])
 
 
 def _layout(file: str) -> Layout | None:
@@ -159,7 +172,7 @@ def _records(file: str, layout: Layout) -> list[Record]:
     boxes = defaultdict(list)
     for line, cells in _rows(file, layout):
         where = place(file, line)
-        if cells.get("score") and numbers([cells["score"]], where) != [1]:
+        if cells.get("score") and number(cells["score"], where) != 1:
             return []  # A detector's output.
         # Spreadsheets separate cells with semicolons wherever the comma marks decimals.
         for cell in (cells.get(name, "") for name in (*layout.geometry, "width", "height")):
@@ -181,10 +194,7 @@ def _records(file: str, layout: Layout) -> list[Record]:
                 )
             if not (label := cells.get("class", ONLY_CLASS)):
                 raise InputError(f"{where}: the box has no class. Name it, or remove the row.")
-            crowd, difficult = (
-                cells.get(flag, "").lower() in ("1", "1.0", "true", "yes")
-                for flag in ("crowd", "difficult")
-            )
+            crowd, difficult = is_set(cells.get("crowd")), is_set(cells.get("difficult"))
             corners = _corners(cells, layout.geometry, where)
             boxes[key].append(Box(line, label, corners, crowd, difficult))
     every_box = [box for own in boxes.values() for box in own]
@@ -201,9 +211,8 @@ def _records(file: str, layout: Layout) -> list[Record]:
         )
     records = []
     for (name, split), (line, cells) in firsts.items():
-        sides = [cells.get(side) or 0 for side in ("width", "height")]
-        width, height = numbers(sides, place(file, line))
-        annotation = Annotation(boxes[name, split], relative, (width, height))
+        size = stated_size(cells.get("width"), cells.get("height"), place(file, line))
+        annotation = Annotation(boxes[name, split], relative, size)
         records.append(Record(file, line, name, annotation, split))
     return records
 
@@ -216,7 +225,7 @@ def _out_of_order(boxes: list[Box]) -> bool:
 
 
 def _corners(cells: Cells, geometry: tuple[str, ...], where: str) -> Corners:
-    if cells.get("angle") and numbers([cells["angle"]], where) != [0]:
+    if cells.get("angle") and number(cells["angle"], where) != 0:
         raise InputError(
             f"{where}: CSV does not say how an angle of {cells['angle']} turns a box. Use DOTA's "
             "four corners, or a reader of your own."

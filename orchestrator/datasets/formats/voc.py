@@ -13,14 +13,14 @@ from orchestrator.datasets.formats.base import (
     Listing,
     class_file,
     given_splits,
+    is_set,
     numbers,
-    orphans,
     sample,
-    without_masks,
+    stated_size,
 )
 from orchestrator.datasets.formats.geometry import Corners, centred, hull, rotated_hull
-from orchestrator.datasets.formats.per_image import nearest_labels
-from orchestrator.datasets.formats.xmlfile import line_of, read_xml, root_tag
+from orchestrator.datasets.formats.labelfile import line_of, read_xml, root_tag
+from orchestrator.datasets.formats.per_image import nearest_labels, orphans, without_masks
 from orchestrator.datasets.problems import place
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
@@ -56,7 +56,7 @@ def parse(entry: Entry) -> Annotation:
         raise InputError(f"{file}: the root element is <{root.tag}>, and VOC has <annotation>.")
     boxes = []
     for item in [*root.findall("object"), *root.findall("objects/object")]:
-        if _flag(item, "deleted"):  # The LabelMe website keeps erased polygons.
+        if is_set(item.findtext("deleted")):  # The LabelMe website keeps erased polygons.
             continue
         where = place(file, line_of(item))
         name = (item.findtext("name") or item.findtext("possibleresult/name", "")).strip()
@@ -66,14 +66,10 @@ def parse(entry: Entry) -> Annotation:
                 f"{where}: an object needs <name>, and <bndbox> ({', '.join(CORNERS)}), "
                 "<robndbox> or <polygon>."
             )
-        boxes.append(Box(line_of(item), name, corners, difficult=_flag(item, "difficult")))
-    sides = [root.findtext(f"size/{side}", "").strip() or 0 for side in ("width", "height")]
-    width, height = numbers(sides, f"{file}: <size>")
-    return Annotation(boxes, size=(width, height))
-
-
-def _flag(item: Element, tag: str) -> bool:
-    return item.findtext(tag, "").strip().lower() in ("1", "true")
+        difficult = is_set(item.findtext("difficult"))
+        boxes.append(Box(line_of(item), name, corners, difficult=difficult))
+    width, height = (root.findtext(f"size/{side}", "").strip() for side in ("width", "height"))
+    return Annotation(boxes, size=stated_size(width, height, f"{file}: <size>"))
 
 
 def _values(element: Element | None, tags: tuple[str, ...], where: str) -> list[float]:

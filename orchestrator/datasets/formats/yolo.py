@@ -2,8 +2,6 @@
 
 import os
 import re
-from collections import defaultdict
-from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
@@ -14,25 +12,22 @@ from nets.images import IMAGE_SUFFIXES
 from orchestrator.datasets.folders import Tree, base, list_folder, parent, stem, suffix
 from orchestrator.datasets.formats import ignored, yolo_yaml
 from orchestrator.datasets.formats.base import (
-    CLASS_FILES,
     IMAGE_FOLDER,
-    SPLIT_LISTS,
+    LIST_FILES,
     Entry,
     Listing,
     given_splits,
-    orphans,
-    without_masks,
 )
+from orchestrator.datasets.formats.per_image import orphans, without_masks
 from orchestrator.datasets.formats.yolo_names import class_lists
 from orchestrator.datasets.formats.yolo_rows import Rows, of_another_format, starts_with_a_box
-from orchestrator.datasets.formats.yolo_yaml import Description
+from orchestrator.datasets.parts import grouped
 from orchestrator.datasets.problems import Problem
 
 LABEL_FOLDERS = ("labels", "label", "annotations", "yolo", "txt")
 _LABEL_FOLDER = re.compile(
     r"yolo[_ -]?(labels?|annotations?|txt)|(labels?|annotations?)[_ -]?(yolo|txt)"
 )
-_NOT_LABELS = {*CLASS_FILES, *(f"{name}.txt" for names in SPLIT_LISTS.values() for name in names)}
 
 
 def find(tree: Tree) -> Listing | None:
@@ -51,7 +46,7 @@ def find(tree: Tree) -> Listing | None:
         entries = [e for description in listed for e in description.entries if e.image in images]
         entries, problems = _pair(entries, root)
     else:
-        entries, problems = _pair([Entry(image, None, None) for image in tree.images], root)
+        entries, problems = _pair([Entry(image) for image in tree.images], root)
         labelled = {entry.image for entry in entries if entry.annotation}
         described = [entry for description in listed for entry in description.entries]
         if 2 * len(labelled & {entry.image for entry in described}) >= len(labelled) and listed:
@@ -67,8 +62,21 @@ def find(tree: Tree) -> Listing | None:
         for description in descriptions
         if not description.entries or any(entry.image in images for entry in description.entries)
     ]
-    tree = tree if root == tree.root else Tree(root)
-    return ignored.restored(_listing(tree, entries, descriptions, exhaustive, problems, notes))
+    notes += [note for description in descriptions for note in description.notes]
+    names = class_lists(tree if root == tree.root else Tree(root), entries, descriptions)
+    task = next((description.task for description in descriptions if description.task), "")
+    listing = Listing(
+        root=root,
+        entries=entries,
+        parse=Rows(entries, task, names.renumbered).parse,
+        variant=repr((task, names.renumbered)),
+        classes=names.classes,
+        class_conflict=names.conflict,
+        exhaustive=exhaustive,
+        problems=problems,
+        notes=[*notes, *names.notes],
+    )
+    return ignored.restored(listing)
 
 
 def _without_images(tree: Tree, entries: list[Entry], known: list[Problem]) -> list[Problem]:
@@ -85,35 +93,7 @@ def _without_images(tree: Tree, entries: list[Entry], known: list[Problem]) -> l
 
 def _is_label(file: str) -> bool:
     """`train.txt` is a list of images, unless it holds the boxes of `train.jpg`."""
-    return base(file).lower() not in _NOT_LABELS or starts_with_a_box(file)
-
-
-def _listing(
-    tree: Tree,
-    entries: list[Entry],
-    descriptions: Sequence[Description],
-    exhaustive: bool,
-    problems: list[Problem],
-    notes: list[str],
-) -> Listing:
-    names = class_lists(tree, entries, descriptions)
-    task = next((description.task for description in descriptions if description.task), "")
-    files = list(dict.fromkeys(entry.annotation for entry in entries if entry.annotation))
-    return Listing(
-        root=tree.root,
-        entries=entries,
-        parse=Rows(files, task, names.renumbered).parse,
-        variant=repr((task, names.renumbered)),
-        classes=names.classes,
-        class_conflict=names.conflict,
-        exhaustive=exhaustive,
-        problems=problems,
-        notes=[
-            *notes,
-            *(n for description in descriptions for n in description.notes),
-            *names.notes,
-        ],
-    )
+    return base(file).lower() not in LIST_FILES or starts_with_a_box(file)
 
 
 def _pair(entries: list[Entry], root: Path) -> tuple[list[Entry], list[Problem]]:
@@ -145,9 +125,8 @@ def _pair(entries: list[Entry], root: Path) -> tuple[list[Entry], list[Problem]]
         found = [child for name in names for child in children if base(child).lower() == name]
         return found + [c for c in children if _LABEL_FOLDER.fullmatch(base(c).lower())]
 
-    stems = defaultdict(set)
-    for entry in entries:
-        stems[parent(entry.image)].add(stem(entry.image))
+    images = grouped((entry.image for entry in entries), parent)
+    stems = {folder: set(map(stem, own)) for folder, own in images.items()}
     fitting = {
         folder: [
             place
@@ -168,7 +147,7 @@ def _pair(entries: list[Entry], root: Path) -> tuple[list[Entry], list[Problem]]
         files = [file for place in fitting[parent(image)] if (file := labels_in(place).get(name))]
         found = [Entry(image, file, split, listed_in) for file in files]
         paired += found or [Entry(image, None, split, listed_in)]
-    beside = (file for folder in stems for file in listed(folder)[0])
+    beside = (file for folder in images for file in listed(folder)[0])
     present = {stem(file) for file in beside if suffix(file) in IMAGE_SUFFIXES}
     spare = {
         file

@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -13,6 +12,7 @@ from orchestrator.datasets.folders import Tree, base, list_folder, parent, read_
 from orchestrator.datasets.formats import coco
 from orchestrator.datasets.formats.base import CLASS_FILES, Entry, class_names
 from orchestrator.datasets.formats.yolo_yaml import Description
+from orchestrator.datasets.parts import grouped
 
 _OTHER_LISTS = ("class_names.txt", "class_list.txt", "label_list.txt", "names.txt", "class.txt")
 Lists = dict[str, tuple[str, ...]]
@@ -27,6 +27,7 @@ class Names(NamedTuple):
     notes: list[str]
 
 
+@cache
 def plain(name: str) -> str:
     """The same text for `Traffic light` and `traffic_light`."""
     return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFC", name)).casefold()
@@ -111,9 +112,7 @@ def _conflict(lists: Lists) -> str:
 
 
 def _renumber(chosen: Lists) -> Names:
-    spellings = defaultdict(list)
-    for name in (name for names in chosen.values() for name in names):
-        spellings[plain(name)].append(name)
+    spellings = grouped((name for names in chosen.values() for name in names), plain)
     indices = {key: index for index, key in enumerate(spellings)}
     renumbered = {f: [indices[plain(name)] for name in names] for f, names in chosen.items()}
     note = "The label folders have different class lists. Each is read by its own."

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 
@@ -49,20 +50,20 @@ def of_another_format(files: Sequence[str]) -> bool:
     return bool(verdicts) and all(verdicts)
 
 
+@dataclass
 class Rows:
     """Parses a dataset's label files. What a long row is can only be told from many of them."""
 
-    def __init__(
-        self, files: Sequence[str], task: str, renumbered: Mapping[str, Sequence[int]]
-    ) -> None:
-        """`renumbered` gives, for a folder with a class list of its own, each class's index."""
-        self._files, self._task, self._renumbered = files, task, renumbered
+    entries: list[Entry]
+    task: str
+    renumbered: Mapping[str, Sequence[int]]
+    """For a folder with a class list of its own, each class's index."""
 
     def parse(self, entry: Entry) -> Annotation:
         file = str(entry.annotation)
         lines = read_lines(file)
         in_pixels = bool(lines) and lines[0][1].upper() == _OBB_HEADER
-        indices = self._renumbered.get(parent(file))
+        indices = self.renumbered.get(parent(file))
         boxes = []
         for line, text in lines[in_pixels:]:
             where = place(file, line)
@@ -82,7 +83,7 @@ class Rows:
         return Annotation(boxes, relative=not in_pixels)
 
     def _has_keypoints(self, where: str, count: int) -> bool:
-        task = self._task or self._task_of_rows
+        task = self.task or self._task_of_rows
         if task == "either":
             raise InputError(
                 f"{where}: {count + 1} values fit a box with {(count - 4) // 2} keypoints as well "
@@ -92,8 +93,9 @@ class Rows:
         return task == "pose"
 
     def _long_rows(self) -> Iterator[list[float]]:
+        files = list(dict.fromkeys(entry.annotation for entry in self.entries if entry.annotation))
         # Every 16th file first, so that the sample spans the dataset.
-        for file in (file for start in range(16) for file in self._files[start::16]):
+        for file in (file for start in range(16) for file in files[start::16]):
             with suppress(InputError):  # `parse` reports it.
                 rows = (numbers(_fields(text), file) for _, text in read_lines(file))
                 yield from islice((row for row in rows if len(row) > 6), 10)

@@ -116,7 +116,7 @@ def _describe(file: Path, home: Path, on_top: bool) -> Description:
         notes.append(
             f"{file.name} gives the same images for every split, which counts as no split."
         )
-        entries = [Entry(image, None, None) for image in splits["train"]]
+        entries = [Entry(image) for image in splits["train"]]
     else:
         source = str(file)
         entries = [Entry(i, None, split, source) for split, files in splits.items() for i in files]

@@ -1,5 +1,7 @@
-"""Reading XML label files, in the encoding that each declares."""
+"""Opening JSON and XML label files, and looking into files of unknown format."""
 
+import json
+from typing import Any
 from xml.etree.ElementTree import Element
 
 from lxml import etree
@@ -7,11 +9,30 @@ from lxml import etree
 from nets.errors import InputError
 from orchestrator.datasets.folders import MAX_LABEL_BYTES, read_bytes
 
+MAX_BYTES = 512 << 20
+"""Of a file that may hold a whole dataset's labels."""
+HEAD_BYTES = 1 << 16
 _OPTIONS = {"resolve_entities": False, "no_network": True, "remove_comments": True}
 
 
+def head(file: str) -> str:
+    """The start of a file, to tell its format by. It may be anything, so nothing is refused."""
+    try:
+        with open(file, encoding="utf-8-sig", errors="replace") as stream:  # noqa: PTH123
+            return stream.read(HEAD_BYTES)
+    except OSError:
+        return ""
+
+
+def read_json(file: str) -> Any:
+    try:
+        return json.loads(read_bytes(file, MAX_BYTES))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{file}: not valid UTF-8 JSON ({error}).") from None
+
+
 def read_xml(file: str, limit: int = MAX_LABEL_BYTES) -> Element:
-    """The root element. Tags are in lower case and have no namespace."""
+    """The root element, read in the declared encoding. Tags are lower case, with no namespace."""
     try:
         root = etree.fromstring(read_bytes(file, limit), etree.XMLParser(**_OPTIONS))
     except etree.XMLSyntaxError as error:
