@@ -30,14 +30,14 @@ def main() -> None:
     from rich.console import Console
 
     from orchestrator.datasets.audit import print_audit
-    from orchestrator.datasets.export import check_destination, export_splits
+    from orchestrator.datasets.export import check_destination, export_splits, searched_folders
     from orchestrator.datasets.load import survey, trainable
     from orchestrator.datasets.parts import digest_of
-    from orchestrator.datasets.sheet import draw_pairs, draw_splits
+    from orchestrator.datasets.sheet import contact_sheet, draw_pairs
 
     cache = args.workspace.datasets
     if args.export:
-        check_destination(args.export, _searched_folders(options.path))
+        check_destination(args.export, searched_folders(options.path))
     found = survey(options, cache, progress=True)
     written = {}
     if args.export:
@@ -46,7 +46,7 @@ def main() -> None:
     digest = digest_of([part.digest for part in found.splits.values()])
     sheet = cache / "sheets" / f"{Path(found.audit['source']).stem}-{digest[:8]}.jpg"
     if not sheet.exists():
-        draw_splits(found.splits, sheet)
+        contact_sheet(found.splits, sheet)
     sheets = {"contact_sheet": str(sheet)}
     if pairs := found.audit["pairs"]:
         drawn = sheet.with_stem(f"{sheet.stem}-pairs-{digest_of(pairs)[:8]}")
@@ -62,17 +62,6 @@ def main() -> None:
             print(f"Copies, side by side: {drawn}")
         if written:
             print(f"Exported: {written['export']}")
-
-
-def _searched_folders(path: str | None) -> list[Path]:
-    """The folder that is searched for a dataset's files, unless a YAML file names them."""
-    from orchestrator.datasets.folders import Tree
-    from orchestrator.datasets.formats.per_dataset import around
-    from orchestrator.datasets.formats.yolo_yaml import SUFFIXES
-
-    if path is None or Path(path).suffix.lower() in SUFFIXES:
-        return []
-    return [around(Tree(Path(path))).root]
 
 
 if __name__ == "__main__":

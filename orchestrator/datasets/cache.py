@@ -33,7 +33,7 @@ def load_table(path: Path) -> pa.Table | None:
 
 
 def save_batches(path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
-    schema = schema.with_metadata({**(schema.metadata or {}), b"version": str(VERSION)})
+    schema = schema.with_metadata({"version": str(VERSION)})
     with writing(path.parent), atomic(path) as file, pa.ipc.new_file(str(file), schema) as writer:
         for batch in batches:
             writer.write_batch(batch)

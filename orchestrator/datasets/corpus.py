@@ -16,7 +16,8 @@ from orchestrator.datasets.cache import cached, writing
 from orchestrator.datasets.entries import left_out, settle
 from orchestrator.datasets.folders import WORKSPACE_MARK, Tree, stamp
 from orchestrator.datasets.formats import advice, recognise
-from orchestrator.datasets.formats.base import Entry, Listing, class_names
+from orchestrator.datasets.formats.base import Entry, Listing
+from orchestrator.datasets.formats.values import class_names
 from orchestrator.datasets.labels import read_labels
 from orchestrator.datasets.merging import Probe, combine
 from orchestrator.datasets.options import DataOptions
@@ -66,20 +67,13 @@ def read_corpus(
 
     settings = options.model_dump(include={"format", "unlabelled", "drawn_on", "resplit"})
     found = cached(cache / "labels", digest_of(_state(searched, listing), settings, key), read)
-    found["classes"] = tuple(found["classes"])
-    truth = Truth(**{field.name: found[field.name] for field in fields(Truth)})
-    probes = probe(found["files"])
-    return Corpus(
-        source=str(path),
-        format=found["format"],
-        everything=Part.whole(truth, Pool(found["files"], probes.contents)),
-        given=found["given"],
-        usable=found["usable"],
-        looks=probes.looks,
-        boxes_read=found["boxes_read"],
-        problems=[Problem(*problem) for problem in found["problems"]],
-        notes=found["notes"],
-    )
+    found["classes"] = tuple(found["classes"])  # JSON has only lists.
+    found["problems"] = [Problem(*problem) for problem in found["problems"]]
+    truth = Truth(**{field.name: found.pop(field.name) for field in fields(Truth)})
+    files = found.pop("files")
+    probes = probe(files)
+    everything = Part.whole(truth, Pool(files, probes.contents))
+    return Corpus(source=str(path), everything=everything, looks=probes.looks, **found)
 
 
 def _name_classes(listing: Listing, names: tuple[str, ...], key: str) -> None:

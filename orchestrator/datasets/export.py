@@ -16,9 +16,10 @@ from ruamel.yaml.scalarstring import DoubleQuotedScalarString as Quoted
 
 from nets import jpeg
 from nets.errors import InputError
-from orchestrator.datasets.folders import parent, split_named, stem
-from orchestrator.datasets.formats import ignored
+from orchestrator.datasets.folders import Tree, parent, split_named, stem, suffix
+from orchestrator.datasets.formats import ignored, yolo_yaml
 from orchestrator.datasets.formats.base import LIST_FILES
+from orchestrator.datasets.formats.per_dataset import around
 from orchestrator.datasets.formats.yolo import yolo_text
 from orchestrator.datasets.parallel import in_parallel
 from orchestrator.datasets.parts import Part
@@ -76,6 +77,13 @@ def check_destination(folder: Path, sources: Iterable[Path] = ()) -> None:
         raise InputError(f"{folder}: cannot export here ({error.strerror}).") from None
     if used:
         raise InputError(f"{folder}: is not empty. Export to a new folder, or empty this one.")
+
+
+def searched_folders(path: str | None) -> list[Path]:
+    """The folder that is searched for a dataset's files, unless a YAML file names them."""
+    if path is None or suffix(path) in yolo_yaml.SUFFIXES:
+        return []
+    return [around(Tree(Path(path))).root]
 
 
 @contextmanager

@@ -98,11 +98,16 @@ class Tree:
         return [file for file in self.files if suffix(file) in IMAGE_SUFFIXES]
 
     @cached_property
+    def stems(self) -> set[str]:
+        """Of the images."""
+        return set(map(stem, self.images))
+
+    @cached_property
     def _by_suffix(self) -> dict[str, list[str]]:
         return grouped(self.files, suffix)
 
-    def ending(self, extension: str) -> list[str]:
-        return list(self._by_suffix.get(extension, ()))
+    def ending(self, *extensions: str) -> list[str]:
+        return [file for extension in extensions for file in self._by_suffix.get(extension, ())]
 
     def split_of(self, file: str) -> str | None:
         """The split that the file's folder, below the root, is named after."""

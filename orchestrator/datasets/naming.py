@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from nets.errors import InputError
 from orchestrator.datasets.folders import split_named
+from orchestrator.datasets.parts import grouped
 
 _ROBOFLOW = re.compile(r"\.rf\.[0-9a-f]{32}$")
 _ALTERED = re.compile(
@@ -39,15 +40,10 @@ def _without_split(folder: str) -> str:
 
 def namesakes(names: Sequence[str]) -> list[list[int]]:
     """Images whose names say that they are augmented versions of one, in any split's folder."""
-    groups = defaultdict(list)
-    marked = set()
-    for index, name in enumerate(names):
-        stem = name.rpartition(".")[0]
-        original = _ALTERED.sub("", bare(name))
-        groups[key := without_split(original)].append(index)
-        if original != stem:
-            marked.add(key)
-    return [group for key, group in groups.items() if key in marked and len(group) > 1]
+    originals = [_ALTERED.sub("", bare(name)) for name in names]
+    marked = {i for i, name in enumerate(names) if originals[i] != name.rpartition(".")[0]}
+    groups = grouped(range(len(names)), lambda index: without_split(originals[index]))
+    return [group for group in groups.values() if len(group) > 1 and marked.intersection(group)]
 
 
 def named_groups(names: Sequence[str], pattern: str) -> list[list[int]]:

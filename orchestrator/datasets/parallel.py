@@ -3,14 +3,15 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
+from itertools import islice
 from typing import TypeVar
 
 import cv2
 from rich.console import Console
-from rich.progress import Progress
+from rich.progress import track
 
 from orchestrator.datasets.parts import Item
 
@@ -45,16 +46,11 @@ def in_chunks(
 ) -> Iterator[Result]:
     """As `in_parallel`, for lazy `work` that takes several items and yields a result for each."""
     threads = min(os.cpu_count() or 1, MAX_THREADS)
-    starts = deque(range(0, len(items), CHUNK))
-    running: deque[Future[list[Result]]] = deque()
-    console = Console(stderr=True)
-    bar = Progress(console=console, transient=True, disable=not (progress and console.is_terminal))
-    with ThreadPoolExecutor(threads) as pool, bar:
-        task = bar.add_task(title, total=len(items))
-        while starts or running:
-            while starts and len(running) < 2 * threads:
-                start = starts.popleft()
-                running.append(pool.submit(list, work(items[start : start + CHUNK])))
-            results = running.popleft().result()
-            bar.advance(task, len(results))
-            yield from results
+    starts, console = range(0, len(items), CHUNK), Console(stderr=True)
+    hidden = not (progress and console.is_terminal)
+    with ThreadPoolExecutor(threads) as pool:
+        chunks = (pool.submit(list, work(items[start : start + CHUNK])) for start in starts)
+        running = deque(islice(chunks, 2 * threads))
+        for _ in track(starts, title, console=console, transient=True, disable=hidden):
+            yield from running.popleft().result()
+            running.extend(islice(chunks, 1))

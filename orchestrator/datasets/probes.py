@@ -60,7 +60,7 @@ def content_digest(data: bytes, image: Decoded) -> str:
 def _probe(files: Sequence[str]) -> Iterator[tuple[object, ...] | InputError]:
     """Each step runs on several small images in turn, which keeps its code in the CPU's cache."""
     rows: list[tuple[object, ...] | InputError] = []
-    greys = []
+    greys: list[NDArray] = []
     for count, file in enumerate(files, 1):
         try:
             data = read_bytes(file, MAX_IMAGE_BYTES)

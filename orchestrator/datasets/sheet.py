@@ -12,7 +12,7 @@ from nets.images import fit, read_image
 from nets.samples import Image
 from orchestrator.datasets.cache import writing
 from orchestrator.datasets.copies import KINDS
-from orchestrator.datasets.parts import Dataset, Part
+from orchestrator.datasets.parts import Part
 from orchestrator.datasets.store import original_image
 
 COLUMNS = 6
@@ -21,11 +21,7 @@ TILE = 320
 PAIRS = 48
 
 
-def contact_sheet(dataset: Dataset, path: Path) -> None:
-    draw_splits({"train": dataset.train, "val": dataset.val}, path)
-
-
-def draw_splits(splits: Mapping[str, Part], path: Path) -> None:
+def contact_sheet(splits: Mapping[str, Part], path: Path) -> None:
     """A JPEG of evenly spaced images, with an equal number of rows for each split in turn."""
     count = COLUMNS * max(1, ROWS // len(splits))
     tiles = [

@@ -100,7 +100,9 @@ class Sweep:
             (folder / plan.path.name).write_bytes(plan.source)
             (folder / "audit.json").write_text(json.dumps(dataset.audit, indent=1))
         with optional("The contact sheet", study.notes):
-            contact_sheet(dataset, folder / "contact_sheet.jpg")
+            contact_sheet(
+                {"train": dataset.train, "val": dataset.val}, folder / "contact_sheet.jpg"
+            )
 
     def _say(self, line: str) -> None:
         self.console.print(Text(line), soft_wrap=True)

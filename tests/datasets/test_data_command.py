@@ -7,7 +7,7 @@ import pytest
 
 from nets.errors import InputError
 from nets.images import read_image
-from orchestrator.datasets.load import load_dataset
+from orchestrator.datasets.load import survey
 from orchestrator.datasets.options import DataOptions
 from orchestrator.datasets.sheet import contact_sheet
 from orchestrator.study.arguments import data_options
@@ -55,7 +55,7 @@ def test_set_arguments(tmp_path, monkeypatch):
 
 
 def test_the_contact_sheet_has_coloured_boxes_on_grey_scenes(cache, tmp_path):
-    contact_sheet(load_dataset(DataOptions(), cache), tmp_path / "sheet.jpg")
+    contact_sheet(survey(DataOptions(), cache).splits, tmp_path / "sheet.jpg")
     assert (np.ptp(read_image(tmp_path / "sheet.jpg"), axis=2) > 60).sum() > 1000
 
 

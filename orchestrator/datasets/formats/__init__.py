@@ -1,4 +1,4 @@
-"""The label formats. A new one is a module with a `find` function, and a line in `FORMATS`."""
+"""The label formats. A new one is a function that finds its files, and a line in `FORMATS`."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -9,7 +9,6 @@ from orchestrator.datasets.folders import Tree, stem, suffix
 from orchestrator.datasets.formats import (
     coco,
     cvat,
-    exdark,
     label_studio,
     labelme,
     own,
@@ -21,9 +20,9 @@ from orchestrator.datasets.formats import (
 from orchestrator.datasets.formats.base import Listing
 
 # Every one is tried. Where several agree, the boxes and the order of the classes are the first's.
-# `find` gives None for a path that is not of its format.
+# Each gives None for a path that is not of its format.
 FORMATS: dict[str, Callable[[Tree], Listing | None]] = {
-    "exdark": exdark.find,
+    "exdark": text.find_exdark,
     "yolo": yolo.find,
     "voc": voc.find,
     "coco": coco.find,
@@ -75,11 +74,10 @@ def advice(tree: Tree, wanted: str | None) -> str:
             "holds both images and labels, with any archives unpacked."
         )
     found = f"found {len(tree.images)} images and no labels for them"
-    files = [file for ending in _LABEL_SUFFIXES for file in tree.ending(ending)]
+    files = tree.ending(*_LABEL_SUFFIXES)
     if not files:
         return f"{found}. Give the folder that holds both images and labels."
-    stems = {stem(image) for image in tree.images}
-    if namesakes := [file for file in files if stem(file) in stems]:
+    if namesakes := [file for file in files if stem(file) in tree.stems]:
         return (
             f"{found} in {tried}. {len(namesakes)} files are named like the images, such as "
             f"{namesakes[0]}. YOLO labels must lie beside the images or in a `labels` folder "

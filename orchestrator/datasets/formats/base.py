@@ -1,25 +1,15 @@
-"""What a format provides, and what several formats share."""
+"""What a format provides, and the names that datasets give their files."""
 
 import math
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from nets.errors import InputError
-from orchestrator.datasets.folders import (
-    Tree,
-    base,
-    division_of,
-    list_folder,
-    parent,
-    read_lines,
-    stem,
-)
+from orchestrator.datasets.folders import base, list_folder, read_lines
 from orchestrator.datasets.formats.geometry import Corners, Size
-from orchestrator.datasets.lists import NameIndex, list_lines
+from orchestrator.datasets.formats.values import class_names
 from orchestrator.datasets.parts import Item
 from orchestrator.datasets.problems import Problem
 
@@ -32,10 +22,6 @@ SPLIT_LISTS = {
 }
 LIST_FILES = {*CLASS_FILES, *(f"{name}.txt" for names in SPLIT_LISTS.values() for name in names)}
 """The names of files that list classes or images, and are no label files."""
-SPLIT_LIST = re.compile(
-    r"(\d{4}_)?(?P<word>train|trainval|val|valid|validation|test)(20\d\d|[_-]?(list|files|set))?"
-)
-"""The stem of a list such as `val.txt`, `2007_train.txt`, `train2017.txt` or `test_list.txt`."""
 Label = int | str | None
 """A class index or name. None marks a region in which every class is ignored."""
 
@@ -93,34 +79,6 @@ class Listing:
         return [file for entry in self.entries for file in entry[:2] if file]
 
 
-def number(value: object, where: str) -> float:
-    try:
-        parsed = float(str(value).replace(",", "."))
-    except ValueError:
-        parsed = math.nan
-    if not math.isfinite(parsed):
-        raise InputError(f"{where}: {str(value)[:40]!r} is not a number. Correct or remove it.")
-    return parsed
-
-
-def numbers(values: Iterable[object], where: str) -> list[float]:
-    return [number(value, where) for value in values]
-
-
-def is_number(text: str) -> bool:
-    return re.fullmatch(r"[-+]?[\d.,]+(e[-+]?\d+)?|[-+]?(nan|inf)", text, re.IGNORECASE) is not None
-
-
-def is_set(flag: object) -> bool:
-    return str(flag).strip().lower() in ("1", "1.0", "true", "yes")
-
-
-def stated_size(width: object, height: object, where: str) -> Size | None:
-    """Files that do not know an image's size leave it out, or write 0."""
-    size = number(width or 0, where), number(height or 0, where)
-    return size if min(size) > 0 else None
-
-
 def sample(items: Sequence[Item], count: int) -> Sequence[Item]:
     """Up to `count` of the items, evenly spread."""
     return items[:: math.ceil(len(items) / count) or 1]
@@ -135,76 +93,5 @@ def class_file(folders: Iterable[str]) -> tuple[str, ...]:
     return ()
 
 
-def class_names(names: Iterable[object], where: str) -> tuple[str, ...]:
-    seen: dict[str, None] = {}
-    for name in names:
-        if name is None or isinstance(name, dict | list):
-            raise InputError(f"{where}: class {len(seen)} is not a plain name. Put it in quotes.")
-        if (text := str(name).strip()) in seen:
-            raise InputError(f"{where}: two classes are called {text!r}. Rename one.")
-        seen[text] = None
-    return tuple(seen)
-
-
 def named_for_images(folder: str) -> bool:
     return any(map(IMAGE_FOLDER.fullmatch, folder.split("/")[-2:]))
-
-
-def given_splits(
-    tree: Tree, entries: list[Entry], list_folders: Iterable[str], problems: list[Problem]
-) -> list[Entry]:
-    """An entry for each split that `train.txt` and its kin, or a folder's name, give an image.
-
-    Lists in `list_folders` overrule the folders' names. Lists elsewhere must agree with them.
-    """
-    by_folder = [Entry(e.image, e.annotation, tree.split_of(e.image)) for e in entries]
-    if not (groups := _split_lists(tree, entries)):
-        return by_folder
-    index = NameIndex([entry.image for entry in entries])
-    folders_suffice = {"train", "val"} <= {entry.split for entry in by_folder}
-    list_folders = set(list_folders)
-    listed: list[Entry] = []
-    overruled = False
-    for lists in groups:
-        members = {}
-        for split, file in lists.items():
-            expected = parent(file) in list_folders and stem(file) in SPLIT_LISTS[split]
-            try:
-                members[split] = set(index.listed(file, problems, near=True))
-            except InputError:
-                if expected:
-                    raise
-                problems.append(Problem("unused list", file, None, "names none of the images"))
-            overruled |= expected
-        if "trainval" in stem(lists.get("train", "")) and "train" in members:
-            members["train"] -= members.get("val", set())
-        for position in sorted(set().union(*members.values())):
-            entry = by_folder[position]
-            splits = [split for split in members if position in members[split]]
-            if entry.split in splits:
-                splits = [str(entry.split)]  # A bare name matches namesakes in the other splits.
-            if entry.split or overruled or not folders_suffice:
-                listed += [entry._replace(split=s, listed_in=lists[s]) for s in splits]
-    return [*(entries if overruled else by_folder), *listed]
-
-
-def _split_lists(tree: Tree, entries: list[Entry]) -> list[dict[str, str]]:
-    """Each set of lists that divide the images between them, as a file for each split."""
-    labels = {entry.annotation for entry in entries}
-    groups: dict[str, dict[str, str]] = defaultdict(dict)
-    for file in tree.ending(".txt"):
-        if file not in labels and (match := SPLIT_LIST.fullmatch(stem(file))):
-            folder = parent(file).lower()
-            # VOC has lists for segmentation and other tasks beside those for detection.
-            other_task = base(parent(folder)) == "imagesets" and base(folder) != "main"
-            if not other_task and list_lines(file):
-                key = division_of(stem(file).replace("trainval", "train"))
-                groups[f"{folder}/{key}"][match["word"]] = file
-    return [
-        {
-            split: file
-            for split, words in SPLIT_LISTS.items()
-            if (file := next((files[word] for word in words if word in files), ""))
-        }
-        for files in groups.values()
-    ]

@@ -9,19 +9,11 @@ from typing import Any
 
 from nets.errors import InputError
 from orchestrator.datasets.folders import Tree, list_folder, read_bytes, split_named, stem, suffix
-from orchestrator.datasets.formats.base import (
-    Annotation,
-    Box,
-    Listing,
-    is_set,
-    number,
-    numbers,
-    sample,
-    stated_size,
-)
+from orchestrator.datasets.formats.base import Annotation, Box, Listing, sample
 from orchestrator.datasets.formats.geometry import Corners, centred, hull, rotated_hull
 from orchestrator.datasets.formats.labelfile import MAX_BYTES
 from orchestrator.datasets.formats.per_dataset import Record, around, divided, label_files, listed
+from orchestrator.datasets.formats.values import is_set, number, numbers, stated_size
 
 OTHER_TASKS = ("captions", "person_keypoints", "panoptic", "stuff", "image_info")
 Document = dict[str, Any]
@@ -59,10 +51,9 @@ def _documents(tree: Tree) -> dict[str, Document]:
     if tree.root.is_file():
         return _load_all(label_files(tree, ".json"))
     files = tree.ending(".json")
-    images = {stem(image) for image in tree.images} if files else set()
     # A file per image is nearly always another tool's, and there may be very many.
-    if not _load_all(sample([file for file in files if stem(file) in images], 8)):
-        files = [file for file in files if stem(file) not in images]
+    if not _load_all(sample([file for file in files if stem(file) in tree.stems], 8)):
+        files = [file for file in files if stem(file) not in tree.stems]
     detection = [file for file in files if not stem(file).startswith(OTHER_TASKS)]
     keypoints = [file for file in files if stem(file).startswith("person_keypoints")]
     return _load_all(detection) or _load_all(keypoints)

@@ -7,18 +7,11 @@ from xml.etree.ElementTree import Element
 
 from nets.errors import InputError
 from orchestrator.datasets.folders import Tree, base, parent, split_named, stem
-from orchestrator.datasets.formats.base import (
-    Annotation,
-    Box,
-    Listing,
-    is_set,
-    number,
-    numbers,
-    stated_size,
-)
+from orchestrator.datasets.formats.base import Annotation, Box, Listing
 from orchestrator.datasets.formats.geometry import Corners, Size, ellipse_hull, hull, rotated_hull
 from orchestrator.datasets.formats.labelfile import MAX_BYTES, line_of, read_xml, root_tag
 from orchestrator.datasets.formats.per_dataset import Record, around, exported, label_files
+from orchestrator.datasets.formats.values import is_set, number, numbers, stated_size
 from orchestrator.datasets.problems import place
 
 SIDES = {

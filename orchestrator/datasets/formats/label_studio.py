@@ -9,17 +9,11 @@ from urllib.parse import parse_qs, unquote
 from nets.errors import InputError
 from nets.images import IMAGE_SUFFIXES
 from orchestrator.datasets.folders import Tree, base, suffix
-from orchestrator.datasets.formats.base import (
-    Annotation,
-    Box,
-    Listing,
-    number,
-    numbers,
-    stated_size,
-)
+from orchestrator.datasets.formats.base import Annotation, Box, Listing
 from orchestrator.datasets.formats.geometry import Corners, cos_sin, ellipse_hull, hull
 from orchestrator.datasets.formats.labelfile import head, read_json
 from orchestrator.datasets.formats.per_dataset import Record, around, exported, label_files
+from orchestrator.datasets.formats.values import number, numbers, stated_size
 from orchestrator.datasets.problems import Problem
 
 SIGNS = re.compile(r'"(annotations|completions|annotation_id|original_width|rectanglelabels)"')

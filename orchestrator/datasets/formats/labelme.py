@@ -7,10 +7,11 @@ from typing import Any
 
 from nets.errors import InputError
 from orchestrator.datasets.folders import Tree, stem
-from orchestrator.datasets.formats.base import Annotation, Box, Entry, Listing, numbers, stated_size
+from orchestrator.datasets.formats.base import Annotation, Box, Entry, Listing
 from orchestrator.datasets.formats.geometry import ellipse_hull, hull
 from orchestrator.datasets.formats.labelfile import read_json
 from orchestrator.datasets.formats.per_image import files_like, paired
+from orchestrator.datasets.formats.values import numbers, stated_size
 
 BOXLESS = ("point", "points", "line", "linestrip")
 IGNORE, BACKGROUND = "__ignore__", "_background_"
@@ -18,9 +19,9 @@ IGNORE, BACKGROUND = "__ignore__", "_background_"
 
 def find(tree: Tree) -> Listing | None:
     files = files_like(tree, ".json", lambda start: '"shapes"' in start or '"imageData"' in start)
-    stems = set(map(stem, tree.images)) if files else set()
     # The file's own name comes first, since renaming a pair leaves `imagePath` behind.
-    return paired(tree, [(f, stem(f) if stem(f) in stems else _image(f)) for f in files], parse)
+    labels = [(file, stem(file) if stem(file) in tree.stems else _image(file)) for file in files]
+    return paired(tree, labels, parse)
 
 
 def _image(file: str) -> str:

@@ -8,7 +8,8 @@ from typing import Any
 from nets.errors import InputError, suggest
 from nets.usercode import capture, located
 from orchestrator.datasets.folders import MAX_FILES, Tree, split_named
-from orchestrator.datasets.formats.base import Annotation, Box, Entry, Listing, number, numbers
+from orchestrator.datasets.formats.base import Annotation, Box, Entry, Listing
+from orchestrator.datasets.formats.values import number, numbers
 from orchestrator.datasets.parts import digest_of
 
 KEYS = ("image", "boxes", "split")

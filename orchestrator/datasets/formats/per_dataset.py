@@ -5,13 +5,8 @@ from typing import NamedTuple
 
 from nets.errors import InputError
 from orchestrator.datasets.folders import Tree, nearest, parent, split_named, stem
-from orchestrator.datasets.formats.base import (
-    Annotation,
-    Entry,
-    Listing,
-    given_splits,
-    named_for_images,
-)
+from orchestrator.datasets.formats.base import Annotation, Entry, Listing, named_for_images
+from orchestrator.datasets.formats.split_lists import given_splits
 from orchestrator.datasets.lists import NameIndex
 from orchestrator.datasets.problems import Problem, place, raise_all
 
@@ -41,9 +36,8 @@ def label_files(tree: Tree, *extensions: str) -> list[str]:
     """The files to try. Those of a format with a file per image are too many to open."""
     if tree.root.is_file():
         return [str(tree.root)] if tree.root.suffix.lower() in extensions else []
-    files = [file for extension in extensions for file in tree.ending(extension)]
-    stems = set(map(stem, tree.images)) if len(files) > FEW_FILES else set()
-    return [file for file in files if stem(file) not in stems]
+    files = tree.ending(*extensions)
+    return [file for file in files if len(files) <= FEW_FILES or stem(file) not in tree.stems]
 
 
 def listed(

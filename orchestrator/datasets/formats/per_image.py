@@ -9,14 +9,9 @@ from itertools import islice
 
 from nets.errors import InputError
 from orchestrator.datasets.folders import Tree, base, nearest, parent, split_named, stem
-from orchestrator.datasets.formats.base import (
-    Annotation,
-    Entry,
-    Listing,
-    given_splits,
-    named_for_images,
-)
+from orchestrator.datasets.formats.base import Annotation, Entry, Listing, named_for_images
 from orchestrator.datasets.formats.labelfile import head
+from orchestrator.datasets.formats.split_lists import given_splits
 from orchestrator.datasets.parts import grouped
 from orchestrator.datasets.problems import Problem
 
@@ -25,15 +20,13 @@ FILES_TRIED = 5
 
 def files_like(tree: Tree, extension: str, fits: Callable[[str], bool]) -> list[str]:
     """A format's files. A folder is of the format if the `head` of one of its first few `fits`."""
-    folders = grouped(tree.ending(extension), parent)
-    stems = set(map(stem, tree.images)) if folders else set()
     found, blank = [], []
-    for files in folders.values():
-        named = [file for file in files if stem(file) in stems] or files
+    for files in grouped(tree.ending(extension), parent).values():
+        named = [file for file in files if stem(file) in tree.stems] or files
         if not (starts := list(islice(filter(str.strip, map(head, named)), FILES_TRIED))):
             blank += named
         elif any(map(fits, starts)):
-            found += [file for file in files if stem(file) in stems or fits(head(file))]
+            found += [file for file in files if stem(file) in tree.stems or fits(head(file))]
     return found and found + blank  # A folder of background images has only blank files.
 
 

@@ -12,20 +12,11 @@ from typing import NamedTuple
 from nets.errors import InputError
 from nets.images import IMAGE_SUFFIXES
 from orchestrator.datasets.folders import Tree, parent, read_text, split_named, stem, suffix
-from orchestrator.datasets.formats.base import (
-    Annotation,
-    Box,
-    Entry,
-    Listing,
-    is_number,
-    is_set,
-    number,
-    numbers,
-    stated_size,
-)
+from orchestrator.datasets.formats.base import Annotation, Box, Entry, Listing
 from orchestrator.datasets.formats.geometry import LARGEST_FRACTION, Corners, centred, hull
 from orchestrator.datasets.formats.labelfile import MAX_BYTES, head
 from orchestrator.datasets.formats.per_dataset import Record, around, divided, label_files, listed
+from orchestrator.datasets.formats.values import is_number, is_set, number, numbers, stated_size
 from orchestrator.datasets.problems import place
 
 HEADERS = {

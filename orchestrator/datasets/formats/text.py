@@ -1,4 +1,4 @@
-"""DOTA, KITTI and VisDrone: a text file per image, with a box in pixels on each line."""
+"""DOTA, KITTI, VisDrone and ExDark: a text file per image, with a box in pixels on each line."""
 
 import re
 from collections.abc import Callable
@@ -6,18 +6,20 @@ from contextlib import suppress
 from functools import partial
 
 from nets.errors import InputError
-from orchestrator.datasets.folders import Tree, base, parent, read_lines, stem
-from orchestrator.datasets.formats.base import (
-    Annotation,
-    Box,
-    Entry,
-    Listing,
-    is_number,
-    number,
-    numbers,
+from orchestrator.datasets.folders import (
+    MAX_LABEL_BYTES,
+    Tree,
+    base,
+    parent,
+    read_bytes,
+    read_lines,
+    stem,
 )
+from orchestrator.datasets.formats.base import Annotation, Box, Entry, Listing
 from orchestrator.datasets.formats.geometry import hull
-from orchestrator.datasets.formats.per_image import files_like, paired
+from orchestrator.datasets.formats.per_image import files_like, orphans, paired
+from orchestrator.datasets.formats.values import is_number, number, numbers
+from orchestrator.datasets.lists import list_lines
 from orchestrator.datasets.problems import place
 
 Row = Callable[[int, str, str], Box | None]
@@ -41,9 +43,11 @@ VISDRONE_CLASSES = (
 )
 """Categories 1 to 10."""
 IGNORED_REGION, OTHERS = 0, 11
+EXDARK_LIST = "imageclasslist.txt"
+EXDARK_SPLITS = {"1": "train", "2": "val", "3": "test"}
 
 
-def read_rows(row: Row, entry: Entry) -> Annotation:
+def _parse(row: Row, entry: Entry) -> Annotation:
     file = str(entry.annotation)
     boxes = (row(line, text, place(file, line)) for line, text in read_lines(file))
     return Annotation([box for box in boxes if box])
@@ -58,7 +62,7 @@ def _find(tree: Tree, row: Row, images: list[str] | None = None) -> Listing | No
         return False
 
     labels = [(file, stem(file)) for file in files_like(tree, ".txt", fits)]
-    return paired(tree, labels, partial(read_rows, row), images)
+    return paired(tree, labels, partial(_parse, row), images)
 
 
 def find_dota(tree: Tree) -> Listing | None:
@@ -128,3 +132,52 @@ def _visdrone_row(line: int, text: str, where: str) -> Box:
     if category in (IGNORED_REGION, OTHERS):
         return Box(line, None, corners)
     return Box(line, VISDRONE_CLASSES[int(category) - 1], corners, difficult=score == 0)
+
+
+def find_exdark(tree: Tree) -> Listing | None:
+    """bbGt labels, named after the image with its extension, and a list of the splits."""
+    texts = tree.ending(".txt")
+    # The download has labels whose image extension differs from the image's, so both are cut.
+    labels = {_bare(file): file for file in texts if base(file).lower() != EXDARK_LIST}
+    first = next((labels[name] for name in map(_bare, tree.images) if name in labels), None)
+    if first is None or b"bbgt" not in read_bytes(first, MAX_LABEL_BYTES)[:32].lower():
+        return None
+    lists = [file for file in texts if base(file).lower() == EXDARK_LIST]
+    splits = _exdark_splits(lists[0]) if lists else {}
+    entries = [
+        Entry(image, labels.get(_bare(image)), splits.get(_bare(image)) or tree.split_of(image))
+        for image in tree.images
+    ]
+    problems = orphans([file for file in labels.values() if "." in stem(file)], entries)
+    return Listing(tree.root, entries, partial(_parse, _bbgt_row), problems=problems)
+
+
+def _bare(file: str) -> str:
+    name = stem(file)
+    is_label = file.lower().endswith(".txt")
+    return name.rpartition(".")[0] if is_label and "." in name else name
+
+
+def _exdark_splits(file: str) -> dict[str, str]:
+    splits = {}
+    for line, text in list_lines(file):
+        if "|" in text:
+            continue
+        name, *codes = text.rsplit(maxsplit=4)
+        if len(codes) != 4 or codes[-1] not in EXDARK_SPLITS:
+            raise InputError(
+                f"{place(file, line)}: expected `name class light place split`, the split being "
+                "1 (train), 2 (val) or 3 (test)."
+            )
+        splits[stem(name)] = EXDARK_SPLITS[codes[-1]]
+    return splits
+
+
+def _bbgt_row(line: int, text: str, where: str) -> Box | None:
+    if text.startswith("%"):
+        return None
+    name, *fields = text.split()
+    if len(fields) < 4:
+        raise InputError(f"{where}: expected `class left top width height`.")
+    x, y, width, height, *flags = numbers(fields, where)
+    return Box(line, name, (x, y, x + width, y + height), crowd=len(flags) > 5 and flags[5] == 1)

@@ -6,21 +6,12 @@ from xml.etree.ElementTree import Element
 
 from nets.errors import InputError
 from orchestrator.datasets.folders import Tree, parent, stem
-from orchestrator.datasets.formats.base import (
-    Annotation,
-    Box,
-    Entry,
-    Listing,
-    class_file,
-    given_splits,
-    is_set,
-    numbers,
-    sample,
-    stated_size,
-)
+from orchestrator.datasets.formats.base import Annotation, Box, Entry, Listing, class_file, sample
 from orchestrator.datasets.formats.geometry import Corners, centred, hull, rotated_hull
 from orchestrator.datasets.formats.labelfile import line_of, read_xml, root_tag
 from orchestrator.datasets.formats.per_image import nearest_labels, orphans, without_masks
+from orchestrator.datasets.formats.split_lists import given_splits
+from orchestrator.datasets.formats.values import is_set, numbers, stated_size
 from orchestrator.datasets.problems import place
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")

@@ -8,18 +8,14 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from nets.errors import InputError
 from nets.images import IMAGE_SUFFIXES
 from orchestrator.datasets.folders import Tree, base, list_folder, parent, stem, suffix
 from orchestrator.datasets.formats import ignored, yolo_yaml
-from orchestrator.datasets.formats.base import (
-    IMAGE_FOLDER,
-    LIST_FILES,
-    Entry,
-    Listing,
-    given_splits,
-)
+from orchestrator.datasets.formats.base import IMAGE_FOLDER, LIST_FILES, Entry, Listing
 from orchestrator.datasets.formats.per_image import orphans, without_masks
-from orchestrator.datasets.formats.yolo_names import class_lists
+from orchestrator.datasets.formats.split_lists import given_splits
+from orchestrator.datasets.formats.yolo_names import name_classes
 from orchestrator.datasets.formats.yolo_rows import Rows, of_another_format, starts_with_a_box
 from orchestrator.datasets.parts import grouped
 from orchestrator.datasets.problems import Problem
@@ -63,19 +59,14 @@ def find(tree: Tree) -> Listing | None:
         if not description.entries or any(entry.image in images for entry in description.entries)
     ]
     notes += [note for description in descriptions for note in description.notes]
-    names = class_lists(tree if root == tree.root else Tree(root), entries, descriptions)
-    task = next((description.task for description in descriptions if description.task), "")
-    listing = Listing(
-        root=root,
-        entries=entries,
-        parse=Rows(entries, task, names.renumbered).parse,
-        variant=repr((task, names.renumbered)),
-        classes=names.classes,
-        class_conflict=names.conflict,
-        exhaustive=exhaustive,
-        problems=problems,
-        notes=[*notes, *names.notes],
-    )
+    rows = Rows(entries, task=next((d.task for d in descriptions if d.task), ""))
+    listing = Listing(root, entries, rows.parse, problems=problems, notes=notes)
+    tree = tree if root == tree.root else Tree(root)
+    try:
+        rows.renumbered = name_classes(listing, tree, descriptions)
+    except InputError as error:
+        listing.class_conflict = str(error)
+    listing.exhaustive, listing.variant = exhaustive, repr((rows.task, rows.renumbered))
     return ignored.restored(listing)
 
 
@@ -87,8 +78,7 @@ def _without_images(tree: Tree, entries: list[Entry], known: list[Problem]) -> l
         for file in tree.ending(".txt")
         if parent(file) not in seen and "labels" in file.lower().split("/")[-3:-1]
     ]
-    stems = set(map(stem, tree.images)) if files else set()
-    return orphans([file for file in files if stem(file) not in stems and _is_label(file)], [])
+    return orphans([f for f in files if stem(f) not in tree.stems and _is_label(f)], [])
 
 
 def _is_label(file: str) -> bool:

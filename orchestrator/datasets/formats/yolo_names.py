@@ -5,26 +5,20 @@ import unicodedata
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
 
 from nets.errors import InputError
 from orchestrator.datasets.folders import Tree, base, list_folder, parent, read_lines, suffix
 from orchestrator.datasets.formats import coco
-from orchestrator.datasets.formats.base import CLASS_FILES, Entry, class_names
+from orchestrator.datasets.formats.base import CLASS_FILES, Entry, Listing
+from orchestrator.datasets.formats.values import class_names
 from orchestrator.datasets.formats.yolo_yaml import Description
 from orchestrator.datasets.parts import grouped
 
 _OTHER_LISTS = ("class_names.txt", "class_list.txt", "label_list.txt", "names.txt", "class.txt")
 Lists = dict[str, tuple[str, ...]]
 """Class names, by the file that gives them."""
-
-
-class Names(NamedTuple):
-    classes: tuple[str, ...]
-    renumbered: dict[str, list[int]]
-    """For a label folder whose list has another order: each of its classes' index in `classes`."""
-    conflict: str
-    notes: list[str]
+Renumbered = dict[str, list[int]]
+"""For a label folder that is read by its own list: each of its classes' index in the listing."""
 
 
 @cache
@@ -33,20 +27,17 @@ def plain(name: str) -> str:
     return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFC", name)).casefold()
 
 
-def class_lists(tree: Tree, entries: list[Entry], descriptions: Sequence[Description]) -> Names:
-    """Lists that cover the same labels must agree. A folder with its own list is read by that."""
-    try:
-        covering = _covering(tree.root, entries, descriptions)
-        if any(covering.values()):
-            return _agreed(covering, {str(description.file) for description in descriptions})
-        if names := coco.names_in(tree.root):
-            return Names(names, {}, "", [])
-        if not (elsewhere := _read(tree.files, (*CLASS_FILES, *_OTHER_LISTS), ".names")):
-            return Names((), {}, "", [])
-        note = f"The class names come from {' and '.join(elsewhere)}."
-        return _agreed({"": elsewhere}, set())._replace(notes=[note])
-    except InputError as error:
-        return Names((), {}, str(error), [])
+def name_classes(listing: Listing, tree: Tree, descriptions: Sequence[Description]) -> Renumbered:
+    """Set the listing's classes. Lists that cover the same labels must agree."""
+    covering = _covering(tree.root, listing.entries, descriptions)
+    if any(covering.values()):
+        return _agree(listing, covering, {str(description.file) for description in descriptions})
+    if names := coco.names_in(tree.root):
+        listing.classes = names
+    elif elsewhere := _read(tree.files, (*CLASS_FILES, *_OTHER_LISTS), ".names"):
+        _agree(listing, {"": elsewhere}, set())
+        listing.notes.append(f"The class names come from {' and '.join(elsewhere)}.")
+    return {}
 
 
 def _covering(
@@ -73,7 +64,7 @@ def _covering(
     return covering
 
 
-def _agreed(covering: dict[str, Lists], declared: set[str]) -> Names:
+def _agree(listing: Listing, covering: dict[str, Lists], declared: set[str]) -> Renumbered:
     chosen: Lists = {}
     for folder, lists in covering.items():
         if conflict := _conflict(lists):
@@ -86,10 +77,15 @@ def _agreed(covering: dict[str, Lists], declared: set[str]) -> Names:
             chosen[folder] = lists[file]
     everywhere = {file: names for lists in covering.values() for file, names in lists.items()}
     if not (conflict := _conflict(everywhere)):
-        return Names(max(chosen.values(), key=len), {}, "", [])
+        listing.classes = max(chosen.values(), key=len)
+        return {}
     if len(chosen) < len(covering):
         raise InputError(conflict)
-    return _renumber(chosen)
+    listing.notes.append("The label folders have different class lists. Each is read by its own.")
+    spellings = grouped((name for names in chosen.values() for name in names), plain)
+    listing.classes = tuple(names[0] for names in spellings.values())
+    indices = {key: index for index, key in enumerate(spellings)}
+    return {folder: [indices[plain(name)] for name in names] for folder, names in chosen.items()}
 
 
 def _read(files: list[str], names: Sequence[str], ending: str = "") -> Lists:
@@ -109,11 +105,3 @@ def _conflict(lists: Lists) -> str:
                     "remove one of them."
                 )
     return ""
-
-
-def _renumber(chosen: Lists) -> Names:
-    spellings = grouped((name for names in chosen.values() for name in names), plain)
-    indices = {key: index for index, key in enumerate(spellings)}
-    renumbered = {f: [indices[plain(name)] for name in names] for f, names in chosen.items()}
-    note = "The label folders have different class lists. Each is read by its own."
-    return Names(tuple(names[0] for names in spellings.values()), renumbered, "", [note])

@@ -1,9 +1,9 @@
 """The rows of YOLO label files: boxes, polygons, rotated boxes and boxes with keypoints."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 
@@ -13,8 +13,10 @@ from numpy.typing import NDArray
 
 from nets.errors import InputError
 from orchestrator.datasets.folders import parent, read_lines
-from orchestrator.datasets.formats.base import Annotation, Box, Entry, numbers, sample
+from orchestrator.datasets.formats.base import Annotation, Box, Entry, sample
 from orchestrator.datasets.formats.geometry import LARGEST_FRACTION, centred, hull, rotated_hull
+from orchestrator.datasets.formats.values import numbers
+from orchestrator.datasets.formats.yolo_names import Renumbered
 from orchestrator.datasets.problems import place
 
 ROWS_SAMPLED = 500
@@ -56,8 +58,7 @@ class Rows:
 
     entries: list[Entry]
     task: str
-    renumbered: Mapping[str, Sequence[int]]
-    """For a folder with a class list of its own, each class's index."""
+    renumbered: Renumbered = field(default_factory=dict)
 
     def parse(self, entry: Entry) -> Annotation:
         file = str(entry.annotation)

@@ -15,8 +15,9 @@ from orchestrator.datasets.folders import (
     stem,
     suffix,
 )
-from orchestrator.datasets.formats.base import SPLIT_LISTS, Entry, class_names
+from orchestrator.datasets.formats.base import SPLIT_LISTS, Entry
 from orchestrator.datasets.formats.locator import Locator
+from orchestrator.datasets.formats.values import class_names
 from orchestrator.datasets.problems import place
 from orchestrator.yamlfile import read_yaml
 
@@ -48,7 +49,7 @@ def find(tree: Tree, notes: list[str]) -> list[Description]:
     if tree.root.is_file():
         is_description = tree.root.suffix.lower() in SUFFIXES
         return [_describe(tree.root, tree.root.parent, True)] if is_description else []
-    files = [file for ending in SUFFIXES for file in tree.ending(ending)]
+    files = tree.ending(*SUFFIXES)
     top = [file for file in files if parent(file) == str(tree.root) and suffix(file) != ".data"]
     required = [file for file in top if stem(file) in ("data", "dataset")]
     required = required or list(filter(_describes, top))
