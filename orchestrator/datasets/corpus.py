@@ -49,16 +49,20 @@ class Corpus:
 def read_corpus(
     options: DataOptions, cache: Path, progress: bool = False, key: str = "data"
 ) -> Corpus:
-    """`key` is what messages call the options."""
+    """Read anew only if a file has changed. `key` is what messages call the options."""
     path = Path(str(options.path)).expanduser().resolve()
     tree = Tree(path)
     listing = recognise(tree, options.format)
     _mark(cache)
     _name_classes(listing, options.names, key)
     searched = _searched(tree, listing)
+    # Of every file that this format or another may read.
+    stamps = {file: stamp(file) for file in dict.fromkeys([*searched.files, *listing.files()])}
+    decoded = cache / "images" / f"{digest_of(str(path))}.arrow"
 
     def probe(files: list[str]) -> Probes:
-        return probe_images(files, cache / "images" / f"{digest_of(str(path))}.arrow", progress)
+        own = [stamps.get(file) or stamp(file) for file in files]
+        return probe_images(files, own, decoded, progress)
 
     def read() -> dict[str, Any]:
         combined = listing if options.format else combine(searched, listing, probe, options, key)
@@ -66,7 +70,9 @@ def read_corpus(
         return _read(tree, combined, probe, options, key)
 
     settings = options.model_dump(include={"format", "unlabelled", "drawn_on", "resplit"})
-    found = cached(cache / "labels", digest_of(_state(searched, listing), settings, key), read)
+    described = vars(listing) | {"root": str(listing.root), "parse": None}
+    state = digest_of(str(path), list(stamps.values()), described, settings, key)
+    found = cached(cache / "labels", state, read)
     found["classes"] = tuple(found["classes"])  # JSON has only lists.
     found["problems"] = [Problem(*problem) for problem in found["problems"]]
     truth = Truth(**{field.name: found.pop(field.name) for field in fields(Truth)})
@@ -93,13 +99,6 @@ def _searched(tree: Tree, listing: Listing) -> Tree:
         return tree
     folder = Path(os.path.commonpath(listing.files()))
     return Tree(listing.root if folder.is_relative_to(listing.root) else folder)
-
-
-def _state(tree: Tree, listing: Listing) -> str:
-    """A digest of the listing, and of every file that it or another format may read."""
-    stamps = [stamp(file) for file in dict.fromkeys([*tree.files, *listing.files()])]
-    described = vars(listing) | {"root": str(listing.root), "parse": None}
-    return digest_of(str(tree.root), stamps, described)
 
 
 def _read(

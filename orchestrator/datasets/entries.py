@@ -1,15 +1,21 @@
 """From all that a dataset's files say about each image to one label file and its splits."""
 
+import re
 from collections import Counter, defaultdict
+from contextlib import suppress
 from functools import cache
 
 from nets.errors import InputError
-from orchestrator.datasets.folders import Tree, division_of, parent, stem
+from orchestrator.datasets.folders import Tree, division_of, parent, split_named, stem
 from orchestrator.datasets.formats.base import Annotation, Entry, Listing
+from orchestrator.datasets.lists import NameIndex
 from orchestrator.datasets.parts import grouped
 from orchestrator.datasets.problems import Problem
 
 FOLDERS_SHOWN = 3
+VAGUE_NAMES = {"minival": ("val",), "dev": ("val", "test"), "eval": ("val", "test")}
+"""Words that may name a held-out split, and the splits that each can stand for."""
+_VAGUE_WORD = re.compile(r"(?<![a-z])(minival|dev|eval)(?:elopment|uation|set)?(?![a-z])")
 
 
 def label_files(listing: Listing) -> dict[str, Entry]:
@@ -36,6 +42,7 @@ def _rounded(annotation: Annotation) -> set[tuple[object, ...]]:
 def settle(tree: Tree, listing: Listing, resplit: bool, key: str) -> list[Entry]:
     """One entry per image and split, in the order of the paths."""
     labels = label_files(listing)
+    _fill_missing_splits(tree, listing)
     claims = grouped(listing.entries, lambda entry: entry.image)
     divisions = _Divisions(listing.entries, None if resplit else key)
     entries = []
@@ -95,6 +102,43 @@ class _Divisions:
             f"Move the outdated one away, give the path of a data.yaml, or set {self._key}.resplit"
             "=true to use neither."
         )
+
+
+def _fill_missing_splits(tree: Tree, listing: Listing) -> None:
+    """Where other images have splits, those in `dev` and its kin are the split that is missing."""
+    entries = listing.entries
+    for word, splits in VAGUE_NAMES.items():
+        placed = {entry.image for entry in entries if entry.split}
+        if not placed or all(entry.image in placed for entry in entries):
+            return
+        missing = [split for split in splits if all(entry.split != split for entry in entries)]
+        own = _called(word, tree, listing) if missing else []
+        # A folder called `dev` that holds other splits is no split itself.
+        if any(entry.annotation for entry in own) and placed.isdisjoint(e.image for e in own):
+            entries += [entry._replace(split=missing[0]) for entry in own]
+            listing.notes.append(f"The images of `{word}` are the {missing[0]} split.")
+
+
+def _called(word: str, tree: Tree, listing: Listing) -> list[Entry]:
+    """The entries whose folder, list file or shared label file has this word in its name."""
+
+    @cache
+    def has_word(path: str) -> bool:
+        steps = path.removeprefix(str(listing.root)).lower().split("/")
+        return any(word in _VAGUE_WORD.findall(step) for step in steps if not split_named(step))
+
+    listed: set[int] = set()
+    index = NameIndex([entry.image for entry in listing.entries])
+    for file in (file for file in tree.ending(".txt") if stem(file) == word):
+        with suppress(InputError):  # `eval.txt` may as well hold scores.
+            listed.update(index.listed(file, []))
+    own = []
+    for position, entry in enumerate(listing.entries):
+        label = stem(entry.annotation or entry.image)
+        shared = not label.startswith(stem(entry.image))
+        if position in listed or has_word(parent(entry.image)) or (shared and has_word(label)):
+            own.append(entry)
+    return own
 
 
 def _rest_is_training(entries: list[Entry], notes: list[str]) -> list[Entry]:

@@ -16,7 +16,7 @@ from nets.images import MAX_IMAGE_BYTES, Decoded, decode
 from orchestrator.datasets.alignment import SIDE, thumbnail
 from orchestrator.datasets.cache import load_table, save_batches
 from orchestrator.datasets.duplicates import FINGERPRINT_BYTES, fingerprint
-from orchestrator.datasets.folders import read_bytes, stamp
+from orchestrator.datasets.folders import read_bytes
 from orchestrator.datasets.landmarks import COUNT, LANDMARK, find_landmarks
 from orchestrator.datasets.parallel import in_chunks, small_images
 from orchestrator.datasets.problems import raise_all
@@ -78,9 +78,8 @@ def _probe(files: Sequence[str]) -> Iterator[tuple[object, ...] | InputError]:
             rows, greys = [], []
 
 
-def probe_images(files: Sequence[str], path: Path, progress: bool) -> Probes:
-    """Only files that changed since the table at `path` was written are decoded."""
-    stamps = [stamp(file) for file in files]
+def probe_images(files: Sequence[str], stamps: list[str], path: Path, progress: bool) -> Probes:
+    """Only files whose `stamps` are not in the table at `path` are decoded."""
     table = load_table(path)
     if table is None or table["stamp"].to_pylist() != stamps:
         errors: list[InputError] = []

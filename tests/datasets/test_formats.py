@@ -147,6 +147,14 @@ def test_coco_keeps_crowds_and_unused_categories(files, root, read):
         read(file)
 
 
+@pytest.mark.parametrize("name", ["null", '["car"]'])
+def test_a_coco_category_needs_a_name(files, root, read, name):
+    file = files.coco(root, files.items()) / "annotations/instances_val2017.json"
+    files.put(file, file.read_text().replace('"car"', name))
+    with pytest.raises(InputError, match=r"val2017.json: the `name` of category 3 is not a plain"):
+        read(root)
+
+
 def test_voc_without_image_sets_is_split_and_trainval_excludes_val(files, root, read):
     lists = files.voc(root, files.items(count=30)) / "ImageSets/Main"
     files.put(

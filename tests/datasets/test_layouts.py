@@ -367,6 +367,49 @@ def test_folders_without_a_split_s_name_are_training(files, root, seen, items, l
     assert seen(root) == whole(items)
 
 
+@pytest.mark.parametrize("layout", ["yolo", "beside", "coco", "voc"])
+@pytest.mark.parametrize(
+    "names",
+    [
+        {"val": "minival"},
+        {"val": "dev"},
+        {"val": "eval"},
+        {"test": "eval"},
+        {"val": "dev", "test": "eval"},
+    ],
+    ids=str,
+)
+def test_dev_and_its_kin_are_the_missing_split(files, root, seen, items, layout, names):
+    getattr(files, layout)(root, items)
+    for path in sorted(root.rglob("*"), reverse=True):
+        for split, name in names.items():
+            if split in path.name:
+                path.rename(path.with_name(path.name.replace(split, name)))
+    assert seen(root) == whole(items)
+
+
+def test_a_coco_file_called_minival_is_the_validation_split(files, root, seen, items):
+    files.coco(root, items)
+    (root / "val2017").rename(root / "more")
+    (root / "annotations/instances_val2017.json").rename(root / "annotations/minival2017.json")
+    assert seen(root) == whole(items)
+
+
+@pytest.mark.parametrize(
+    ("folders", "splits"),
+    [
+        (["train", "val", "test", "eval"], ["train", "val", "test", ""]),
+        (["train", "test-dev", "Dev_set", "devices"], ["train", "test", "val", ""]),
+        (["dev/train", "dev/spare"], ["train", ""]),
+        (["dev", "prod"], ["", ""]),
+        (["all", "Evaluation", "test"], ["train", "val", "test"]),
+    ],
+)
+def test_dev_and_its_kin_change_no_other_split(files, root, seen, folders, splits):
+    files.flat(root, {f"{folder}/{n}.png": files.picture(n) for n, folder in enumerate(folders)})
+    assert [split for _, split, _ in seen(root)] == splits
+
+
 def test_two_years_of_voc_keep_their_own_lists(files, root, seen, items):
     later = [replace(i, name=o.name) for i, o in zip(items[6:], items[5::-1], strict=True)]
     files.voc(root / "VOC2007", items[:6])

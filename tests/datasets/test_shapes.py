@@ -15,6 +15,7 @@ POINTS = cv2.boxPoints(((18, 14), (16, 20), 30)).astype(float).round(4)
 HULL = [*POINTS.min(axis=0), *POINTS.max(axis=0)]
 FLAT = POINTS.ravel().tolist()
 UNTURNED = "<bndbox><xmin>10</xmin><ymin>4</ymin><xmax>26</xmax><ymax>24</ymax>{}</bndbox>"
+ONE_BASED = "<bndbox><xmin>11</xmin><ymin>5</ymin><xmax>27</xmax><ymax>25</ymax></bndbox>"
 ROBNDBOX = (
     f"<robndbox><cx>18</cx><cy>14</cy><w>16</w><h>20</h><angle>{math.pi / 6}</angle></robndbox>"
 )
@@ -66,6 +67,18 @@ ROTATED = {
     "rotation tag": ("a.xml", voc(UNTURNED.format("<rotation>30</rotation>"))),
     "roLabelImg": ("a.xml", voc(ROBNDBOX)),
     "both boxes": ("a.xml", voc(UNTURNED.format("") + ROBNDBOX)),
+    "both boxes, counted from 1": (
+        "a.xml",
+        voc(ONE_BASED + ROBNDBOX),
+    ),
+    "corners beside the unturned box": (
+        "a.xml",
+        voc(f"{UNTURNED.format('')}<robndbox>{NUMBERED}</robndbox>"),
+    ),
+    "angle and polygon": (
+        "a.xml",
+        voc(f"{UNTURNED.format('')}<angle>30</angle><polygon>{NUMBERED}</polygon>"),
+    ),
     "DIOR-R": (
         "a.xml",
         voc(f"<robndbox>{each_point('<x_{n}>{x}</x_{n}><y_{n}>{y}</y_{n}>', SIDES)}</robndbox>"),
@@ -82,6 +95,10 @@ ROTATED = {
     ),
     "points": ("a.xml", voc(f"<points>{each_point('<point>{x},{y}</point>')}</points>")),
     "CVAT COCO": ("x.json", coco({"bbox": [10, 4, 16, 20], "attributes": {"rotation": 30}})),
+    "angle and outline": (
+        "x.json",
+        coco({"bbox": [10, 4, 16, 20], "angle": 0.52, "segmentation": [FLAT]}),
+    ),
     "Detectron2": ("x.json", coco({"bbox": [18, 14, 16, 20, -30], "bbox_mode": 4})),
     "five numbers": ("x.json", coco({"bbox": [10, 4, 16, 20, 0.52], "segmentation": [FLAT]})),
     "eight numbers": ("x.json", coco({"bbox": FLAT})),
@@ -101,13 +118,41 @@ def test_a_rotated_box_becomes_the_box_around_it(boxes, tool):
     [
         ("x.json", coco({"bbox": [10, 4, 16, 20, 0.52]})),
         ("a.xml", voc(UNTURNED.format("<angle>1</angle>"))),
+        ("x.json", coco({"bbox": [10, 4, 16, 20], "angle": 30})),
+        ("x.json", coco({"bbox": [10, 4, 16, 20], "attributes": {"theta": "0.52"}})),
+        ("a.xml", voc(UNTURNED.format("") + "<angle>-30</angle>")),
+        ("a.xml", voc(UNTURNED.format("") + ROTATION.replace("rotation", "Angle"))),
+        ("a.xml", voc(UNTURNED.format("") + ROBNDBOX.replace("angle", "theta"))),
         ("a.txt", "0 0.3 0.3 0.2 0.2 0.52"),
     ],
-    ids=["coco", "voc", "yolo"],
+    ids=lambda value: value[:6],
 )
 def test_an_angle_of_unknown_unit_is_refused(boxes, name, text):
     with pytest.raises(InputError, match=f"{name}.*rotated"):
         boxes(name, text)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("x.json", coco({"bbox": [10, 4, 16, 20], "angle": 0.0})),
+        ("x.json", coco({"bbox": [10, 4, 16, 20], "attributes": {"angle": 45, "rotation": 0}})),
+        (
+            "x.json",
+            coco({"bbox": [10, 4, 16, 20], "angle": 9, "segmentation": [9.9, 4, 26, 9, 12, 24]}),
+        ),
+        ("a.xml", voc(UNTURNED.format("") + "<angle>front</angle><robndbox/>")),
+        (
+            "a.xml",
+            voc(
+                UNTURNED.format("") + ROBNDBOX.replace(str(math.pi / 6), "0").replace("18", "18.3")
+            ),
+        ),
+    ],
+    ids=lambda value: value[:6],
+)
+def test_a_box_that_is_not_turned_or_already_lies_around_its_outline_stays(boxes, name, text):
+    assert boxes(name, text).tolist() == [[10, 4, 26, 24]]
 
 
 def text_of(rows):

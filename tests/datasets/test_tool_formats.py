@@ -159,6 +159,13 @@ def test_label_studio(write, read, minimal):
         }
 
 
+def test_a_label_studio_label_needs_a_name(write, read):
+    region = {"x": 10, "y": 10, "width": 30, "height": 30, "rectanglelabels": [None]}
+    root = write(["a.png"], {"export.json": [{"id": 1, "image": "a.png", "label": [region]}]})
+    with pytest.raises(InputError, match=r"export.json, a.png: a label is not a plain name"):
+        read(root)
+
+
 @pytest.mark.parametrize(
     "text",
     [

@@ -13,7 +13,15 @@ from orchestrator.datasets.formats.base import Annotation, Box, Listing, sample
 from orchestrator.datasets.formats.geometry import Corners, centred, hull, rotated_hull
 from orchestrator.datasets.formats.labelfile import MAX_BYTES
 from orchestrator.datasets.formats.per_dataset import Record, around, divided, label_files, listed
-from orchestrator.datasets.formats.values import is_set, number, numbers, stated_size
+from orchestrator.datasets.formats.values import (
+    by_outline,
+    class_name,
+    has_angle,
+    is_set,
+    number,
+    numbers,
+    stated_size,
+)
 
 OTHER_TASKS = ("captions", "person_keypoints", "panoptic", "stuff", "image_info")
 Document = dict[str, Any]
@@ -94,7 +102,10 @@ def _id(value: object) -> str:
 
 
 def _categories(file: str, document: Document) -> dict[str, str]:
-    names = {_id(item["id"]): str(item["name"]).strip() for item in document["categories"]}
+    names = {
+        _id(item["id"]): class_name(item["name"], f"{file}: the `name` of category {item['id']}")
+        for item in document["categories"]
+    }
     return dict(sorted(names.items(), key=lambda item: (len(item[0]), item[0])))
 
 
@@ -118,18 +129,17 @@ def _corners(item: dict[str, Any], where: str) -> Corners:
     values = numbers(box, where) if isinstance(box, list) else []
     if len(values) == 4:
         x, y, a, b = values
-        attributes = item.get("attributes")
-        turned = attributes if isinstance(attributes, dict) and "rotation" in attributes else item
-        degrees = number(turned.get("rotation") or 0, where)
-        return rotated_hull((x, y, a, b) if mode == _XYXY else (x, y, x + a, y + b), degrees)
+        upright = (x, y, a, b) if mode == _XYXY else (x, y, x + a, y + b)
+        fields = item | item["attributes"] if isinstance(item.get("attributes"), dict) else item
+        if "rotation" not in fields and has_angle(fields):
+            return by_outline(upright, _outline(item, where), where)
+        return rotated_hull(upright, number(fields.get("rotation") or 0, where))
     if len(values) == 8:
         return hull(values)
     if len(values) == 5 and mode == _XYWHA:
         return rotated_hull(centred(*values[:4]), values[4])
-    if isinstance(outlines := item.get("segmentation"), list) and outlines:
-        parts = outlines if isinstance(outlines[0], list) else [outlines]
-        if len(points := numbers((value for part in parts for value in part), where)) >= 6:
-            return hull(points)
+    if outline := _outline(item, where):
+        return outline
     if len(values) == 5:
         raise InputError(
             f"{where}: `bbox` {box} is a rotated box, and tools differ on its origin and on the "
@@ -137,6 +147,14 @@ def _corners(item: dict[str, Any], where: str) -> Corners:
             'y, width, height, degrees], add "bbox_mode": 4.'
         )
     raise InputError(f"{where}: `bbox` must be [x, y, width, height].")
+
+
+def _outline(item: dict[str, Any], where: str) -> Corners | None:
+    if not (isinstance(outlines := item.get("segmentation"), list) and outlines):
+        return None
+    parts = outlines if isinstance(outlines[0], list) else [outlines]
+    points = numbers((value for part in parts for value in part), where)
+    return hull(points) if len(points) >= 6 else None
 
 
 def _records(tree: Tree, file: str, document: Document, names: dict[str, str]) -> Iterator[Record]:

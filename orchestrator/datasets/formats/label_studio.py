@@ -13,7 +13,7 @@ from orchestrator.datasets.formats.base import Annotation, Box, Listing
 from orchestrator.datasets.formats.geometry import Corners, cos_sin, ellipse_hull, hull
 from orchestrator.datasets.formats.labelfile import head, read_json
 from orchestrator.datasets.formats.per_dataset import Record, around, exported, label_files
-from orchestrator.datasets.formats.values import number, numbers, stated_size
+from orchestrator.datasets.formats.values import class_name, number, numbers, stated_size
 from orchestrator.datasets.problems import Problem
 
 SIGNS = re.compile(r'"(annotations|completions|annotation_id|original_width|rectanglelabels)"')
@@ -116,7 +116,7 @@ def _annotation(regions: list[Region], where: str) -> Annotation:
         if (corners := _corners(region, width, height, where)) is None:
             boxless += ["keypoint or brush stroke"] * bool(labels)
         elif labels:
-            boxes += [Box(None, str(label).strip(), corners) for label in labels]
+            boxes += [Box(None, class_name(name, f"{where}: a label"), corners) for name in labels]
         else:
             unnamed.add(corners)  # A shape and its label may be two results.
     boxless += ["region with no label"] * len(unnamed - {box.corners for box in boxes})

@@ -11,7 +11,15 @@ from orchestrator.datasets.formats.geometry import Corners, centred, hull, rotat
 from orchestrator.datasets.formats.labelfile import line_of, read_xml, root_tag
 from orchestrator.datasets.formats.per_image import nearest_labels, orphans, without_masks
 from orchestrator.datasets.formats.split_lists import given_splits
-from orchestrator.datasets.formats.values import is_set, numbers, stated_size
+from orchestrator.datasets.formats.values import (
+    SAME_BOX_PIXELS,
+    by_outline,
+    has_angle,
+    is_set,
+    number,
+    numbers,
+    stated_size,
+)
 from orchestrator.datasets.problems import place
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
@@ -70,32 +78,36 @@ def _values(element: Element | None, tags: tuple[str, ...], where: str) -> list[
 
 
 def _corners(item: Element, where: str) -> Corners | None:
-    upright = _values(item.find("bndbox"), CORNERS, where)
-    if turned := _values(item.find("robndbox"), ("cx", "cy", "w", "h", "angle"), where):
-        corners, angle = centred(*turned[:4]), turned[4]
-        if abs(angle) > 2 * math.pi + 0.01:
-            raise InputError(f"{where}: <angle> is {angle:g}, and <robndbox> takes radians.")
+    turned = _robndbox(item, where)
+    if not (values := _values(item.find("bndbox"), CORNERS, where)):
+        return rotated_hull(*turned) if turned else _outline(item, where)
+    x1, y1, x2, y2 = values
+    upright = x1, y1, x2, y2
+    if turned:
         # Beside a <robndbox>, a <bndbox> is either the box around it or the box before turning.
-        if not upright or math.dist(upright, corners) < 2:
-            return rotated_hull(corners, math.degrees(angle))
-    if upright:
-        x1, y1, x2, y2 = upright
-        return rotated_hull((x1, y1, x2, y2), 0 if turned else _rotation(item, where))
+        around = rotated_hull(*turned)
+        unturned = math.dist(upright, turned[0]) < min(SAME_BOX_PIXELS, math.dist(upright, around))
+        return around if unturned else upright
+    fields = {child.tag: child.text for child in (*item, *item.iterfind("bndbox/*"))}
+    for attribute in item.iterfind("attributes/attribute"):  # CVAT writes its rotation here.
+        fields[attribute.findtext("name", "").strip().lower()] = attribute.findtext("value")
+    if "rotation" not in fields and (has_angle(fields) or item.find("robndbox/*") is not None):
+        return by_outline(upright, _outline(item, where), where)
+    return rotated_hull(upright, number(fields.get("rotation") or 0, where))
+
+
+def _robndbox(item: Element, where: str) -> tuple[Corners, float] | None:
+    """roLabelImg's box before turning, and the degrees by which it is turned."""
+    if not (values := _values(item.find("robndbox"), ("cx", "cy", "w", "h", "angle"), where)):
+        return None
+    if abs(angle := values.pop()) > 2 * math.pi + 0.01:
+        raise InputError(f"{where}: <angle> is {angle:g}, and <robndbox> takes radians.")
+    return centred(*values), math.degrees(angle)
+
+
+def _outline(item: Element, where: str) -> Corners | None:
     outlines = (_points(shape, where) for tag in _OUTLINES for shape in item.findall(tag))
     return next((hull(points) for points in outlines if points), None)
-
-
-def _rotation(item: Element, where: str) -> float:
-    """The degrees by which a <bndbox> is turned. CVAT writes them as an attribute."""
-    for attribute in item.findall("attributes/attribute"):
-        if attribute.findtext("name", "").strip().lower() == "rotation":
-            return numbers([attribute.findtext("value") or 0], where)[0]
-    if any(_values(item.find("bndbox"), ("angle",), where)):
-        raise InputError(
-            f"{where}: the <angle> of a rotated <bndbox> may be degrees or radians. Rename it to "
-            "<rotation> if it is degrees, or write a <robndbox>."
-        )
-    return numbers([item.findtext("bndbox/rotation") or item.findtext("rotation") or 0], where)[0]
 
 
 def _points(shape: Element, where: str) -> list[float]:
