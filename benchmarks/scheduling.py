@@ -99,7 +99,7 @@ class StandIn(Task):
         store, began = TrialStore(context.storage, self.identity), time.perf_counter()
         with store.held() if context.rank == 0 else nullcontext():
             report({})
-            folder = Path(context.storage.address(store.name()))
+            folder = Path(context.storage.uri, store.name())
             result, skill = Result.read(folder), random.Random(self.identity).random()
             result.training = result.training or self.training
             report({"epochs": len(result.history), "rows": list(result.history)})
@@ -129,9 +129,12 @@ class Rehearsal:
         # Imported here, since the workers import this module and need no PyTorch.
         import ray
 
+        from orchestrator.datasets.load import load_dataset
         from orchestrator.execution.cluster import Cluster
         from orchestrator.execution.machine import Node
         from orchestrator.runner.preparation import Preparation
+        from orchestrator.runner.session import Session
+        from orchestrator.runner.sweep import Sweep
         from orchestrator.trainers import read_plan
 
         has = [node["Resources"] for node in ray.nodes() if node["Alive"]]
@@ -139,14 +142,15 @@ class Rehearsal:
         self.workspace, self.output = Workspace(folder / "runs"), io.StringIO()
         with patch.object(Cluster, "_survey", return_value=cards):
             cluster = Cluster(ray.get_runtime_context().gcs_address, folder / "ray.log")
-        self.prepared = Preparation(
-            read_plan({"name": "rehearsal"} | space), cluster, self.workspace
-        )
-        self.study: Study = self.prepared.study("rehearsal")
+        plan = read_plan({"name": "rehearsal"} | space)
+        dataset = load_dataset(plan.base.data, self.workspace.datasets)
+        context = Context(dataset, self.workspace, Storage.at(str(self.workspace.root)))
+        self.prepared = Preparation(plan, Session(cluster, context, Console(file=self.output)))
+        self.sweep = Sweep(self.prepared)
+        self.study: Study = self.sweep.study
 
     def run(self, during: During = lambda task, context, epoch: None, tracked: bool = True) -> None:
         from orchestrator.runner.recorder import Recorder
-        from orchestrator.runner.sweep import Sweep
         from orchestrator.tracking.tracker import Tracker
         from orchestrator.trainers.detector.configuration import DetectorConfiguration
 
@@ -157,15 +161,13 @@ class Rehearsal:
             shared = {field.name: getattr(task, field.name) for field in fields(Task)}
             return StandIn(**shared, seed=seed, during=during)
 
-        context = Context(prepared.dataset, workspace, Storage.at(str(workspace.root)))
         tracker = Tracker(workspace, self.study)  # It sends nothing until it is entered.
         with (
             tracker if tracked else nullcontext(),
             patch.object(DetectorConfiguration, "task", stand_in),
-            patch.object(prepared.cluster, "start"),
+            patch.object(prepared.session.cluster, "start"),
         ):
-            sweep = Sweep(prepared, context, Console(file=self.output))
-            sweep.train(Recorder(self.study, workspace, tracker))
+            self.sweep.train(Recorder(self.study, workspace, tracker))
 
 
 def sleep(seconds_per_pflop: float, spans: Path, task: Task, context: Context, epoch: int) -> None:

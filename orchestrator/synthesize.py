@@ -9,8 +9,7 @@ import signal
 import sys
 from pathlib import Path
 
-from nets.errors import InputError
-from orchestrator.cli import INTERRUPTED, command_parser, run
+from orchestrator.cli import INTERRUPTED, command_parser, run, typed_command
 
 NOTHING_ACCEPTED = 1
 SAMPLES = 10
@@ -41,24 +40,22 @@ def arguments() -> argparse.Namespace:
 
 def main() -> int:
     args = arguments()
+    args.out, output = args.out.expanduser().resolve(), sys.stderr if args.json else sys.stdout
 
-    from rich.console import Console
+    from orchestrator.synthesis.request import read_request
 
-    from orchestrator.synthesis.request import Options
+    name, settings = read_request(args)
 
-    if args.seed < 0:
-        raise InputError(f"--seed {args.seed}: give 0 or more.")
-    request = Options.read(args)
-
+    from orchestrator.runner.session import open_session
     from orchestrator.synthesis.delivery import synthesize
 
-    console = Console(
-        file=sys.stderr if args.json else sys.stdout, highlight=False, markup=False, emoji=False
-    )
+    where = {"address": args.address, "storage": args.storage, "output": output}
+    command = typed_command("synthesize")
     try:
-        summary = synthesize(request, args, console)
+        with open_session(name, settings.data, args.workspace, command=command, **where) as session:
+            summary = synthesize(session, name, settings, args.out, args.samples, args.seed)
     except KeyboardInterrupt:
-        console.print("Stopped. Run the same command to continue from the finished stages.")
+        print("Stopped. Run the same command to continue from the finished stages.", file=output)
         return INTERRUPTED
     if args.json:
         print(json.dumps(summary, indent=2))

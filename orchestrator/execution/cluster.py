@@ -20,10 +20,10 @@ import torch
 from nets.config import Precision
 from nets.errors import InputError
 from orchestrator import release
-from orchestrator.execution import gpus, readiness
+from orchestrator.execution import gpus
 from orchestrator.execution.cluster_file import HEAD_COPY, HEAD_LABEL, ClusterFile
 from orchestrator.execution.machine import Node, local_cpus, probe
-from orchestrator.execution.nodes import alive, on_every_node, refuse
+from orchestrator.execution.nodes import alive, await_nodes, on_every_node, path_fault, refuse
 from orchestrator.execution.offline import offline
 from orchestrator.storage.backend import Storage
 from orchestrator.tracking.connection import LOG_BYTES
@@ -98,45 +98,39 @@ class Cluster:
         """The cluster.yaml that started the cluster, when this machine is its head."""
         self.notes: list[str] = []
         if self.address:
-            nodes = self._survey(min_nodes, readiness.WAIT_SECONDS if wait is None else wait)
+            found = self._survey(min_nodes, wait)
         elif (min_nodes or 1) > 1:
             raise InputError(f"--min-nodes {min_nodes}: no cluster is running here. Start one.")
         else:
             counted = torch.cuda.device_count()
             if fault := gpus.fault(counted):
                 raise InputError(f"This machine {fault}.")
-            nodes = [probe(local_cpus(), counted)]
-        self.nodes = [node for node in nodes if node.gpus] or [node for node in nodes if node.cpus]
+            found = [probe(local_cpus(), counted)]
+        self.nodes = [node for node in found if node.gpus] or [node for node in found if node.cpus]
         if not self.nodes:
             raise InputError(
                 f"The Ray cluster at {self.address} has no CPU or GPU. Start a worker."
             )
         self.gpus = sum(node.gpus for node in self.nodes)
         self.cpus = sum(node.cpus for node in self.nodes)
-        self.device = " and ".join(sorted({node.device for node in self.nodes}))
+        device = " and ".join(sorted({node.device for node in self.nodes}))
         precisions = {node.precision for node in self.nodes}
         # Which node a trial lands on must not decide its arithmetic.
-        self.precision: Precision = precisions.pop() if len(precisions) == 1 else "fp32"
-
-    @property
-    def hardware(self) -> Hardware:
-        return Hardware(self.device, bool(self.gpus), self.precision)
+        precision: Precision = precisions.pop() if len(precisions) == 1 else "fp32"
+        self.hardware = Hardware(device, bool(self.gpus), precision)
 
     def describe(self) -> str:
         where = "this machine"
         if self.address:
             where = f"the Ray cluster at {self.address}, {plural(len(self.nodes), 'node')}"
         devices = plural(self.gpus, "GPU") if self.gpus else plural(self.cpus, "CPU core")
-        return f"{where}: {devices} ({self.device}, {self.precision})"
+        return f"{where}: {devices} ({self.hardware.device}, {self.hardware.precision})"
 
     def storage(self, given: str | None, workspace: Path) -> Storage:
         """The storage for checkpoints, once every node has been seen to read and write it."""
         location = given or (self.file.metadata.storage if self.file else str(workspace))
         setting = "metadata.storage in cluster.yaml" if self.file and not given else "--storage"
-        try:
-            storage = Storage.at(location)
-        except InputError as error:
-            raise InputError(str(error).replace("--storage", setting, 1)) from None
+        storage = Storage.at(location, setting)
         if not self.address:
             return storage
         folder = f"probes/{uuid.uuid4().hex}"
@@ -164,12 +158,12 @@ class Cluster:
         refuse([(host, found and f"{found} {advice}") for host, found in faults])
         return storage
 
-    def check_paths(self, dataset: str | None, cache: Path, files: Sequence[str] = ()) -> None:
+    def check_paths(self, paths: Sequence[str], cache: Path) -> None:
         """One node that cannot read the data would otherwise fail every trial that it is given."""
-        paths, device = [*filter(None, [dataset]), *files], "GPU" if self.gpus else "CPU"
+        device = "GPU" if self.gpus else "CPU"
 
         def fault(has: dict[str, float]) -> str:
-            return readiness.path_fault(paths, cache) if has.get(device) else ""
+            return path_fault(paths, cache) if has.get(device) else ""
 
         if self.address:
             refuse(on_every_node(fault))
@@ -191,13 +185,9 @@ class Cluster:
             if self.address:
                 self._join(options)
             else:
+                own = {"num_cpus": self.cpus, "num_gpus": self.gpus, "include_dashboard": False}
                 with offline():
-                    options |= {
-                        "num_cpus": self.cpus,
-                        "num_gpus": self.gpus,
-                        "include_dashboard": False,
-                    }
-                    started: Any = ray.init("local", object_store_memory=256 << 20, **options)
+                    started: Any = ray.init("local", object_store_memory=256 << 20, **options | own)
                     self._own_session = started.address_info["session_dir"]
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, handler)  # Ray's own aborts without cleaning up.
@@ -205,11 +195,9 @@ class Cluster:
     def _join(self, options: dict[str, Any]) -> None:
         import ray
 
-        environment: dict[str, Any] = {
-            "env_vars": {name: os.environ[name] for name in RAY_SETTINGS}
-        }
+        variables = {name: os.environ[name] for name in RAY_SETTINGS}
         try:
-            ray.init(self.address, runtime_env=environment, **options)
+            ray.init(self.address, runtime_env={"env_vars": variables}, **options)
         except (RuntimeError, ConnectionError, ray.exceptions.RayError) as error:
             raise InputError(f"Cannot join the Ray cluster at {self.address}: {error}") from None
 
@@ -223,12 +211,12 @@ class Cluster:
         logging.captureWarnings(True)
         warnings.simplefilter("ignore", ResourceWarning)
 
-    def _survey(self, min_nodes: int | None, wait: float) -> list[Node]:
+    def _survey(self, min_nodes: int | None, wait: float | None) -> list[Node]:
         self.start()
         ours = any(HEAD_LABEL in node["Labels"].items() for node in alive())
         if ours and HEAD_COPY.expanduser().exists():
             self.file = ClusterFile.of_this_head()
-        readiness.await_nodes(
+        await_nodes(
             lambda: [node["NodeManagerAddress"] for node in alive()], self.file, min_nodes, wait
         )
         here = release.versions(), release.checksums()

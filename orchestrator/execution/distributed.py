@@ -17,8 +17,9 @@ from ray.train.collective import broadcast_from_rank_zero
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
 
 from orchestrator.execution.failures import Failure
+from orchestrator.execution.health import Device
 from orchestrator.execution.placement import Size
-from orchestrator.execution.worker import check_in
+from orchestrator.execution.worker import check_in, own_device
 from orchestrator.trainers.contract import Context, Report, Task
 
 EXCHANGE_TIMEOUT = timedelta(minutes=5)
@@ -39,9 +40,12 @@ class _OwnRendezvous(TorchConfig):
         return _Unconnected
 
 
-def run_on_workers(task: Task, size: Size, context: Context, report: Report, scratch: str) -> None:
+def run_on_workers(
+    task: Task, size: Size, avoid: set[Device], context: Context, report: Report, scratch: str
+) -> None:
     """Call from a Tune function. Raises a `Failure` for whatever stops a worker."""
     shared = ray.put((task, context, report))
+    nodes = ",".join(device.node for device in avoid if not device.gpu)
     settings: dict[str, Any] = {
         "torch_config": _OwnRendezvous(),
         "scaling_config": train.ScalingConfig(
@@ -49,6 +53,7 @@ def run_on_workers(task: Task, size: Size, context: Context, report: Report, scr
             use_gpu=bool(size.gpus),
             resources_per_worker=size.bundle,
             placement_strategy="STRICT_PACK" if size.one_node else "PACK",
+            label_selector={"ray.io/node-id": f"!in({nodes})"} if nodes else None,
         ),
         "run_config": train.RunConfig(
             name=uuid.uuid4().hex,
@@ -91,7 +96,9 @@ def _work(task: Task, context: Context, report: Report) -> None:
 
         task.run(context, report_together)
     except Exception as error:
-        raise Failure.of(error, task.memory_advice()) from None
+        failure = Failure.of(error, task.memory_advice())
+        failure.device = own_device()
+        raise failure from None
     # Not after an error: NCCL would wait for the other workers, and Ray Train never hear of it.
     dist.destroy_process_group()
 

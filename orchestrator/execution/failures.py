@@ -2,11 +2,13 @@
 
 import re
 import traceback
+from copy import copy
 from typing import Literal
 
 from nets.errors import InputError
 from nets.files import disk_full
 from nets.usercode import located, users_line
+from orchestrator.execution.health import Device
 from orchestrator.storage.locks import Busy
 
 Kind = Literal["error", "device", "memory", "nccl", "disk", "died", "busy"]
@@ -28,6 +30,9 @@ _OUT_OF_MEMORY = re.compile(
 
 
 class Failure(Exception):
+    device: Device | None = None
+    """Where it arose, when a task has several workers and that is known."""
+
     def __init__(self, kind: Kind, message: str = "") -> None:
         """The message's last line is shown, and the rest goes to the trial's log."""
         super().__init__(kind, message)
@@ -39,7 +44,7 @@ class Failure(Exception):
     @classmethod
     def of(cls, error: BaseException, memory_advice: str = "") -> "Failure":
         if isinstance(error, Failure):
-            return cls(error.kind, error.message)
+            return copy(error)  # Without the traceback, which cannot be sent.
         if isinstance(error, Busy):
             return cls("busy")
         if isinstance(error, InputError):

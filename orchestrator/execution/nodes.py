@@ -1,15 +1,20 @@
-"""Asking each node of a running Ray cluster the same question."""
+"""Whether a cluster's nodes are fit to train on. A fault is the rest of "Node X ...", or ""."""
 
-import os
-import signal
+import socket
+import sys
+import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 from nets.errors import InputError
+from nets.files import writable
+from orchestrator.execution.cluster_file import ClusterFile
 from orchestrator.words import redact
 
 Value = TypeVar("Value")
 ANSWER_SECONDS = 300
+WAIT_SECONDS = 180
 
 
 def alive() -> list[dict[str, Any]]:
@@ -31,13 +36,11 @@ def on_every_node(
 ) -> list[tuple[str, Value]]:
     """Each node's address, with what `task` returned there given the node's resources."""
     import ray
-    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
     calls = []
     for node in sorted(alive(), key=lambda node: node["NodeManagerAddress"]):
-        there: Any = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-        remote = ray.remote(num_cpus=0, scheduling_strategy=there, **options)(task)
-        calls.append((node["NodeManagerAddress"], remote.remote(node["Resources"])))
+        call = pinned(task, node["NodeID"], **options).remote(node["Resources"])
+        calls.append((node["NodeManagerAddress"], call))
     answers = []
     for host, call in calls:
         try:
@@ -56,10 +59,58 @@ def on_every_node(
     return answers
 
 
-def kill(node: str, pid: int) -> None:
-    """End a worker that may be frozen, and so cannot be asked to."""
+def pinned(work: Callable[..., Any], node: str, **options: Any) -> Any:
+    """A function for Ray to run on that node, where it takes no device."""
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
     there: Any = NodeAffinitySchedulingStrategy(node, soft=False)
-    ray.remote(num_cpus=0, scheduling_strategy=there)(lambda: os.kill(pid, signal.SIGKILL)).remote()
+    return ray.remote(num_cpus=0, scheduling_strategy=there, **options)(work)
+
+
+def await_nodes(
+    joined: Callable[[], Sequence[str]],
+    file: ClusterFile | None,
+    least: int | None,
+    wait: float | None,
+) -> None:
+    """`ray up` returns before the workers join. `joined` gives the live nodes' addresses."""
+    wanted, wait = least or (file.size if file else 1), WAIT_SECONDS if wait is None else wait
+    deadline, told = time.monotonic() + wait, False
+    # A restarted machine is listed twice for a moment. Without a file, nodes may share a machine.
+    while len(present := set(joined()) if file else joined()) < wanted:
+        absent = (
+            [host for host in file.provider.worker_ips if _ip(host) not in present] if file else []
+        )
+        state = f"{len(present)} of {wanted} nodes have joined"
+        state += f". Missing: {', '.join(absent)}" if absent else ""
+        if time.monotonic() >= deadline:
+            raise InputError(
+                f"Only {state}. A first install takes minutes, and the head's "
+                "/tmp/ray/session_latest/logs/monitor.* say how each node is doing. Give a longer "
+                f"--wait, or go on with --min-nodes {len(present)}."
+            )
+        if not told:
+            print(f"{state}. Waiting up to {wait:g} s.", file=sys.stderr)
+            told = True
+        time.sleep(1)
+
+
+def _ip(host: str) -> str:
+    try:
+        return socket.gethostbyname(host)
+    except OSError:
+        return host
+
+
+def path_fault(files: Sequence[str], cache: Path) -> str:
+    for file in map(Path, files):
+        try:
+            if file.is_dir():
+                next(file.iterdir())
+            else:
+                file.open("rb").close()
+        except (OSError, StopIteration) as error:
+            reason = getattr(error, "strerror", "the folder is empty")
+            return f"cannot read {file} ({reason}). Every node needs the dataset at that path"
+    return "" if writable(cache) else f"cannot write to {cache}. Choose another --workspace"

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from nets.errors import InputError
 from orchestrator.execution.machine import Node
-from orchestrator.study.resources import Resources
+from orchestrator.study.schema import Resources
 from orchestrator.trainers.contract import Needs, Workers
 from orchestrator.words import plural
 
@@ -127,11 +127,9 @@ def place(
             useful = min(MOST_PER_GPU, math.ceil(BUSY_GFLOPS / needs.gflops), -(-trials // gpus))
             share = max(min(useful, *fitting, cores // threads), 1)
         # Ray counts ten-thousandths, and rounding up would leave the last share no room.
-        placement = Placement(0, workers, threads, 10_000 // share / 10_000, share)
-        if wanted.trials_per_gpu is None:
-            placement = replace(placement, spreads=share > 1)
-        if wanted.workers == "auto" and gpus > 1 and share == 1 and not exclusive:
-            placement = replace(placement, widens=True)
+        fraction, spreads = 10_000 // share / 10_000, wanted.trials_per_gpu is None and share > 1
+        widens = wanted.workers == "auto" and gpus > 1 and share == 1 and not exclusive
+        placement = Placement(0, workers, threads, fraction, share, widens=widens, spreads=spreads)
     else:
         at_once = (
             1 if exclusive else min(*fitting, -(-trials * workers * needs.shares // len(nodes)))

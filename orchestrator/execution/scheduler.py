@@ -3,9 +3,11 @@
 Ray chooses the nodes and devices. This only keeps as many attempts under way as they have room for.
 """
 
+import errno
 import math
+import os
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any, Protocol
@@ -75,6 +77,8 @@ class Attempt:
     heard: float = field(default_factory=monotonic)
     reports: int = 0
     longest_silence: float = 0
+    killed: Failure | None = None
+    """Why the scheduler had it killed."""
 
 
 class Scheduler:
@@ -95,8 +99,13 @@ class Scheduler:
         """Ask when `next_attempt` has given None."""
         return not self._open
 
-    def watch(self, nodes: Iterable[Mapping[str, Any]]) -> list[Attempt]:
-        """Call every second or so with Ray's living nodes. Returns the attempts to kill."""
+    def watch(
+        self, nodes: Iterable[Mapping[str, Any]], awaited: Callable[[], bool]
+    ) -> list[tuple[Device, int]]:
+        """Call every second or so with Ray's living nodes. Returns the workers to kill.
+
+        `awaited` says whether Ray has a request for devices that it cannot meet yet.
+        """
         before, now, patience = self._nodes, monotonic(), self.placement.patience
         self._nodes = {node["NodeID"]: node for node in nodes if self._slots(node)}
         for name in before.keys() - self._nodes.keys():
@@ -110,15 +119,15 @@ class Scheduler:
             )
         running = [attempt for attempt in self.attempts if attempt.processes]
         self._had_worker = now if running else self._had_worker
-        if now - self._had_worker > WAITING_SECONDS and self.attempts:
+        if now - self._had_worker > WAITING_SECONDS and self.attempts and awaited():
             self._had_worker = math.inf
             self.source.tell("Waiting for a free device.")
         self._review()
-        return [
-            each
-            for each in running
-            if now - each.heard > max(patience, SILENCE_FACTOR * each.longest_silence)
-        ]
+        for each in (each for each in running if not each.killed):
+            if (silence := now - each.heard) > max(patience, SILENCE_FACTOR * each.longest_silence):
+                fix = "If that is normal for this trial, raise resources.patience."
+                each.killed = Failure("died", f"Silent for {duration(silence)}. {fix}")
+        return [process for each in running if each.killed for process in each.processes]
 
     def _slots(self, node: Mapping[str, Any]) -> int:
         return self.placement.slots_in(node["Resources"].get("CPU", 0), self._gpus(node))
@@ -164,14 +173,15 @@ class Scheduler:
         if (free <= 0 and self._open) or not (state := self._first(sum(slots))) or not slots:
             return None
         waiting = self.source.backlog() + len(self._next) + len(self._second_opinions)
-        task, spare = state.task, int(free // waiting)
-        size = self.placement.size(task.workers, slots, spare, state.whole_gpu, state.one_worker)
+        task, spare, avoid = state.task, int(free // waiting), self._avoided(state.task)
+        usable = [n for name, n in room.items() if n > 0 and Device(name) not in avoid] or slots
+        size = self.placement.size(task.workers, usable, spare, state.whole_gpu, state.one_worker)
         if free < min(size.slots, sum(slots)):
             return None
         if task.workers.connected and size.workers < task.workers.wanted and not state.one_worker:
             self.source.tell(f"the cluster now has room for only {size.workers} worker(s)", task)
         self._next.remove(state)
-        self.attempts.add(attempt := Attempt(state, size, self._avoided(task)))
+        self.attempts.add(attempt := Attempt(state, size, avoid))
         return attempt
 
     def _first(self, slots: int) -> _State | None:
@@ -243,9 +253,10 @@ class Scheduler:
             self._health.finished(task.identity, devices)
             self._close(state, None)
             return
+        failure = attempt.killed or failure
         # With a URI for storage, the disk that is full is one node's.
-        if failure.kind == "disk" and self.storage.local(""):
-            raise failure
+        if failure.kind == "disk" and (folder := self.storage.local("")):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder))
         state.deaths += failure.kind == "died"
         if failure.kind == "busy":
             state.busy_until = monotonic() + BUSY_SECONDS
@@ -259,7 +270,7 @@ class Scheduler:
             self.source.postponed(task, "continuing on one device", failure.message)
         else:
             state.error = failure.message
-            self._health.failed(task.identity, devices)
+            self._health.failed(task.identity, {failure.device} if failure.device else devices)
             self._second_opinions.append(state)
             self._review()
             if state in self._open:

@@ -1,6 +1,7 @@
 """Runs the scheduler's attempts as trials of Ray Tune, in actors that are reused."""
 
 import os
+import signal
 import tempfile
 import time
 from typing import Any
@@ -12,13 +13,12 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from orchestrator.execution.failures import Failure
-from orchestrator.execution.mailbox import Mailbox
-from orchestrator.execution.nodes import alive, kill
+from orchestrator.execution.mailbox import DRIVER, Mailbox
+from orchestrator.execution.nodes import alive, pinned
 from orchestrator.execution.placement import Placement
 from orchestrator.execution.scheduler import Attempt, Scheduler, Source
 from orchestrator.execution.worker import run_trial
 from orchestrator.trainers.contract import Context
-from orchestrator.words import duration
 
 TUNE_SETTINGS = {
     # Trials keep their own checkpoints and results, so Tune's copies would only cost time.
@@ -48,7 +48,6 @@ class _Searcher(Searcher):
         self.scheduler, self._mailbox = scheduler, mailbox
         self.attempts: dict[str, Attempt] = {}
         self._outcomes: dict[str, Failure | None] = {}
-        self._causes: dict[Attempt, str] = {}
         self._next_watch = 0.0
 
     def __reduce__(self) -> tuple[type[Searcher], tuple[()]]:
@@ -60,26 +59,20 @@ class _Searcher(Searcher):
             return Searcher.FINISHED if self.scheduler.done else None
         self.attempts[trial_id] = attempt
         # Tune keeps every trial's config to the end, so the task itself goes another way.
-        self._mailbox.send(trial_id, (attempt.state.task, attempt.size, attempt.avoid))
+        self._mailbox.send(trial_id, attempt.state.task, attempt.size, attempt.avoid)
         return {"id": trial_id, "bundle": None if attempt.size.train else attempt.size.bundle}
 
     def _catch_up(self) -> None:
-        for trial_id, report in self._mailbox.reports():
+        for trial_id, report in self._mailbox.receive(DRIVER):
             if trial_id in self.attempts:
                 self.scheduler.heard(self.attempts[trial_id], report)
         if self._outcomes or time.monotonic() >= self._next_watch:
             self._next_watch = time.monotonic() + WATCH_SECONDS
-            for attempt in self.scheduler.watch(alive()):
-                silence = duration(time.monotonic() - attempt.heard)
-                fix = "If that is normal for this trial, raise resources.patience."
-                self._causes.setdefault(attempt, f"Silent for {silence}. {fix}")
-                for device, pid in attempt.processes:
-                    kill(device.node, pid)
+            for device, pid in self.scheduler.watch(alive(), _devices_are_awaited):
+                # It may be frozen, and so cannot be asked to end.
+                pinned(lambda pid: os.kill(pid, signal.SIGKILL), device.node).remote(pid)
         while self._outcomes:
             trial_id, failure = self._outcomes.popitem()
-            self._mailbox.withdraw(trial_id)
-            if (cause := self._causes.pop(self.attempts[trial_id], "")) and failure:
-                failure = Failure("died", cause)
             self.scheduler.ended(self.attempts.pop(trial_id), failure)
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
@@ -115,6 +108,11 @@ class _TrialScheduler(FIFOScheduler):
         return next((trial for trial in trials if trial.status == Trial.PENDING), None)
 
 
+def _devices_are_awaited() -> bool:
+    """Otherwise, attempts that have not reported yet have their devices and are starting."""
+    return any(group["state"] == "PENDING" for group in ray.util.placement_group_table().values())
+
+
 def _resources(config: dict[str, Any]) -> tune.PlacementGroupFactory:
     if config["bundle"]:
         return tune.PlacementGroupFactory([config["bundle"]])
@@ -125,7 +123,7 @@ def _resources(config: dict[str, Any]) -> tune.PlacementGroupFactory:
 
 
 def run_tasks(source: Source, context: Context, placement: Placement) -> None:
-    """Returns when the source has no more. Raises a `Failure` if the storage is full."""
+    """Returns when the source has no more. Raises `OSError` if the storage is full."""
     os.environ.update(TUNE_SETTINGS)
     with Mailbox() as mailbox, tempfile.TemporaryDirectory(prefix="tune-") as scratch:
         searcher = _Searcher(Scheduler(source, placement, context.storage), mailbox)

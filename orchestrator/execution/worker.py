@@ -12,7 +12,7 @@ from ray import tune
 
 from orchestrator.execution.failures import Failure
 from orchestrator.execution.health import Device
-from orchestrator.execution.mailbox import Mailbox
+from orchestrator.execution.mailbox import DRIVER, Mailbox
 from orchestrator.trainers.contract import Context, Report
 
 HEAD_CHECK_SECONDS = 5
@@ -22,8 +22,8 @@ HOLDING_SECONDS = 0.5
 def run_trial(config: dict[str, Any], context: Context, mailbox: Mailbox, scratch: str) -> None:
     """Tune's function. A failure is reported and not raised, which would cost the warm actor."""
     _end_with_head()
-    task, size, avoid = mailbox.receive(config["id"])
-    report, failure = partial(mailbox.report, config["id"]), None
+    ((task, size, avoid),) = mailbox.receive(config["id"])
+    report, failure = partial(mailbox.send, DRIVER, config["id"]), None
     context = replace(context, threads=size.threads, workers=size.workers)
     if not size.train and own_device().among(avoid):
         report({"device": own_device(), "declined": True})
@@ -34,7 +34,7 @@ def run_trial(config: dict[str, Any], context: Context, mailbox: Mailbox, scratc
         if size.train:
             from orchestrator.execution.distributed import run_on_workers
 
-            run_on_workers(task, size, context, report, scratch)
+            run_on_workers(task, size, avoid, context, report, scratch)
         else:
             check_in(report)
             task.run(context, report)

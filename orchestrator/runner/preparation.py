@@ -1,26 +1,18 @@
 """Everything that is settled, checked and shown before a sweep trains anything."""
 
-import subprocess
 from collections.abc import Iterator
 from typing import Any
 
-from rich.console import Console
 from rich.table import Table
-from rich.text import Text
 
-from orchestrator import __version__
-from orchestrator.datasets.load import load_dataset
-from orchestrator.datasets.parts import Dataset
 from orchestrator.datasets.simulated import PREFIX
-from orchestrator.execution.cluster import Cluster
 from orchestrator.execution.placement import Placement, place
-from orchestrator.release import ROOT
 from orchestrator.runner import variants
+from orchestrator.runner.session import Session
 from orchestrator.study.plan import Plan
 from orchestrator.study.record import Study
 from orchestrator.trainers import trainer_class
-from orchestrator.trainers.contract import Needs, PartsStudy, Trainer
-from orchestrator.workspace import Workspace
+from orchestrator.trainers.contract import Needs
 
 MOST_LISTED = 24
 COSTS = {"parameters": ("Parameters", ",.0f"), "gflops": ("GFLOPs", ".3g")}
@@ -28,12 +20,10 @@ COSTS = {"parameters": ("Parameters", ",.0f"), "gflops": ("GFLOPs", ".3g")}
 
 
 class Preparation:
-    def __init__(self, plan: Plan, cluster: Cluster, workspace: Workspace) -> None:
-        self.plan, self.cluster, self.workspace = plan, cluster, workspace
-        self.dataset = load_dataset(plan.base.data, workspace.datasets, progress=True)
-        self.origin = origin(self.dataset, cluster)
-        kind = trainer_class(plan.kind)
-        self.trainer: Trainer = kind(plan, self.dataset, cluster.hardware, workspace)
+    def __init__(self, plan: Plan, session: Session) -> None:
+        self.plan, self.session, self.dataset = plan, session, session.context.dataset
+        hardware, workspace = session.cluster.hardware, session.context.workspace
+        self.trainer = trainer_class(plan.kind)(plan, self.dataset, hardware, workspace)
         self.grid = variants.grid(self.trainer)
         # The extremes of a search are built too: to fail early, and to size the placement.
         self.extremes = variants.extremes(self.trainer)
@@ -45,14 +35,14 @@ class Preparation:
     def _place(self) -> Placement:
         needs, search = [each.needs() for each in self.grid + self.extremes], self.plan.search
         return place(
-            self.cluster.nodes,
+            self.session.cluster.nodes,
             self.plan.base.resources,
             Needs(
                 memory=max(each.memory for each in needs),
                 gflops=max(each.gflops for each in needs),
                 shares=max(each.shares for each in needs),
             ),
-            trials=self.cluster.cpus if search else self.trials,
+            trials=self.session.cluster.cpus if search else self.trials,
             exclusive=search is not None and "latency_ms" in search.minimize,
         )
 
@@ -72,7 +62,7 @@ class Preparation:
         yield from self.dataset.notes
         yield from self.trainer.notes(self.grid)
 
-    def show(self, console: Console) -> None:
+    def show(self) -> None:
         plan, dataset = self.plan, self.dataset
         parts = {"training": dataset.train, "validation": dataset.val, "test": dataset.test}
         sizes = ", ".join(f"{len(part.truth.names)} {name}" for name, part in parts.items() if part)
@@ -85,36 +75,33 @@ class Preparation:
                 f"{search.sampler} search of {' or '.join(budget)}, then {search.finalists} "
                 f"finalist(s) and the baseline × {seeds}"
             )
-        lines = [
+        self.session.say(
             f"Study {plan.name}: {work}; {self.placement.describe()}.",
             f"Data: {dataset.source}; {sizes} images; {len(dataset.classes)} class(es).",
             self.trainer.summary(self.grid),
             *self.notes(),
-        ]
-        for line in lines:
-            console.print(Text(line), soft_wrap=True)
+        )
         costs = {name: COSTS[name] for name in COSTS if name in self.grid[0].record.cost}
         headings = (heading for heading, _ in costs.values())
         table = Table("Variant", *headings, "Starts", box=None, header_style="bold")
         for record in (each.record for each in self.grid[:MOST_LISTED]):
             cells = (format(record.cost[name], form) for name, (_, form) in costs.items())
-            table.add_row(Text(record.name), *cells, Text(record.initialisation))
+            table.add_row(record.name, *cells, record.initialisation)
         if len(self.grid) > MOST_LISTED:
             table.add_row(f"and {len(self.grid) - MOST_LISTED} more")
-        console.print(table)
+        self.session.console.print(table)
 
     def as_json(self) -> dict[str, Any]:
         records = (each.record for each in self.grid)
         rows = [{"name": r.name, **r.cost, "initialisation": r.initialisation} for r in records]
         return {"name": self.plan.name, "trials": self.trials, "variants": rows}
 
-    def study(self, command: str) -> Study:
+    def study(self) -> Study:
         plan, space = self.plan, self.plan.space
-        return Study(
+        return self.session.study(
             name=plan.name,
             question=space.question,
             notes=list(self.notes()),
-            command=command,
             trainer=plan.kind,
             registers=self.trainer.package is not None,
             metrics=list(self.trainer.metrics),
@@ -125,48 +112,4 @@ class Preparation:
             baseline=self.grid[0].record.name,
             factors={} if plan.search else plan.factors,
             variants=[each.record for each in self.grid],
-            trials=[],
-            **self.origin,
         )
-
-
-def parts_study(kind: PartsStudy, name: str, command: str, origin: dict[str, Any]) -> Study:
-    """An empty record, whose variants will be no rivals."""
-    return Study(
-        name=name,
-        question=kind.question,
-        command=command,
-        trainer=kind.trainer,
-        metrics=list(kind.metrics),
-        metric=kind.metrics[0].name,
-        margin=None,
-        seeds=1,
-        baseline="",
-        factors={},
-        variants=[],
-        trials=[],
-        **origin,
-    )
-
-
-def origin(dataset: Dataset, cluster: Cluster) -> dict[str, Any]:
-    """The fields of a `Study` that say what it ran on."""
-    return {
-        "dataset": dataset.source,
-        "dataset_digest": dataset.digest,
-        "validation_digest": dataset.val.digest,
-        "hardware": cluster.describe(),
-        "code_version": code_version(),
-    }
-
-
-def code_version() -> str:
-    """The release, and the commit when running from a checkout."""
-    if not (ROOT / ".git").exists():
-        return __version__
-    command = ["git", "-C", str(ROOT), "describe", "--always", "--dirty", "--abbrev=12"]
-    try:
-        commit = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    except (OSError, subprocess.CalledProcessError):
-        return __version__
-    return f"{__version__}+{commit.strip()}"

@@ -1,9 +1,9 @@
 """The live table, and the estimate of the time left."""
 
-import threading
 import time
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -19,22 +19,33 @@ MOST_ROWS = 32
 SECONDS_FOR_AN_ESTIMATE = 2.0
 
 
-@dataclass
-class _Work:
+@dataclass(eq=False)
+class Work:
+    """A task that is not done yet, and how far it has come."""
+
     task: Task
-    trial: Trial | None
-    done: float
+    _: KW_ONLY
+    trial: Trial | None = None
+    done: float = 0
     running: bool = False
-    heard: float | None = None
-    """When it last reported. None until its first step has ended."""
-    stepped: bool = False
+    steps: int = 0
+    """Reports since it last started."""
+    heard: float = 0
+
+    @property
+    def label(self) -> str:
+        if not (trial := self.trial):
+            return self.task.label
+        return trial.variant if trial.stage == "search" else f"{trial.variant}, seed {trial.seed}"
 
 
 class Progress:
-    def __init__(self, console: Console, study: Study, at_once: int) -> None:
-        self.console, self.study, self._at_once = console, study, at_once
-        self._lock = threading.RLock()
-        self._work: dict[str, _Work] = {}
+    """Shows `works`, which its owner keeps up to date. The live table reads them on a thread."""
+
+    def __init__(
+        self, console: Console, study: Study, works: Mapping[str, Work], at_once: int
+    ) -> None:
+        self.console, self.study, self._works, self._at_once = console, study, works, at_once
         self._seconds = self._done = 0.0
         """Time spent, and epochs done weighted by their cost."""
         self._search = ""
@@ -49,40 +60,25 @@ class Progress:
             redirect_stdout=False,
         )
 
-    def expect(self, task: Task, trial: Trial | None, done: float) -> None:
-        with self._lock:
-            self._work[task.identity] = _Work(task, trial, done)
-
-    def label(self, task: Task) -> str:
-        if not (trial := self._work[task.identity].trial):
-            return task.label
-        return trial.variant if trial.stage == "search" else f"{trial.variant}, seed {trial.seed}"
-
-    def started(self, task: Task) -> None:
-        work = self._work[task.identity]
+    def started(self, work: Work) -> None:
         if not (work.running or work.trial):
-            self.tell("started", task.label)
-        work.running, work.heard, work.stepped = True, None, False
-
-    def forget(self, task: Task) -> None:
-        with self._lock:
-            del self._work[task.identity]
+            self.tell("started", work.label)
+        work.running, work.steps = True, 0
 
     def searching(self, proposed: int, seconds: float, budget: SearchSection) -> None:
         spent = [f"{proposed} of {budget.trials} configurations"] if budget.trials else []
         spent += [f"{seconds / 3600:.1f} of {budget.hours:g} hours"] if budget.hours else []
         self._search = f"Search: {', '.join(spent)}. "
 
-    def advanced(self, task: Task, epochs: float | None = None) -> None:
+    def advanced(self, work: Work, epochs: float | None = None) -> None:
         """By default, by one epoch."""
-        work, now = self._work[task.identity], time.monotonic()
+        task, now = work.task, time.monotonic()
         epochs = min(work.done + 1, task.until) if epochs is None else epochs
-        if work.heard is not None and task.epoch_cost:
+        # The first step includes warming up, so timing starts after it.
+        if work.steps > 1 and task.epoch_cost:
             self._seconds += now - work.heard
             self._done += (epochs - work.done) * task.epoch_cost
-        # The first step includes warming up, so timing starts after it.
-        work.heard = now if work.stepped else None
-        work.stepped, work.done = True, epochs
+        work.heard, work.steps, work.done = now, work.steps + 1, epochs
         if not self._estimated and (left := self._time_left()):
             self._estimated = True
             self.console.print(f"Estimate, from the first steps: {left}.")
@@ -107,9 +103,7 @@ class Progress:
     def _time_left(self) -> str:
         if self._seconds < SECONDS_FOR_AN_ESTIMATE * self._at_once or not self._done:
             return ""
-        with self._lock:
-            works = list(self._work.values())
-        pace = self._seconds / self._done
+        works, pace = list(self._works.values()), self._seconds / self._done
         if searched := [work.task for work in works if work.trial and work.trial.stage == "search"]:
             whole = searched[0].epochs * searched[0].epoch_cost
             return f"about {duration(whole * pace)} per full trial"
@@ -119,14 +113,13 @@ class Progress:
     def _render(self) -> RenderableType:
         metric = self.study.metric
         table = Table("Trial", "Epoch", "Loss", metric, box=None, header_style="bold")
-        with self._lock:
-            running = [(self.label(w.task), w) for w in self._work.values() if w.running]
-        for label, work in running[:MOST_ROWS]:
+        running = [work for work in list(self._works.values()) if work.running]
+        for work in running[:MOST_ROWS]:
             history = work.trial.history if work.trial else []
             scores = (f"{row[metric]:.3f}" for row in reversed(history) if metric in row)
             loss = f"{history[-1]['loss']:.4f}" if history and "loss" in history[-1] else ""
-            epoch = f"{work.done:.1f}/{work.task.epochs}" if work.stepped else "starting"
-            table.add_row(Text(label), epoch, loss, next(scores, ""))
+            epoch = f"{work.done:.1f}/{work.task.epochs}" if work.steps else "starting"
+            table.add_row(Text(work.label), epoch, loss, next(scores, ""))
         counts = Counter(trial.status for trial in list(self.study.trials))
         tally = ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
         return Group(

@@ -7,7 +7,9 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from orchestrator.runner.progress import Progress
+from rich.console import Console
+
+from orchestrator.runner.progress import Progress, Work
 from orchestrator.runner.recorder import Recorder
 from orchestrator.storage.files import RESULT, Result, TrialFiles
 from orchestrator.storage.trials import TrialStore
@@ -16,10 +18,9 @@ from orchestrator.trainers.contract import Context, Part, Task
 
 
 @dataclass(eq=False)
-class Request:
+class Request(Work):
     """A task, and the trial of the study that it belongs to. One that is only required has none."""
 
-    task: Task
     variant: Variant | None = None
     seed: int = 0
     stage: Stage = "compare"
@@ -38,13 +39,15 @@ class TaskQueue:
         context: Context,
         recorder: Recorder,
         parts: Callable[[], Recorder],
-        progress: Progress,
+        console: Console,
+        at_once: int,
     ) -> None:
-        self.context, self.recorder, self.progress, self._parts = context, recorder, progress, parts
+        self.context, self.recorder, self._parts = context, recorder, parts
         self.crashes_in_a_row = 0
         self.errors: list[str] = []
         """Of the tasks that are no trials, and so have no row to show one."""
         self._open: dict[str, Request] = {}
+        self.progress = Progress(console, recorder.study, self._open, at_once)
         self._ready: deque[Task] = deque()
         self._steps: Iterator[bool] = iter(())
         self._more = False
@@ -66,35 +69,34 @@ class TaskQueue:
         """How many trials are waiting for a task that they require."""
         return sum(bool(each.variant and each.awaited) for each in self._open.values())
 
-    def enter(self, request: Request) -> tuple[Trial | None, Result]:
+    def enter(self, request: Request) -> Result:
         """Bring the records up to date with what is stored of the task."""
         task, variant = request.task, request.variant
         result = task.result(self.context)
         request.parts = {part.task.identity: part for part in task.parts()}
         for part in request.parts.values():
             self._record_part(part)
-        if variant is None:
-            return None, result
-        return self.recorder.enter(task, variant, request.seed, request.stage, result), result
+        if variant:
+            request.trial = self.recorder.enter(task, variant, request.seed, request.stage, result)
+        return result
 
     def submit(self, request: Request, *, first: bool = False) -> None:
         task = request.task
         if task.identity in self._open:
             return
-        trial, result = self.enter(request)
-        done = task.is_done(result)
+        result = self.enter(request)
+        trial, done = request.trial, task.is_done(result)
         if not (done and trial):  # A worker will look for it in the storage.
             self._share_earlier_work(task.identity)
         if done:
-            self._settle(request, trial, result)
+            self._settle(request, result)
             return
         task.prepare(self.context)
         training = result.training if result.history else uuid.uuid4().hex
-        request.task = replace(task, training=training)
+        request.task, request.done = replace(task, training=training), len(result.history)
         if trial:
             trial.reused, trial.training = bool(result.scores), training
         self._open[task.identity] = request
-        self.progress.expect(task, trial, len(result.history))
         for required in task.requires():
             self.submit(Request(required))
             request.awaited |= {required.identity} & self._open.keys()
@@ -108,7 +110,8 @@ class TaskQueue:
         if (folder / RESULT).exists() and not store.storage.exists(store.name(RESULT)):
             store.publish(folder, *sorted(folder.rglob("[!.]*.*"), key=lambda p: p.name == RESULT))
 
-    def _settle(self, request: Request, trial: Trial | None, result: Result) -> None:
+    def _settle(self, request: Request, result: Result) -> None:
+        trial = request.trial
         if (result.diverged or result.scores) and self.context.storage.local(""):
             # A worker that was killed in its last moment has left them.
             TrialStore(self.context.storage, request.task.identity).drop_checkpoints()
@@ -144,37 +147,36 @@ class TaskQueue:
         return math.inf if self._more else len(self._ready)
 
     def started(self, task: Task) -> None:
-        if trial := self.recorder.trials.get(task.identity):
+        if trial := (request := self._open[task.identity]).trial:
             self.recorder.mark(trial, "running")
-        self.progress.started(task)
+        self.progress.started(request)
 
     def advanced(self, task: Task, report: Mapping[str, Any]) -> None:
-        trial, rows = self.recorder.trials.get(task.identity), report.get("rows")
-        if part := self._open[task.identity].parts.get(report.get("part", "")):
+        request, rows = self._open[task.identity], report.get("rows")
+        if part := request.parts.get(report.get("part", "")):
             self._record_part(part, running=True)
-            self.progress.advanced(task)
+            self.progress.advanced(request)
         if "epochs" in report:
-            self.progress.advanced(task, report["epochs"])
-        if trial and rows:
+            self.progress.advanced(request, report["epochs"])
+        if (trial := request.trial) and rows:
             # A resumed trial starts from its checkpoint, which may be before the last row seen.
             trial.history = [*trial.history[: int(report["epochs"]) - len(rows)], *rows]
             self.recorder.mark(trial, "running")
 
     def postponed(self, task: Task, news: str, error: str) -> None:
-        if trial := self.recorder.trials.get(task.identity):
+        if trial := self._open[task.identity].trial:
             self.recorder.mark(trial, "pending")
         self.tell(f"{news}, after: {self._logged(task, error)}", task)
 
     def tell(self, news: str, task: Task | None = None) -> None:
-        self.progress.tell(news, self.progress.label(task) if task else "")
+        self.progress.tell(news, self._open[task.identity].label if task else "")
 
     def ended(self, task: Task, error: str | None) -> None:
-        request, label = self._open.pop(task.identity), self.progress.label(task)
-        self.progress.forget(task)
-        trial, result = self.enter(request)
+        request = self._open.pop(task.identity)
+        result, trial, label = self.enter(request), request.trial, request.label
         self.crashes_in_a_row = self.crashes_in_a_row + 1 if error else 0
         if done := task.is_done(result):
-            self._settle(request, trial, result)
+            self._settle(request, result)
         else:
             error = self._logged(task, error or "It left no result.")
             if trial:

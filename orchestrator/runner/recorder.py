@@ -1,17 +1,21 @@
 """Keeps a study's record, its file in the workspace and MLflow in step with its trials."""
 
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from nets.errors import InputError
-from orchestrator.runner.watchdog import only_run_of, reserved_space
+from nets.files import disk_full
+from orchestrator.runner.watchdog import beside_record, only_run_of
 from orchestrator.storage.files import Result
 from orchestrator.study.record import Stage, Status, Study, Trial, Variant
 from orchestrator.tracking.tracker import Tracker
 from orchestrator.trainers.contract import Task
 from orchestrator.workspace import Workspace
 
+RESERVE_BYTES = 8 << 20
+"""Enough to write the study's record and close its MLflow runs on a disk that has filled up."""
 SAVING_SHARE = 0.01
 """The study's file is rewritten after each change, unless that takes more of the time than this."""
 
@@ -24,12 +28,22 @@ def recording(study: Study, workspace: Workspace) -> Iterator["Recorder"]:
         stored = Study.load(workspace, study.name).trainer
     if stored not in ("", study.trainer):
         raise InputError(f"'{study.name}' is a study of another trainer. Choose another --name.")
-    with only_run_of(study.name, workspace), Tracker(workspace, study) as tracker:
-        try:
-            with reserved_space(study.name, workspace):
+    reserve = beside_record(workspace, study.name, ".reserve")
+    try:
+        with only_run_of(study.name, workspace), Tracker(workspace, study) as tracker:
+            try:
+                reserve.write_bytes(os.urandom(RESERVE_BYTES))  # A disk may compress zeros.
                 yield Recorder(study, workspace, tracker)
-        finally:
-            study.stop(workspace)
+            finally:
+                reserve.unlink(missing_ok=True)
+                study.stop(workspace)
+    except Exception as error:
+        if isinstance(error, InputError) or not disk_full(error):
+            raise
+        raise InputError(
+            f"The disk of {getattr(error, 'filename', None) or workspace.root} is full. Free some "
+            "space, then run the same command to continue from the checkpoints."
+        ) from None
 
 
 class Recorder:

@@ -27,11 +27,10 @@ class SearchRun:
         self._at_once = prepared.placement.at_once
         self._guards = [metric for metric in self.study.metrics if metric.keep]
         self._described: dict[str, Configuration] = {}
-        self._named: dict[int, Configuration] = {}
         # The name changes with all that the stored scores depend on, but not with the budget.
         rules = section.model_dump(mode="json", exclude={"trials", "hours", "finalists"})
         key = digest([rules, *self.trainer.search_key(self.baseline, prepared.extremes)])
-        plan, database = prepared.plan, prepared.workspace.optuna_database
+        plan, database = prepared.plan, queue.context.workspace.optuna_database
         others = len(self._guards) + len(section.minimize)
         self.search = Search(
             plan, section, database, f"{plan.name}-{key[:8]}", self._assess, others
@@ -48,11 +47,9 @@ class SearchRun:
         return Assessment(found.digest, found.record.cost, epochs)
 
     def _configuration(self, candidate: Candidate) -> Configuration:
-        if candidate.number not in self._named:
-            found = self._describe(candidate.levels)
-            variant = found.record.model_copy(update={"name": f"config-{candidate.number}"})
-            self._named[candidate.number] = replace(found, record=variant)
-        return self._named[candidate.number]
+        """Under the candidate's name. Its costs are still the described one's own dict."""
+        found, name = self._describe(candidate.levels), f"config-{candidate.number}"
+        return replace(found, record=found.record.model_copy(update={"name": name}))
 
     def _request(self, candidate: Candidate) -> Request:
         found = self._configuration(candidate)

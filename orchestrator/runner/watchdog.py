@@ -15,12 +15,10 @@ from filelock import FileLock, Timeout
 from nets.errors import InputError
 from orchestrator.workspace import Workspace
 
-RESERVE_BYTES = 8 << 20
-"""Enough to write the study's record and close its MLflow runs on a disk that has filled up."""
 TIDYING_SECONDS = 120
 
 
-def _file(workspace: Workspace, study: str, suffix: str) -> Path:
+def beside_record(workspace: Workspace, study: str, suffix: str) -> Path:
     return workspace.study_file(study).with_suffix(suffix)
 
 
@@ -28,8 +26,8 @@ def _file(workspace: Workspace, study: str, suffix: str) -> Path:
 def only_run_of(study: str, workspace: Workspace) -> Iterator[None]:
     workspace.study_file(study).parent.mkdir(parents=True, exist_ok=True)
     try:
-        with FileLock(_file(workspace, study, ".tidying"), timeout=TIDYING_SECONDS):
-            held = FileLock(_file(workspace, study, ".lock")).acquire(blocking=False)
+        with FileLock(beside_record(workspace, study, ".tidying"), timeout=TIDYING_SECONDS):
+            held = FileLock(beside_record(workspace, study, ".lock")).acquire(blocking=False)
     except Timeout:
         raise InputError(
             f"The study '{study}' is already running in {workspace.root}. "
@@ -49,23 +47,13 @@ def only_run_of(study: str, workspace: Workspace) -> Iterator[None]:
             watcher.kill()
 
 
-@contextmanager
-def reserved_space(study: str, workspace: Workspace) -> Iterator[None]:
-    path = _file(workspace, study, ".reserve")
-    try:
-        path.write_bytes(os.urandom(RESERVE_BYTES))  # Zeros take no room on a compressing disk.
-        yield
-    finally:
-        path.unlink(missing_ok=True)
-
-
 def _tidy(workspace: Workspace, name: str) -> None:
     with (
         suppress(Timeout),  # The next run has begun, and does the same.
-        FileLock(_file(workspace, name, ".tidying")),
-        FileLock(_file(workspace, name, ".lock"), timeout=1),
+        FileLock(beside_record(workspace, name, ".tidying")),
+        FileLock(beside_record(workspace, name, ".lock"), timeout=1),
     ):
-        _file(workspace, name, ".reserve").unlink(missing_ok=True)
+        beside_record(workspace, name, ".reserve").unlink(missing_ok=True)
         from orchestrator.study.record import Study
         from orchestrator.tracking.connection import log
 

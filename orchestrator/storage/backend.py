@@ -6,9 +6,8 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import cache, wraps
+from functools import cache
 from pathlib import Path
-from typing import Concatenate, ParamSpec, TypeVar
 
 import pyarrow as pa
 from pyarrow import fs
@@ -16,10 +15,7 @@ from pyarrow import fs
 from nets.errors import InputError
 from nets.files import atomic, check_guards, guarded
 from orchestrator.storage.mounts import refresh, refresh_tree
-from orchestrator.storage.outages import PATIENCE_SECONDS, StorageError, patiently
-
-P = ParamSpec("P")
-T = TypeVar("T")
+from orchestrator.storage.outages import PATIENCE_SECONDS, StorageError, patient
 
 _connect = cache(fs.FileSystem.from_uri)
 
@@ -31,16 +27,6 @@ def has_credentials(location: str) -> bool:
     )
 
 
-def _patient(
-    method: Callable[Concatenate["Storage", P], T],
-) -> Callable[Concatenate["Storage", P], T]:
-    @wraps(method)
-    def repeated(storage: "Storage", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return patiently(lambda: method(storage, *args, **kwargs), storage.patience)
-
-    return repeated
-
-
 @dataclass(frozen=True)
 class Storage:
     """Names are relative paths with forward slashes. A written file appears whole or not at all."""
@@ -50,11 +36,11 @@ class Storage:
     """For how many seconds an operation waits out an outage."""
 
     @classmethod
-    def at(cls, location: str) -> "Storage":
+    def at(cls, location: str, setting: str = "--storage") -> "Storage":
         if has_credentials(location):
             # Ray would write it into its own files, in the storage and on every node.
             raise InputError(
-                "--storage: the URI holds a credential. Remove it, and set AWS_ACCESS_KEY_ID and "
+                f"{setting}: the URI holds a credential. Remove it, and set AWS_ACCESS_KEY_ID and "
                 "AWS_SECRET_ACCESS_KEY, or your store's own variables, on every node."
             )
         storage = cls(location if "://" in location else str(Path(location).expanduser().resolve()))
@@ -62,35 +48,31 @@ class Storage:
             # A storage that has never answered is more likely mistyped than down.
             replace(storage, patience=0)._create()
         except StorageError as error:
-            raise InputError(f"--storage: {error}") from None
+            raise InputError(f"{setting}: {error}") from None
         except (OSError, pa.ArrowException) as error:
-            raise InputError(f"--storage: cannot write there ({error}).") from None
+            raise InputError(f"{setting}: cannot write there ({error}).") from None
         return storage
 
-    @_patient
+    @patient
     def _create(self) -> None:
         system, root = self._open()
         system.create_dir(root)
 
-    @_patient
+    @patient
     def _open(self, name: str = "") -> tuple[fs.FileSystem, str]:
         system, root = _connect(self.uri)
-        return system, f"{root.rstrip('/')}/{name}".rstrip("/")
-
-    def address(self, name: str) -> str:
-        """The path or URI of `name`, keeping a URI's options."""
-        root, mark, options = self.uri.partition("?") if "://" in self.uri else (self.uri, "", "")
-        return f"{root.rstrip('/')}/{name}{mark}{options}"
+        path = f"{root.rstrip('/')}/{name}".rstrip("/")
+        if isinstance(system, fs.LocalFileSystem):
+            refresh(Path(path))
+        return system, path
 
     def local(self, name: str) -> Path | None:
         """The path of `name`, if the storage is a folder."""
         system, path = self._open(name)
         return Path(path) if isinstance(system, fs.LocalFileSystem) else None
 
-    @_patient
+    @patient
     def _info(self, name: str) -> fs.FileInfo:
-        if local := self.local(name):
-            refresh(local)
         system, path = self._open(name)
         return system.get_file_info(path)
 
@@ -101,11 +83,10 @@ class Storage:
         """When the file was last written, in seconds by the storage's clock. 0 if it is absent."""
         return (self._info(name).mtime_ns or 0) / 1e9
 
-    @_patient
+    @patient
     def names(self, folder: str) -> list[str]:
         """Of what is directly in `folder`."""
         if local := self.local(folder):
-            refresh(local)
             return [f"{folder}/{path.name}" for path in local.glob("*")]
         system, path = self._open(folder)
         found = system.get_file_info(fs.FileSelector(path, allow_not_found=True))
@@ -115,27 +96,25 @@ class Storage:
         """Call `check`, which may raise, before this process stores `name` or a file in it."""
         return guarded(Path(self._open(name)[1]), check)
 
-    @_patient
+    @patient
     def put(self, source: Path, name: str) -> None:
         if (target := self.local(name)) is None:
             system, path = self._open(name)
             check_guards(Path(path))
             fs.copy_files(str(source), path, destination_filesystem=system)
         elif target != source:
-            refresh(target.parent)
             with atomic(target) as partial:
                 shutil.copyfile(source, partial)
 
-    @_patient
+    @patient
     def touch(self, name: str) -> None:
         """Write an empty file."""
         if local := self.local(name):
-            refresh(local.parent)
             local.parent.mkdir(parents=True, exist_ok=True)
         system, path = self._open(name)
         system.open_output_stream(path).close()
 
-    @_patient
+    @patient
     def delete(self, name: str) -> None:
         kind, (system, path) = self._info(name).type, self._open(name)
         with suppress(FileNotFoundError):  # Another process was quicker.
@@ -144,7 +123,7 @@ class Storage:
             elif kind == fs.FileType.File:
                 system.delete_file(path)
 
-    @_patient
+    @patient
     def fetch(self, name: str, target: Path, *, skip: str = "", last: str = "") -> None:
         """Copy the folder `name`, less the file called `skip`, and the one called `last` last."""
         if local := self.local(name):

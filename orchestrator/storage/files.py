@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, ValidationError
 
 from nets.errors import InputError
-from nets.files import atomic
+from nets.files import write_texts
 from orchestrator.storage.mounts import refresh
 from orchestrator.workspace import Workspace
 
@@ -22,20 +22,14 @@ class TrialFiles:
         self.code = folder / "code.zip"
         """The snapshot of the user's modules, if the model has any."""
         self.figures = folder / "figures"
+        self.examples = self.figures / "predictions.jpg"
+        """Predictions drawn on validation images, the same ones for every trial of a study."""
+        self.matches = folder / "matches.safetensors"
+        """The validation split's `nets.evaluation.Matches`, for resampling images."""
 
     @classmethod
     def of(cls, workspace: Workspace, identity: str) -> "TrialFiles":
         return cls(workspace.trials / identity)
-
-    @property
-    def examples(self) -> Path:
-        """Predictions drawn on validation images, the same ones for every trial of a study."""
-        return self.figures / "predictions.jpg"
-
-    @property
-    def matches(self) -> Path:
-        """The validation split's `nets.evaluation.Matches`, for resampling images."""
-        return self.folder / "matches.safetensors"
 
 
 class Result(BaseModel):
@@ -57,8 +51,7 @@ class Result(BaseModel):
     """What went wrong without changing the result."""
 
     def write(self, folder: Path) -> None:
-        with atomic(folder / RESULT) as path:
-            path.write_text(self.model_dump_json())
+        write_texts({RESULT: self.model_dump_json()}, folder)
 
     @classmethod
     def read(cls, folder: Path) -> "Result":

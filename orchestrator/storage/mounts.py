@@ -15,8 +15,7 @@ def refresh(path: Path) -> None:
 
 
 def refresh_tree(folder: Path) -> None:
-    """`refresh` the folder and everything in it."""
-    refresh(folder)
+    """Do the same for everything in a folder that has had its own `refresh`."""
     for parent, folders, files in os.walk(folder):
         for name in folders + files:
             _look_up(Path(parent, name))

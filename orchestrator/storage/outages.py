@@ -3,14 +3,15 @@
 import errno
 import re
 from collections.abc import Callable
-from typing import TypeVar
+from functools import wraps
+from typing import Any, TypeVar, cast
 
 from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_random_exponential
 
 from nets.errors import InputError
 from nets.files import disk_full
 
-T = TypeVar("T")
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 PATIENCE_SECONDS = 15 * 60
 REFUSAL = re.compile(
@@ -23,24 +24,30 @@ class StorageError(InputError, OSError):
     """The storage refused, or stayed out of reach."""
 
 
-def patiently(operation: Callable[[], T], seconds: float) -> T:
-    """Repeat `operation` during an outage, for up to `seconds`."""
-    retrying = Retrying(
-        retry=retry_if_exception(_is_outage),
-        stop=stop_after_delay(seconds),
-        wait=wait_random_exponential(max=10),
-        reraise=True,
-    )
-    try:
-        return retrying(operation)
-    except OSError as error:
-        if _is_outage(error):
-            problem = "does not answer. Check its address and that it is up"
-        elif REFUSAL.search(str(error)):
-            problem = "refused. Check the bucket's name and the credentials"
-        else:
-            raise
-        raise StorageError(f"The storage {problem}, then run the command again. {error}") from None
+def patient(method: Method) -> Method:
+    """Repeat a method during an outage, for up to its object's `patience` in seconds."""
+
+    @wraps(method)
+    def repeated(storage: Any, *args: Any, **options: Any) -> Any:
+        retrying = Retrying(
+            retry=retry_if_exception(_is_outage),
+            stop=stop_after_delay(storage.patience),
+            wait=wait_random_exponential(max=10),
+            reraise=True,
+        )
+        try:
+            return retrying(method, storage, *args, **options)
+        except OSError as error:
+            if _is_outage(error):
+                problem = "does not answer. Check its address and that it is up"
+            elif REFUSAL.search(str(error)):
+                problem = "refused. Check the bucket's name and the credentials"
+            else:
+                raise
+            message = f"The storage {problem}, then run the command again. {error}"
+            raise StorageError(message) from None
+
+    return cast(Method, repeated)
 
 
 def _is_outage(error: BaseException) -> bool:

@@ -97,17 +97,17 @@ class Study(BaseModel):
     """The one that ranks the variants."""
     better: Direction = "higher"
     """Which values of `metric`. By default, as `metrics` declares."""
-    margin: float | None
+    margin: float | None = None
     """Differences smaller than this do not matter. For a score such as mAP it is a fraction."""
-    seeds: int
+    seeds: int = 1
     max_seeds: int | None = None
     """Set when seeds are added in rounds, from `seeds` up to this."""
-    baseline: str
+    baseline: str = ""
     """Empty if the variants are not rivals, so that the study is only a table of its trials."""
-    factors: dict[str, list[str]]
+    factors: dict[str, list[str]] = {}
     """Each crossed factor's levels, the baseline's first."""
-    variants: list[Variant]
-    trials: list[Trial]
+    variants: list[Variant] = []
+    trials: list[Trial] = []
     search: Search | None = None
     dataset: str
     """Its path, or `simulated`."""

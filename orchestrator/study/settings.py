@@ -10,7 +10,7 @@ from pydantic.fields import FieldInfo
 
 from nets.config import Section
 from orchestrator.datasets.options import DataOptions
-from orchestrator.study.resources import Resources
+from orchestrator.study.schema import Resources
 
 SHARED = ("data.", "resources.")
 """The keys that every trainer has."""

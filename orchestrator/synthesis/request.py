@@ -2,9 +2,7 @@
 
 import argparse
 import re
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
 
 from nets.errors import InputError
 from orchestrator.study.layers import Layer, assignments, resolve
@@ -16,46 +14,34 @@ TAKEN = ("data.", "gan.", "synthetic.", "resources.threads", "resources.trials_p
 SWEEP_ONLY = ("synthetic.images", "synthetic.kind", "synthetic.path")
 
 
-@dataclass(frozen=True)
-class Options:
-    settings: GanSettings
-    name: str
-    out: Path
+def read_request(args: argparse.Namespace) -> tuple[str, GanSettings]:
+    """The study's name, and its settings."""
+    given = assignments(GanSettings, args.set, data=args.data)
+    for key in given.keys:
+        if not key.startswith(TAKEN) or key in SWEEP_ONLY:
+            raise InputError(f"--set {key}: this key belongs to sweeps. Remove it.")
+    sources = dict(map(_source_key, args.sources))
+    if len(sources) < len(args.sources) or sources.keys() & given.keys.keys():
+        raise InputError("--sources: give at most one count and one list file.")
+    suffix = "-demo" if given.keys.get("data.path") is None else "-quick" if args.quick else ""
+    quick = Layer(GanSettings, "the quick settings", GanSettings.quick({}) if suffix else {})
+    settings = resolve(GanSettings, [quick, given, Layer(GanSettings, "--sources", sources)])
+    if settings.synthetic.labels == "mask":
+        for key in filter(lambda key: key.startswith("synthetic.labeller."), given.keys):
+            raise InputError(f"--set {key}: synthetic.labels=mask has no labeller. Remove it.")
+    if not 1 <= args.samples <= MAX_IMAGES:
+        raise InputError(f"--samples {args.samples}: choose from 1 to {MAX_IMAGES:,}.")
+    if args.seed < 0:
+        raise InputError(f"--seed {args.seed}: give 0 or more.")
+    if not re.fullmatch(NAME, args.name):
+        raise InputError(f"--name {args.name}: {NAME_RULE}.")
+    _check_folder(args.out, settings.data.path, args.workspace.root)
+    return args.name + suffix, settings
 
-    @classmethod
-    def read(cls, args: argparse.Namespace) -> Self:
-        given = assignments(GanSettings, args.set, data=args.data)
-        for key in given.keys:
-            if not key.startswith(TAKEN) or key in SWEEP_ONLY:
-                raise InputError(f"--set {key}: this key belongs to sweeps. Remove it.")
-        sources = {
-            "synthetic.sources" if number else "synthetic.source_list": int(text)
-            if number
-            else text
-            for text in args.sources
-            for number in [re.fullmatch(r"-?\d+", text)]
-        }
-        if len(sources) < len(args.sources) or sources.keys() & given.keys.keys():
-            raise InputError("--sources: give at most one count and one list file.")
-        demo = given.keys.get("data.path") is None
-        quick = (
-            [Layer(GanSettings, "the quick settings", GanSettings.quick({}))]
-            if args.quick or demo
-            else []
-        )
-        settings = resolve(
-            GanSettings, [*quick, given, Layer(GanSettings, "--sources", sources, Path.cwd())]
-        )
-        if settings.synthetic.labels == "mask":
-            for key in filter(lambda key: key.startswith("synthetic.labeller."), given.keys):
-                raise InputError(f"--set {key}: synthetic.labels=mask has no labeller. Remove it.")
-        if not 1 <= args.samples <= MAX_IMAGES:
-            raise InputError(f"--samples {args.samples}: choose from 1 to {MAX_IMAGES:,}.")
-        if not re.fullmatch(NAME, args.name):
-            raise InputError(f"--name {args.name}: {NAME_RULE}.")
-        out = args.out.expanduser().resolve()
-        _check_folder(out, settings.data.path, args.workspace.root)
-        return cls(settings, args.name + ("-demo" if demo else "-quick" if quick else ""), out)
+
+def _source_key(text: str) -> tuple[str, int | str]:
+    is_count = re.fullmatch(r"-?\d+", text)
+    return ("synthetic.sources", int(text)) if is_count else ("synthetic.source_list", text)
 
 
 def _check_folder(out: Path, dataset: str | None, workspace: Path) -> None:

@@ -78,8 +78,8 @@ class Task(ABC):
     def run(self, context: Context, report: Report) -> None:
         """Called in each worker. It continues from whatever the storage holds."""
 
-    @abstractmethod
-    def is_done(self, result: Result) -> bool: ...
+    def is_done(self, result: Result) -> bool:
+        return bool(result.scores)
 
     def result(self, context: Context) -> Result:
         """What is stored of it. The driver calls this, which also fills the workspace's copy."""
@@ -114,16 +114,6 @@ class Part:
     variant: Variant
     seed: int
     task: Task
-
-
-@dataclass(frozen=True)
-class PartsStudy:
-    """Parts are recorded as a study of their own, named after the main one with `suffix`."""
-
-    suffix: str
-    question: str
-    trainer: str
-    metrics: Sequence[Metric]
 
 
 @dataclass(frozen=True)
@@ -176,7 +166,8 @@ class Trainer(ABC):
     """One for each run of a study. Its settings are a class of their own: see `KINDS`."""
 
     metrics: ClassVar[Sequence[Metric]]
-    parts: ClassVar[PartsStudy | None] = None
+    parts: ClassVar[dict[str, Any]] = {}
+    """Fields of the `Study` that records its tasks' parts. `name` is added to the main study's."""
     package: Any = None
     """A static method that writes a trial as an MLflow model. Without it, nothing is registered."""
 

@@ -8,7 +8,7 @@ import pytest
 
 from nets.errors import InputError
 from orchestrator import cli, release, sweep, ui
-from orchestrator.execution import readiness
+from orchestrator.execution import nodes
 from orchestrator.execution.cluster_file import ClusterFile
 from orchestrator.execution.failures import Failure
 from orchestrator.workspace import require_local_disk
@@ -19,20 +19,20 @@ EVERY = [FILE.provider.head_ip, *FILE.provider.worker_ips]
 
 def test_late_nodes_are_waited_for_and_absent_ones_named(capsys):
     arrivals = iter([EVERY[:7], EVERY])
-    readiness.await_nodes(lambda: next(arrivals), FILE, None, wait=60)
+    nodes.await_nodes(lambda: next(arrivals), FILE, None, wait=60)
     assert "7 of 8" in capsys.readouterr().err
     restarted = [*EVERY[:7], EVERY[1]]
     with pytest.raises(InputError, match=f"7 of 8 .* Missing: {EVERY[7]}\\..*--min-nodes 7"):
-        readiness.await_nodes(lambda: restarted, FILE, None, wait=0)
-    readiness.await_nodes(lambda: restarted, FILE, 7, wait=0)
+        nodes.await_nodes(lambda: restarted, FILE, None, wait=0)
+    nodes.await_nodes(lambda: restarted, FILE, 7, wait=0)
 
 
 def test_an_empty_mount_point_is_not_a_dataset(tmp_path):
     (tmp_path / "ships").mkdir()
-    assert "empty" in readiness.path_fault([str(tmp_path / "ships")], tmp_path)
-    assert "No such file" in readiness.path_fault([str(tmp_path / "ships/1.jpg")], tmp_path)
-    assert "cannot write" in readiness.path_fault([__file__], Path(os.devnull, "cache"))
-    assert not readiness.path_fault([__file__, str(tmp_path)], tmp_path)
+    assert "empty" in nodes.path_fault([str(tmp_path / "ships")], tmp_path)
+    assert "No such file" in nodes.path_fault([str(tmp_path / "ships/1.jpg")], tmp_path)
+    assert "cannot write" in nodes.path_fault([__file__], Path(os.devnull, "cache"))
+    assert not nodes.path_fault([__file__, str(tmp_path)], tmp_path)
 
 
 def test_a_difference_is_named():

@@ -6,7 +6,7 @@ import pytest
 from nets.errors import InputError
 from orchestrator.execution.machine import Node
 from orchestrator.execution.placement import place
-from orchestrator.study.resources import Resources
+from orchestrator.study.schema import Resources
 from orchestrator.trainers.contract import Needs, Workers
 
 GIB = 1 << 30

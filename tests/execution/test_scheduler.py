@@ -11,8 +11,12 @@ from orchestrator.storage.backend import Storage
 
 
 class Tasks:
-    def __init__(self, *names):
-        self.left = deque(StandIn(identity=name, seed=0, during=print) for name in names)
+    def __init__(self, *names, **fields):
+        self.left = deque(StandIn(identity=name, seed=0, during=print, **fields) for name in names)
+        self.told = []
+
+    def tell(self, news, task=None):
+        self.told.append(news)
 
     def next_task(self):
         return self.left.popleft() if self.left else None
@@ -23,12 +27,28 @@ class Tasks:
     def ignore(self, *news):
         pass
 
-    started = postponed = ended = tell = ignore
+    started = postponed = ended = ignore
+
+
+def node(name):
+    return {"NodeID": name, "NodeManagerAddress": name, "Resources": {"CPU": 2, "GPU": 2}}
+
+
+def test_a_slow_start_is_not_called_waiting_for_a_device(tmp_path, monkeypatch):
+    monkeypatch.setattr("orchestrator.execution.scheduler.WAITING_SECONDS", -1)
+    scheduler = Scheduler(tasks := Tasks("a"), Placement(2, 1, 1, 1.0), Storage.at(str(tmp_path)))
+    scheduler.watch([node("n")], lambda: False)
+    assert scheduler.next_attempt()
+    scheduler.watch([node("n")], lambda: False)
+    assert tasks.told == []
+    for _ in range(2):
+        scheduler.watch([node("n")], lambda: True)
+    assert tasks.told == ["Waiting for a free device."]
 
 
 def test_two_failed_trials_do_not_hold_the_gpu_that_the_other_seeks(tmp_path):
     scheduler = Scheduler(Tasks("a", "b"), Placement(2, 1, 1, 1.0), Storage.at(str(tmp_path)))
-    scheduler.watch([{"NodeID": "n", "NodeManagerAddress": "n", "Resources": {"CPU": 2, "GPU": 2}}])
+    scheduler.watch([node("n")], lambda: False)
     gpus = [Device("n", "0"), Device("n", "1")]
     for attempt, gpu in [(scheduler.next_attempt(), gpu) for gpu in gpus]:
         scheduler.heard(attempt, {"device": gpu, "pid": 1})

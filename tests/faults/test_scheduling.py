@@ -16,6 +16,7 @@ import ray
 
 from benchmarks.scheduling import DATA, Rehearsal, logical_cluster
 from orchestrator.execution.worker import own_device
+from orchestrator.trainers.contract import Workers
 
 pytestmark = pytest.mark.slow
 SMALL = {"model.width": 0.125, "train.image_size": 64, "train.micro_batch": 4, "train.epochs": 3}
@@ -111,6 +112,24 @@ def test_a_device_that_fails_every_trial_is_left_out(rehearse, nodes, gpus):
     assert there.count("0") == 3
     if gpus == ["0"]:
         assert there.count("1") > 6  # Its neighbour goes on working.
+
+
+def bad_node(node, seen, path):
+    if seen["node"] == node:
+        raise RuntimeError("fallen off the bus")
+    wait_until(lambda: seen["workers"] == 2)  # The first attempt must not get to its end.
+
+
+def test_unconnected_workers_go_on_without_the_node_on_which_one_failed(
+    rehearse, nodes, monkeypatch
+):
+    like_gans = Workers(range(1, 5), wanted=4, connected=False)
+    monkeypatch.setattr(
+        "orchestrator.trainers.detector.configuration.Workers", lambda *_: like_gans
+    )
+    done = rehearse(partial(bad_node, nodes[1]), seeds=1)
+    assert done.statuses == ["finished"] and done.said.count("fallen off the bus") == 1
+    assert {each["node"] for each in done.seen if each["workers"] == 2} == {nodes[0]}
 
 
 def buggy(seeds, seen, path):

@@ -38,3 +38,9 @@ def test_a_study_is_checked_by_name_and_bad_input_raises(tmp_path, capsys):
     assert "neck-102" in capsys.readouterr().out and not (tmp_path / "trials").exists()
     with pytest.raises(orchestrator.InputError, match=r"the study.*Did you mean 'train\.lr'"):
         orchestrator.run({"settings": {"train.lrr": 1}}, **options)
+
+
+@pytest.mark.parametrize("function", [orchestrator.run, orchestrator.check])
+def test_an_unknown_option_is_named(function):
+    with pytest.raises(orchestrator.InputError, match=r"option 'seed'\. Did you mean 'seeds'"):
+        function("placement", seed=2)

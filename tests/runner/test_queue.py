@@ -4,18 +4,15 @@ import io
 from dataclasses import replace
 
 import pytest
-from rich.console import Console
 
-from orchestrator.execution.cluster import Cluster
 from orchestrator.runner.preparation import Preparation
-from orchestrator.runner.progress import Progress
 from orchestrator.runner.queue import Request, TaskQueue
 from orchestrator.runner.recorder import Recorder
 from orchestrator.runner.searching import SearchRun
+from orchestrator.runner.session import open_session
 from orchestrator.storage.backend import Storage
 from orchestrator.tracking.tracker import Tracker
 from orchestrator.trainers import read_plan
-from orchestrator.trainers.contract import Context
 from orchestrator.workspace import Workspace
 
 STUDY = {
@@ -29,13 +26,13 @@ STUDY = {
 @pytest.fixture
 def start(tmp_path):
     def make(**sections):
-        workspace, cluster = Workspace(tmp_path / "runs"), Cluster("local", tmp_path / "ray.log")
-        prepared = Preparation(read_plan(STUDY | sections), cluster, workspace)
-        study, parts = prepared.study(""), prepared.study("")
+        plan, workspace = read_plan(STUDY | sections), Workspace(tmp_path / "runs")
+        options = {"address": "local", "output": io.StringIO()}
+        with open_session("queue", plan.base.data, workspace, **options) as session:
+            prepared = Preparation(plan, session)
+        study, parts = prepared.study(), prepared.study()
         recorder, of_parts = (Recorder(s, workspace, Tracker(workspace, s)) for s in (study, parts))
-        context = Context(prepared.dataset, workspace, Storage.at(str(workspace.root)))
-        progress = Progress(Console(file=io.StringIO()), study, 2)
-        return prepared, TaskQueue(context, recorder, lambda: of_parts, progress)
+        return prepared, TaskQueue(session.context, recorder, lambda: of_parts, session.console, 2)
 
     return make
 

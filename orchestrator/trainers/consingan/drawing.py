@@ -71,7 +71,7 @@ class _Source:
                 return None
             model = Model(self.task, self.context, self.device, folder)
         if model.gan.trained < self.task.config.stages:
-            raise InputError(f"The generator in {storage.address(name)} is damaged. Delete it.")
+            raise InputError(f"The generator in {name} of {storage.uri} is damaged. Delete it.")
         return model
 
     def take(
@@ -124,7 +124,7 @@ def _write(draw: Draw, context: Context, device: torch.device, folder: Path) -> 
                 yield
             turns += [source] * bool(source.left)
     record.rejected = dict(rejected.most_common())
-    record.write(folder / RECORD)
+    record.write(folder)
 
 
 def make(draw: Draw, context: Context, report: Report) -> None:

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from gan.scenes import Scene
 from nets.errors import InputError
+from nets.files import write_texts
 from orchestrator.datasets.corpus import read_corpus
 from orchestrator.datasets.formats.yolo import yolo_text
 from orchestrator.datasets.options import DataOptions
@@ -46,8 +47,8 @@ class Record(BaseModel):
         counts = ", ".join(f"{count} {reason}" for reason, count in self.rejected.items())
         return f"rejected: {counts or 'none'}"
 
-    def write(self, path: Path) -> None:
-        path.write_text(self.model_dump_json(indent=1), encoding="utf-8")
+    def write(self, folder: Path) -> None:
+        write_texts({RECORD: self.model_dump_json(indent=1)}, folder)
 
     @classmethod
     def read(cls, folder: Path) -> "Record":

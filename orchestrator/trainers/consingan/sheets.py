@@ -13,8 +13,9 @@ from nets.evaluation.drawing import draw_boxes, sheet, titled
 from nets.files import atomic
 from nets.images import fit
 from nets.samples import Image
-from orchestrator.datasets.parts import Part
+from orchestrator.trainers.consingan.folder import Record, read_generated
 from orchestrator.trainers.consingan.sources import scene_of
+from orchestrator.trainers.contract import Context
 
 TILE = 224
 COLUMNS = 6
@@ -55,8 +56,11 @@ def save(picture: Image, path: Path) -> None:
         PIL.Image.fromarray(picture).save(partial, "JPEG", quality=90)
 
 
-def accepted(part: Part) -> Image:
-    """Evenly spaced images of a generated set, with the boxes that a detector trains on."""
-    shown = np.linspace(0, len(part) - 1, min(4 * COLUMNS, len(part))).astype(int)
-    classes = part.truth.classes
-    return sheet([tile(scene_of(part, i), classes, "model-labelled") for i in shown], COLUMNS)
+def save_accepted(folder: Path, context: Context, path: Path) -> None:
+    """Evenly spaced images of a generated folder, if it has any, with the boxes that train."""
+    path.unlink(missing_ok=True)
+    if Record.read(folder).images:
+        part = read_generated(folder, context.dataset, context.workspace.datasets)[0]
+        shown = np.linspace(0, len(part) - 1, min(4 * COLUMNS, len(part))).astype(int)
+        tiles = [tile(scene_of(part, i), part.truth.classes, "model-labelled") for i in shown]
+        save(sheet(tiles, COLUMNS), path)

@@ -78,9 +78,6 @@ class GanTrial(Task):
 
         train_share(self, context, report)
 
-    def is_done(self, result: Result) -> bool:
-        return bool(result.scores)
-
     def result(self, context: Context) -> Result:
         """It has no file of its own, so a GAN counts whichever trial trained it."""
         results = [gan.result(context) for gan in self.gans]
@@ -161,9 +158,6 @@ class Draw(Task):
         from orchestrator.trainers.consingan.drawing import make
 
         make(self, context, report)
-
-    def is_done(self, result: Result) -> bool:
-        return bool(result.scores)
 
     def result(self, context: Context) -> Result:
         stored = context.storage.exists(f"{self.folder}/{ARCHIVE}")

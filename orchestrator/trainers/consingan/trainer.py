@@ -17,18 +17,11 @@ from orchestrator.trainers.behaviour.versions import Versions
 from orchestrator.trainers.consingan import inception
 from orchestrator.trainers.consingan.folder import refuse_generated
 from orchestrator.trainers.consingan.metrics import METRICS
-from orchestrator.trainers.consingan.options import GAN_KEYS
+from orchestrator.trainers.consingan.options import GAN_KEYS, GAN_METRIC
 from orchestrator.trainers.consingan.settings import GanSettings
 from orchestrator.trainers.consingan.sources import choose_sources, source_digest
 from orchestrator.trainers.consingan.tasks import GanTrial, SourceGan
-from orchestrator.trainers.contract import (
-    Configuration,
-    Context,
-    Hardware,
-    Needs,
-    PartsStudy,
-    Trainer,
-)
+from orchestrator.trainers.contract import Configuration, Context, Hardware, Needs, Trainer
 from orchestrator.words import plural
 from orchestrator.workspace import Workspace
 
@@ -81,12 +74,13 @@ class GanConfiguration(Configuration):
 
 class GanTrainer(Trainer):
     metrics = METRICS
-    parts = PartsStudy(
-        suffix="-gans",
-        question="One ConSinGAN for each source image. A metric's step is the iteration.",
-        trainer="consingan",
-        metrics=METRICS,
-    )
+    parts = {
+        "name": "-gans",
+        "question": "One ConSinGAN for each source image. A metric's step is the iteration.",
+        "trainer": "consingan",
+        "metrics": METRICS,
+        "metric": GAN_METRIC,
+    }
 
     def __init__(
         self, plan: Plan, dataset: Dataset, hardware: Hardware, workspace: Workspace

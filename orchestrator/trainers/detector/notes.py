@@ -10,7 +10,7 @@ from nets.training.schedule import Schedule
 from orchestrator.study.record import Study
 from orchestrator.trainers.consingan import sheets
 from orchestrator.trainers.consingan.drawing import unpacked
-from orchestrator.trainers.consingan.folder import Record, read_generated
+from orchestrator.trainers.consingan.folder import Record
 from orchestrator.trainers.contract import Context
 from orchestrator.trainers.detector.task import Addition
 
@@ -51,6 +51,4 @@ def describe_samples(addition: Addition, study: Study, context: Context, folder:
         f"Each seed drew its own {addition.images} model-labelled images from the GANs of "
         f"{len(addition.generators.gans)} training images. Over all seeds, {total.rejections()}."
     )
-    if Record.read(places[0]).images:
-        part = read_generated(places[0], context.dataset, context.workspace.datasets)[0]
-        sheets.save(sheets.accepted(part), folder / f"generated-{addition.digest[:6]}.jpg")
+    sheets.save_accepted(places[0], context, folder / f"generated-{addition.digest[:6]}.jpg")
