@@ -1,6 +1,7 @@
 # Every target installs into .venv first, if that is missing or older than pyproject.toml.
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 SPACE ?= search_spaces/placement.yaml
 
 .PHONY: install sweep ui test test-slow test-engine lint
@@ -19,13 +20,13 @@ ui: install
 	$(BIN)/python -m orchestrator.ui $(ARGS)
 
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist loadfile -m 'not slow'
+	$(PYTEST) -m 'not slow'
 
 test-slow: install
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist loadfile -m slow
+	$(PYTEST) -m slow
 
 test-engine: install
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist loadfile -m engine
+	$(PYTEST) -m engine
 
 lint: install
 	$(BIN)/ruff check .

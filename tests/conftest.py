@@ -15,6 +15,14 @@ import orchestrator  # noqa: F401 - turns the libraries' telemetry off before an
 # A background job ignores Ctrl-C, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+LONGEST_FILES = ("upgrade", "faults", "synthesis", "search", "runner", "tracking")
+
+
+def pytest_collection_modifyitems(items):
+    """The folders with the longest files go first, so that parallel workers finish together."""
+    ranks = {folder: rank for rank, folder in enumerate(LONGEST_FILES)}
+    items.sort(key=lambda item: ranks.get(item.path.parent.name, len(ranks)))
+
 
 @pytest.fixture(scope="session")
 def real_data():

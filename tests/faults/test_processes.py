@@ -1,6 +1,9 @@
-"""Killed and doubled processes, on real Ray, MLflow and training."""
+"""Stopped, killed and doubled processes, on real Ray, MLflow and training."""
 
+import json
+import os
 import shutil
+import signal
 
 import psutil
 import pytest
@@ -10,6 +13,38 @@ pytestmark = pytest.mark.slow
 
 def family(process):
     return psutil.Process(process.pid).children(recursive=True)
+
+
+@pytest.mark.parametrize(
+    "stop",
+    [
+        pytest.param(
+            lambda pid: os.killpg(pid, signal.SIGINT), id="ctrl-c", marks=pytest.mark.engine
+        ),
+        pytest.param(lambda pid: os.kill(pid, signal.SIGTERM), id="term"),
+    ],
+)
+def test_a_sweep_stops_cleanly_then_continues_and_replaces_a_killed_worker(
+    sweep, undisturbed, stop
+):
+    sweep.close_gate()
+    process = sweep.start(start_new_session=True)
+    sweep.held()
+    children = family(process)
+    stop(process.pid)
+    output, errors = process.communicate(timeout=120)
+    assert (process.returncode, errors) == (130, "") and "continue" in output
+    assert [each for each in psutil.wait_procs(children, 20)[1] if each.status() != "zombie"] == []
+    assert {run.info.status for run in sweep.runs()} == {"KILLED"}
+    (saved,) = json.loads((sweep.trial_folder() / "result.json").read_text())["history"]
+
+    process = sweep.start()
+    sweep.held()[0].kill()
+    sweep.finish(process)
+    assert (
+        sweep.trials()["baseline", 0]["history"][0] == saved
+    )  # Its timing too: it was not redone.
+    assert sweep.outcome() == undisturbed
 
 
 @pytest.mark.engine

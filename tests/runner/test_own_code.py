@@ -29,6 +29,19 @@ factors:
     none: {}
     own: {model.attention: [{kind: "nets.gates:Gate", at: head.p3}]}
 """
+TROUBLE = """\
+    crashes: {model.attention: [{kind: "nets.broken:Gate", at: head.p3}]}
+    raises: {model.attention: [{kind: "mine:Broken", at: 76}]}
+    diverges: {train.lr: 1.0e+30}
+"""
+BROKEN = """
+import torch
+class Broken(torch.nn.Identity):
+    def forward(self, x):
+        if self.training and len(x) == 4 or torch.is_inference_mode_enabled():
+            raise RuntimeError("my bug")
+        return x
+"""
 MODEL = "models:/small-demo@own"
 
 
@@ -95,18 +108,40 @@ def test_a_bare_file_runs_no_code_but_the_user_s_unchanged_own(
     assert boxes(file) == wanted
 
 
-def test_an_edit_retrains_its_own_trials_and_errors_name_its_lines(trained):
-    gate = trained.folder / "nets/gates.py"
-    trained.run("--seeds=1", "--set=train.validate_every=2")
-    now = trained.trials()
-    assert now["none", 0]["reused"] and not now["own", 0]["reused"]
-    assert now["own", 0]["identity"] != trained.first["own", 0]["identity"]
+@pytest.fixture(scope="module")
+def again(trained):
+    """The sweep after the edit, with three more variants that fail."""
+    (trained.folder / "mine.py").write_text(BROKEN)
+    (trained.folder / "nets/broken.py").write_text(
+        GATE.replace("x * GAIN", "x * (1 // (len(x) - 4))")
+    )
+    trained.write(FACTORS + TROUBLE)
+    trained.run("--seeds=1", "--set=train.validate_every=2", code=1)
+    return trained
 
-    gate.write_text(GATE.replace("x * GAIN", "x * (1 // (len(x) - 4))"))
-    trained.run("--seeds=1", code=1)
-    assert "nets/gates.py, line 10: ZeroDivisionError" in trained.trials()["own", 0]["error"]
+
+@pytest.mark.slow
+@pytest.mark.engine
+def test_an_edit_retrains_its_own_trials(again):
+    now = again.trials()
+    assert now["none", 0]["reused"] and not now["own", 0]["reused"]
+    assert now["own", 0]["identity"] != again.first["own", 0]["identity"]
+
+
+@pytest.mark.slow
+@pytest.mark.engine
+def test_failures_are_rows_and_name_the_user_s_lines(again):
+    statuses = {row["variant"]: row["status"] for row in again.results()}
+    failed = dict.fromkeys(["crashes", "raises", "diverges"], "failed")
+    assert statuses == {"none": "finished", "own": "finished"} | failed
+    assert "nets/broken.py, line 10: ZeroDivisionError" in again.trials()["crashes", 0]["error"]
+    assert "my bug" in again.trials()["raises", 0]["error"]
+    assert "diverged" in again.trials()["diverges", 0]["error"]
+    assert [run.info.status for run in again.runs()].count("FAILED") == 3
+
+    gate = again.folder / "nets/gates.py"
     gate.write_text(GATE.replace("super().__init__()", "self.size = {}['size']"))
-    assert "nets/gates.py, line 7: KeyError" in trained.run("--dry-run", code=2)[1]
+    assert "nets/gates.py, line 7: KeyError" in again.run("--dry-run", code=2)[1]
 
 
 def test_every_command_starts_beside_a_user_s_nets(trained):

@@ -37,6 +37,8 @@ def made(command, tmp_path_factory):
     return folder, json.loads(output), errors, files(folder / "out")
 
 
+@pytest.mark.slow
+@pytest.mark.engine
 def test_it_writes_a_model_labelled_yolo_dataset(made):
     folder, summary, errors, written = made
     record = json.loads((folder / "out/generated.json").read_text())
@@ -53,6 +55,8 @@ def test_it_writes_a_model_labelled_yolo_dataset(made):
     assert not any("sifid" in each for each in summary["sources"])
 
 
+@pytest.mark.slow
+@pytest.mark.engine
 def test_mlflow_has_each_source_s_losses_scores_generator_and_sheets(made):
     client, children = runs(made[0], "synthesize-quick")
     assert len(children) == 2
@@ -67,6 +71,8 @@ def test_mlflow_has_each_source_s_losses_scores_generator_and_sheets(made):
         assert sheets == {"figures/stages.jpg", "figures/samples.jpg"}
 
 
+@pytest.mark.slow
+@pytest.mark.engine
 def test_a_rerun_trains_nothing_and_keeps_corrections(made, command):
     folder, out = made[0], made[0] / "out"
     corrected, removed, *_ = sorted(out.glob("labels/generated-*.txt"))
