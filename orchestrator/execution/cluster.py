@@ -185,9 +185,13 @@ class Cluster:
             if self.address:
                 self._join(options)
             else:
-                own = {"num_cpus": self.cpus, "num_gpus": self.gpus, "include_dashboard": False}
+                options |= {
+                    "num_cpus": self.cpus,
+                    "num_gpus": self.gpus,
+                    "include_dashboard": False,
+                }
                 with offline():
-                    started: Any = ray.init("local", object_store_memory=256 << 20, **options | own)
+                    started: Any = ray.init("local", object_store_memory=256 << 20, **options)
                     self._own_session = started.address_info["session_dir"]
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, handler)  # Ray's own aborts without cleaning up.

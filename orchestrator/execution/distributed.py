@@ -48,7 +48,7 @@ def run_on_workers(
     nodes = ",".join(device.node for device in avoid if not device.gpu)
     settings: dict[str, Any] = {
         "torch_config": _OwnRendezvous(),
-        "scaling_config": train.ScalingConfig(
+        "scaling_config": train.ScalingConfig(  # type: ignore[call-arg]
             num_workers=size.workers,
             use_gpu=bool(size.gpus),
             resources_per_worker=size.bundle,

@@ -60,7 +60,8 @@ def synthesize(
         drawn = Record.read(folder := unpacked(draw, context))
         with FileLock(out / ".lock"):
             added = _merge(folder, drawn, out)
-        counts, rows = Counter(each.source for each in drawn.images.values()), []
+        counts = Counter(each.source for each in drawn.images.values())
+        rows: list[dict[str, Any]] = []
         for gan in generators.gans:
             trial = recorder.trials[gan.identity]
             trial.metrics["accepted"] = counts[gan.label]
