@@ -25,7 +25,7 @@ SMALL = {"model.width": 0.125, "train.image_size": 64, "train.micro_batch": 4, "
 @pytest.fixture(scope="module")
 def nodes():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
+        patch.setenv("PYTHONPATH", str(Path(__file__).parents[2]), prepend=os.pathsep)
         with logical_cluster(2, cpus=4, gpus=2) as cluster:
             ray.init(cluster.address, log_to_driver=False)
             yield [node["NodeID"] for node in ray.nodes()]
