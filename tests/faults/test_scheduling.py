@@ -92,11 +92,13 @@ def test_out_of_memory_is_retried_on_a_whole_gpu_and_then_reported(rehearse):
 
 
 def faulty(node, gpus, seen, path):
-    if seen["node"] == node and seen["gpu"] in gpus:
-        raise RuntimeError("fallen off the bus")
-
     def epochs_on(gpu):
         return sum((each["node"], each["gpu"]) == (node, gpu) for each in read(path))
+
+    if seen["node"] == node and seen["gpu"] in gpus:
+        # In step. If one ran ahead, the other would be offered only trials that avoid its node.
+        wait_until(lambda: min(map(epochs_on, gpus)) >= epochs_on(seen["gpu"]))
+        raise RuntimeError("fallen off the bus")
 
     # Good GPUs are slow, so the bad ones have every chance to take the whole queue.
     wait_until(lambda: all(epochs_on(gpu) >= 3 for gpu in gpus))

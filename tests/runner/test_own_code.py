@@ -12,6 +12,7 @@ from PIL import Image
 from nets.errors import InputError
 from orchestrator import evaluate, export, predict, register
 
+pytestmark = [pytest.mark.slow, pytest.mark.engine]
 GATE = """
 import torch
 from knobs import GAIN
@@ -120,16 +121,12 @@ def again(trained):
     return trained
 
 
-@pytest.mark.slow
-@pytest.mark.engine
 def test_an_edit_retrains_its_own_trials(again):
     now = again.trials()
     assert now["none", 0]["reused"] and not now["own", 0]["reused"]
     assert now["own", 0]["identity"] != again.first["own", 0]["identity"]
 
 
-@pytest.mark.slow
-@pytest.mark.engine
 def test_failures_are_rows_and_name_the_user_s_lines(again):
     statuses = {row["variant"]: row["status"] for row in again.results()}
     failed = dict.fromkeys(["crashes", "raises", "diverges"], "failed")

@@ -59,3 +59,9 @@ def empty_database(tmp_path_factory):
 def bench(tmp_path, empty_database):
     shutil.copy(empty_database, tmp_path)
     return Bench(tmp_path)
+
+
+@pytest.fixture
+def in_memory(bench):
+    """For long searches that are never opened again, since SQLite takes most of their time."""
+    bench.database = None

@@ -21,6 +21,7 @@ def outcomes(candidates):
     return [(each.levels, each.state, each.standings) for each in candidates]
 
 
+@pytest.mark.usefixtures("in_memory")
 def test_tpe_closes_in_and_random_does_not(bench):
     late = {}
     for sampler in ("tpe", "random"):
@@ -30,6 +31,7 @@ def test_tpe_closes_in_and_random_does_not(bench):
     assert late["tpe"] > late["random"] + 0.15
 
 
+@pytest.mark.usefixtures("in_memory")
 def test_halving_keeps_the_best_for_under_half_of_the_epochs(bench):
     search = bench.open(RATE, trials=30, sampler="random")
     found = bench.run(search, peaked)
@@ -54,6 +56,7 @@ def test_ties_at_zero_do_not_all_survive(bench):
     assert [each.state for each in found] == ["finished"] + ["pruned"] * 8
 
 
+@pytest.mark.usefixtures("in_memory")
 def test_scores_of_different_epochs_are_not_compared(bench):
     space = RATE | {"train.epochs": {"choices": [27, 270]}}
     found = bench.run(bench.open(space, trials=12, sampler="random"), lambda levels, epoch: -epoch)
@@ -73,6 +76,7 @@ def test_divergence_ends_a_trial_for_good_and_steers_tpe_away(bench):
     assert again.propose() is None and outcomes(again.candidates) == outcomes(found)
 
 
+@pytest.mark.usefixtures("in_memory")
 def test_finalists_of_two_objectives_are_on_the_front(bench):
     def accuracy(levels, epoch):
         return levels["model.width"] * peaked(levels, epoch)
@@ -182,6 +186,7 @@ def test_a_kill_after_a_refused_point_changes_nothing(bench, monkeypatch):
     assert kills and outcomes(found) == outcomes(whole)
 
 
+@pytest.mark.usefixtures("in_memory")
 def test_a_seed_draws_what_it_drew_in_release_0_3(bench):
     found = bench.run(bench.open(RATE, trials=14), peaked)
     assert [each.levels["train.lr"] for each in found[8:]] == [
@@ -212,6 +217,7 @@ def test_a_half_finished_search_of_format_2_continues(bench):
     assert not again.study.get_trials(states=[TrialState.RUNNING])
 
 
+@pytest.mark.usefixtures("in_memory")
 def test_importance_finds_a_conditional_parameter(bench):
     space = {
         "augment.scale": {"low": 0.1, "high": 0.9},
