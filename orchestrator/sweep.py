@@ -15,20 +15,15 @@ from orchestrator.cli import (
     TRIALS_FAILED,
     TYPED_COMMAND,
     command_parser,
+    number,
     run,
     typed_command,
 )
 
 
-def _count(text: str) -> int:
-    if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"{text} is not a whole number")
-    return int(text)
-
-
 def arguments(argv: list[str] | None = None) -> argparse.Namespace:
     parser = command_parser("sweep", __doc__)
-    add = parser.add_argument
+    add, count = parser.add_argument, number(int, lambda value: value >= 0, "a whole number")
     add("space", type=Path, metavar="SPACE", help="a search-space file, or a shipped one's name")
     add("--data", metavar="PATH", help="a dataset (default: simulated scenes, quick settings)")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="change a key; repeatable")
@@ -40,8 +35,8 @@ def arguments(argv: list[str] | None = None) -> argparse.Namespace:
     add("--name", help="the study's name (default: the one in the file)")
     add("--address", help="a Ray cluster's HOST:PORT, or 'local' (default: RAY_ADDRESS)")
     add("--cluster", type=Path, metavar="FILE", help="run on this cluster's head, and follow it")
-    add("--min-nodes", type=_count, metavar="N", help="start once N nodes are up (default: all)")
-    add("--wait", type=_count, metavar="SECONDS", help="for nodes to join (default: 180)")
+    add("--min-nodes", type=count, metavar="N", help="start once N nodes are up (default: all)")
+    add("--wait", type=count, metavar="SECONDS", help="for nodes to join (default: 180)")
     add("--storage", metavar="URI", help="checkpoint folder or URI that every node can reach")
     add("--json", action="store_true", help="print only JSON on standard output")
     return parser.parse_args(argv)
