@@ -25,6 +25,8 @@ def start_ui(start, workspace, port):
     return lambda: start([*command, "--port", str(port)], port, env=variables, **pipes)
 
 
+@pytest.mark.slow
+@pytest.mark.engine
 def test_the_ui_listens_on_loopback_and_stops_on_ctrl_c(workspace, make_study, start_ui, port):
     study = make_study({"none": [0.3]})
     with Tracker(workspace, study):

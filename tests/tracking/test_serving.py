@@ -70,6 +70,8 @@ def assert_same_boxes(answers, expected):
         assert all(box["name"] == ("ship", "pier (old)")[box["label"]] for box in answer)
 
 
+@pytest.mark.slow
+@pytest.mark.engine
 def test_the_model_loads_without_the_checkout_or_the_users_module(
     sweep, make_weights, workspace, images, predicted, elsewhere, tmp_path, monkeypatch
 ):
