@@ -62,7 +62,7 @@ def main() -> int:
 
     output = sys.stderr if args.json else sys.stdout
     if TYPED_COMMAND in os.environ and not args.dry_run:
-        print("It runs on the head, and goes on after Ctrl-C or a lost connection.", file=output)
+        print("The sweep goes on after Ctrl-C or a lost connection.", file=sys.stderr)
     options = {key: value for key, value in vars(args).items() if key not in ("cluster", "json")}
     study, dry_run = options.pop("space"), options.pop("dry_run")
     if dry_run:
