@@ -15,9 +15,10 @@ def _parser() -> argparse.ArgumentParser:
     add("--out", required=True, type=user_path, metavar="FILE.onnx", help="the file to write")
     add("--confidence", type=fraction, help="lowest score to keep (default: as in predict)")
     add("--no-nms", action="store_true", help="output every candidate box and its class scores")
+    side = number(int, lambda n: n in range(32, 8193, 32), "a multiple of 32 from 32 to 8192")
     add(
         "--size",
-        type=number(int, lambda side: side in range(32, 8193, 32), "a multiple of 32 up to 8192"),
+        type=side,
         nargs=2,
         metavar=("HEIGHT", "WIDTH"),
         help="fix the input at one image of this size (default: any batch and size)",
