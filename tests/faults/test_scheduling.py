@@ -16,6 +16,7 @@ import ray
 
 from benchmarks.scheduling import DATA, Rehearsal, logical_cluster
 from orchestrator.execution.worker import own_device
+from orchestrator.trainers.contract import Workers
 
 pytestmark = pytest.mark.slow
 SMALL = {"model.width": 0.125, "train.image_size": 64, "train.micro_batch": 4, "train.epochs": 3}
@@ -24,7 +25,7 @@ SMALL = {"model.width": 0.125, "train.image_size": 64, "train.micro_batch": 4, "
 @pytest.fixture(scope="module")
 def nodes():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
+        patch.setenv("PYTHONPATH", str(Path(__file__).parents[2]), prepend=os.pathsep)
         with logical_cluster(2, cpus=4, gpus=2) as cluster:
             ray.init(cluster.address, log_to_driver=False)
             yield [node["NodeID"] for node in ray.nodes()]
@@ -91,11 +92,13 @@ def test_out_of_memory_is_retried_on_a_whole_gpu_and_then_reported(rehearse):
 
 
 def faulty(node, gpus, seen, path):
-    if seen["node"] == node and seen["gpu"] in gpus:
-        raise RuntimeError("fallen off the bus")
-
     def epochs_on(gpu):
         return sum((each["node"], each["gpu"]) == (node, gpu) for each in read(path))
+
+    if seen["node"] == node and seen["gpu"] in gpus:
+        # In step. If one ran ahead, the other would be offered only trials that avoid its node.
+        wait_until(lambda: min(map(epochs_on, gpus)) >= epochs_on(seen["gpu"]))
+        raise RuntimeError("fallen off the bus")
 
     # Good GPUs are slow, so the bad ones have every chance to take the whole queue.
     wait_until(lambda: all(epochs_on(gpu) >= 3 for gpu in gpus))
@@ -111,6 +114,24 @@ def test_a_device_that_fails_every_trial_is_left_out(rehearse, nodes, gpus):
     assert there.count("0") == 3
     if gpus == ["0"]:
         assert there.count("1") > 6  # Its neighbour goes on working.
+
+
+def bad_node(node, seen, path):
+    if seen["node"] == node:
+        raise RuntimeError("fallen off the bus")
+    wait_until(lambda: seen["workers"] == 2)  # The first attempt must not get to its end.
+
+
+def test_unconnected_workers_go_on_without_the_node_on_which_one_failed(
+    rehearse, nodes, monkeypatch
+):
+    like_gans = Workers(range(1, 5), wanted=4, connected=False)
+    monkeypatch.setattr(
+        "orchestrator.trainers.detector.configuration.Workers", lambda *_: like_gans
+    )
+    done = rehearse(partial(bad_node, nodes[1]), seeds=1)
+    assert done.statuses == ["finished"] and done.said.count("fallen off the bus") == 1
+    assert {each["node"] for each in done.seen if each["workers"] == 2} == {nodes[0]}
 
 
 def buggy(seeds, seen, path):

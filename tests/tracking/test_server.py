@@ -25,6 +25,8 @@ def start_ui(start, workspace, port):
     return lambda: start([*command, "--port", str(port)], port, env=variables, **pipes)
 
 
+@pytest.mark.slow
+@pytest.mark.engine
 def test_the_ui_listens_on_loopback_and_stops_on_ctrl_c(workspace, make_study, start_ui, port):
     study = make_study({"none": [0.3]})
     with Tracker(workspace, study):
@@ -58,6 +60,13 @@ def test_the_server_ends_with_a_killed_command(start_ui):
 def test_a_taken_port_is_refused(workspace, port):
     with socket.create_server(("127.0.0.1", port)), pytest.raises(InputError, match="--port"):
         ui.main(["--workspace", str(workspace.root), "--port", str(port)])
+
+
+@pytest.mark.slow
+def test_a_damaged_database_is_named(workspace):
+    workspace.mlflow_database.write_text("not SQLite" * 100)
+    with pytest.raises(InputError, match="not a database"):
+        ui.main(["--workspace", str(workspace.root), "--port", "0"])
 
 
 def test_an_outage_is_reported_without_the_password(

@@ -1,4 +1,4 @@
-"""The label formats. A new one is a module with a `find` function, and a line in `FORMATS`."""
+"""The label formats. A new one is a function that finds its files, and a line in `FORMATS`."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -9,48 +9,50 @@ from orchestrator.datasets.folders import Tree, stem, suffix
 from orchestrator.datasets.formats import (
     coco,
     cvat,
-    dota,
-    exdark,
-    kitti,
     label_studio,
     labelme,
     own,
     table,
-    visdrone,
+    text,
     voc,
     yolo,
 )
 from orchestrator.datasets.formats.base import Listing
 
 # Every one is tried. Where several agree, the boxes and the order of the classes are the first's.
-# `find` gives None for a path that is not of its format.
+# Each gives None for a path that is not of its format.
 FORMATS: dict[str, Callable[[Tree], Listing | None]] = {
-    "exdark": exdark.find,
+    "exdark": text.find_exdark,
     "yolo": yolo.find,
     "voc": voc.find,
     "coco": coco.find,
     "cvat": cvat.find,
     "labelme": labelme.find,
     "label-studio": label_studio.find,
-    "dota": dota.find,
-    "kitti": kitti.find,
-    "visdrone": visdrone.find,
+    "dota": text.find_dota,
+    "kitti": text.find_kitti,
+    "visdrone": text.find_visdrone,
     "csv": table.find,
 }
 _LABEL_SUFFIXES = (".txt", ".xml", ".json", ".jsonl", ".csv", ".tsv", ".mat", ".odgt")
 
 
-def recognise(tree: Tree, wanted: str | None) -> tuple[str, Listing]:
-    """The first format that finds something, or the wanted one."""
+def find(tree: Tree, name: str) -> Listing | None:
+    """What the format of this name, or the user's reader at this import path, finds."""
+    if listing := own.find(tree, name) if ":" in name else FORMATS[name](tree):
+        listing.format = name
+    return listing
+
+
+def recognise(tree: Tree, wanted: str | None) -> Listing:
+    """The listing of the first format that finds something, or of the wanted one."""
     if wanted is not None and wanted not in FORMATS and ":" not in wanted:
         raise InputError(f"data.format: '{wanted}' is not a format. {suggest(wanted, FORMATS)}")
     if not tree.root.exists():
         raise InputError(f"{tree.root}: no such folder or file. Check the dataset's path.")
-    if wanted and ":" in wanted:
-        return wanted, own.find(tree, wanted)
     for name in [wanted] if wanted else FORMATS:
-        if listing := FORMATS[name](tree):
-            return name, listing
+        if listing := find(tree, name):
+            return listing
     raise InputError(f"{tree.root}: {advice(tree, wanted)}")
 
 
@@ -72,11 +74,10 @@ def advice(tree: Tree, wanted: str | None) -> str:
             "holds both images and labels, with any archives unpacked."
         )
     found = f"found {len(tree.images)} images and no labels for them"
-    files = [file for ending in _LABEL_SUFFIXES for file in tree.ending(ending)]
+    files = tree.ending(*_LABEL_SUFFIXES)
     if not files:
         return f"{found}. Give the folder that holds both images and labels."
-    stems = {stem(image) for image in tree.images}
-    if namesakes := [file for file in files if stem(file) in stems]:
+    if namesakes := [file for file in files if stem(file) in tree.stems]:
         return (
             f"{found} in {tried}. {len(namesakes)} files are named like the images, such as "
             f"{namesakes[0]}. YOLO labels must lie beside the images or in a `labels` folder "

@@ -1,27 +1,16 @@
-"""What a format provides, and what several formats share."""
+"""What a format provides, and the names that datasets give their files."""
 
-import filecmp
 import math
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
-from nets.errors import InputError
-from orchestrator.datasets.folders import (
-    Tree,
-    base,
-    division_of,
-    list_folder,
-    nearest,
-    parent,
-    read_lines,
-    split_named,
-    stem,
-)
-from orchestrator.datasets.lists import NameIndex, list_lines
+from orchestrator.datasets.folders import base, list_folder, read_lines
+from orchestrator.datasets.formats.geometry import Corners, Size
+from orchestrator.datasets.formats.values import class_names
+from orchestrator.datasets.parts import Item
 from orchestrator.datasets.problems import Problem
 
 CLASS_FILES = ("classes.txt", "classes.names", "obj.names", "_darknet.labels", "labels.txt")
@@ -31,27 +20,25 @@ SPLIT_LISTS = {
     "val": ("val", "valid", "validation"),
     "test": ("test",),
 }
-SPLIT_LIST = re.compile(
-    r"(\d{4}_)?(?P<word>train|trainval|val|valid|validation|test)(20\d\d|[_-]?(list|files|set))?"
-)
-"""The stem of a list such as `val.txt`, `2007_train.txt`, `train2017.txt` or `test_list.txt`."""
-Item = TypeVar("Item")
+LIST_FILES = {*CLASS_FILES, *(f"{name}.txt" for names in SPLIT_LISTS.values() for name in names)}
+"""The names of files that list classes or images, and are no label files."""
+Label = int | str | None
+"""A class index or name. None marks a region in which every class is ignored."""
 
 
 class Entry(NamedTuple):
     image: str
-    annotation: str | None
+    annotation: str | None = None
     """None if the image has no label file."""
-    split: str | None
+    split: str | None = None
     listed_in: str | None = None
     """The file that gives the split, for messages. None if a folder's name does."""
 
 
 class Box(NamedTuple):
     line: int | None
-    label: int | str | None
-    """A class index or name. None marks a region in which every class is ignored."""
-    corners: tuple[float, float, float, float]
+    label: Label
+    corners: Corners
     crowd: bool = False
     """A region of many objects, as in COCO."""
     difficult: bool = False
@@ -62,13 +49,13 @@ class Annotation(NamedTuple):
     boxes: list[Box]
     relative: bool = False
     """Whether the corners are fractions of the image's sides, instead of pixels."""
-    size: tuple[float, float] | None = None
+    size: Size | None = None
     """The image's width and height according to the label file."""
     boxless: tuple[str, ...] = ()
     """The kinds of its shapes that give no box, such as points and lines."""
 
 
-@dataclass(kw_only=True)
+@dataclass
 class Listing:
     """A dataset's files. Labels are parsed apart, and only when a file has changed."""
 
@@ -85,19 +72,11 @@ class Listing:
     """Why `classes` cannot be trusted. It stops the reading, unless the user gives the names."""
     problems: list[Problem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    format: str = ""
 
-
-def numbers(values: Iterable[object], where: str) -> list[float]:
-    parsed = []
-    for value in values:
-        try:
-            number = float(str(value).replace(",", "."))
-        except ValueError:
-            number = math.nan
-        if not math.isfinite(number):
-            raise InputError(f"{where}: {str(value)[:40]!r} is not a number. Correct or remove it.")
-        parsed.append(number)
-    return parsed
+    def files(self) -> list[str]:
+        """Its images and their label files."""
+        return [file for entry in self.entries for file in entry[:2] if file]
 
 
 def sample(items: Sequence[Item], count: int) -> Sequence[Item]:
@@ -114,132 +93,5 @@ def class_file(folders: Iterable[str]) -> tuple[str, ...]:
     return ()
 
 
-def class_names(names: Iterable[object], where: str) -> tuple[str, ...]:
-    seen: dict[str, None] = {}
-    for name in names:
-        if name is None or isinstance(name, dict | list):
-            raise InputError(f"{where}: class {len(seen)} is not a plain name. Put it in quotes.")
-        if (text := str(name).strip()) in seen:
-            raise InputError(f"{where}: two classes are called {text!r}. Rename one.")
-        seen[text] = None
-    return tuple(seen)
-
-
-def without_masks(entries: list[Entry]) -> list[Entry]:
-    """Less the folders of masks, previews or copies, whose files claim the images' labels."""
-    claims: dict[str, dict[str, str]] = defaultdict(dict)
-    for entry in entries:
-        if entry.annotation:
-            claims[entry.annotation][parent(entry.image)] = entry.image
-    choices: dict[tuple[str, ...], str] = {}
-    owners = {}
-    for annotation, images in claims.items():
-        if (key := (parent(annotation), *images)) not in choices:
-            choices[key] = _owner(annotation, images)
-        owners[annotation] = choices[key]
-    if all(len(images) == 1 for images in claims.values()):
-        return entries
-    # Masks may outnumber images, so a folder stays only if it is named or placed like the images'.
-    losers = {folder for key, owner in choices.items() for folder in key[1:] if folder != owner}
-    unused = losers - {owner for key, owner in choices.items() if _holds_images(owner, key[0])}
-    return [
-        e._replace(annotation=None) if e.annotation and owners[e.annotation] != folder else e
-        for e in entries
-        if (folder := parent(e.image)) not in unused
-    ]
-
-
 def named_for_images(folder: str) -> bool:
     return any(map(IMAGE_FOLDER.fullmatch, folder.split("/")[-2:]))
-
-
-def _holds_images(folder: str, label_folder: str) -> bool:
-    return folder == label_folder or named_for_images(folder)
-
-
-def _owner(annotation: str, images: dict[str, str]) -> str:
-    """Which of these folders, each given with its image, the label file belongs to."""
-    home = parent(annotation)
-    if len(images) == 1 or home in images:
-        return home if home in images else next(iter(images))
-    real = nearest(filter(named_for_images, images), home)
-    real = [f for f in real if split_named(base(f)) == split_named(base(home))] or real
-    real = [f for f in real if f.count("/") == min(other.count("/") for other in real)]
-    if not real or not all(filecmp.cmp(images[real[0]], images[f], False) for f in real[1:]):
-        raise InputError(
-            f"{annotation}: fits images in {' and '.join(sorted(images)[:3])}. Keep the "
-            "dataset's images in a folder called `images`, and move the others out."
-        )
-    return real[0]
-
-
-def orphans(label_files: Iterable[str], entries: list[Entry]) -> list[Problem]:
-    used = {entry.annotation for entry in entries}
-    spare = [file for file in label_files if file not in used]
-    stems = {stem(entry.image) for entry in entries} if spare else set()
-    return [
-        Problem("unused label", file, None, "lies too far from the image of this name")
-        if stem(file) in stems
-        else Problem("label without image", file, None, "no image of a known type has this name")
-        for file in spare
-    ]
-
-
-def given_splits(
-    tree: Tree, entries: list[Entry], list_folders: Iterable[str], problems: list[Problem]
-) -> list[Entry]:
-    """An entry for each split that `train.txt` and its kin, or a folder's name, give an image.
-
-    Lists in `list_folders` overrule the folders' names. Lists elsewhere must agree with them.
-    """
-    by_folder = [Entry(e.image, e.annotation, tree.split_of(e.image)) for e in entries]
-    if not (groups := _split_lists(tree, entries)):
-        return by_folder
-    index = NameIndex([entry.image for entry in entries])
-    folders_suffice = {"train", "val"} <= {entry.split for entry in by_folder}
-    list_folders = set(list_folders)
-    listed: list[Entry] = []
-    overruled = False
-    for lists in groups:
-        members = {}
-        for split, file in lists.items():
-            expected = parent(file) in list_folders and stem(file) in SPLIT_LISTS[split]
-            try:
-                members[split] = set(index.listed(file, problems, near=True))
-            except InputError:
-                if expected:
-                    raise
-                problems.append(Problem("unused list", file, None, "names none of the images"))
-            overruled |= expected
-        if "trainval" in stem(lists.get("train", "")) and "train" in members:
-            members["train"] -= members.get("val", set())
-        for position in sorted(set().union(*members.values())):
-            entry = by_folder[position]
-            splits = [split for split in members if position in members[split]]
-            if entry.split in splits:
-                splits = [str(entry.split)]  # A bare name matches namesakes in the other splits.
-            if entry.split or overruled or not folders_suffice:
-                listed += [entry._replace(split=s, listed_in=lists[s]) for s in splits]
-    return [*(entries if overruled else by_folder), *listed]
-
-
-def _split_lists(tree: Tree, entries: list[Entry]) -> list[dict[str, str]]:
-    """Each set of lists that divide the images between them, as a file for each split."""
-    labels = {entry.annotation for entry in entries}
-    groups: dict[str, dict[str, str]] = defaultdict(dict)
-    for file in tree.ending(".txt"):
-        if file not in labels and (match := SPLIT_LIST.fullmatch(stem(file))):
-            folder = parent(file).lower()
-            # VOC has lists for segmentation and other tasks beside those for detection.
-            other_task = base(parent(folder)) == "imagesets" and base(folder) != "main"
-            if not other_task and list_lines(file):
-                key = division_of(stem(file).replace("trainval", "train"))
-                groups[f"{folder}/{key}"][match["word"]] = file
-    return [
-        {
-            split: file
-            for split, words in SPLIT_LISTS.items()
-            if (file := next((files[word] for word in words if word in files), ""))
-        }
-        for files in groups.values()
-    ]

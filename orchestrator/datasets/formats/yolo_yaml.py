@@ -14,8 +14,9 @@ from orchestrator.datasets.folders import (
     stem,
     suffix,
 )
-from orchestrator.datasets.formats.base import SPLIT_LISTS, Entry, class_names
+from orchestrator.datasets.formats.base import SPLIT_LISTS, Entry
 from orchestrator.datasets.formats.locator import Locator
+from orchestrator.datasets.formats.values import class_names
 from orchestrator.datasets.problems import place
 from orchestrator.yamlfile import read_yaml
 
@@ -47,7 +48,7 @@ def find(tree: Tree, notes: list[str]) -> list[Description]:
     if tree.root.is_file():
         is_description = tree.root.suffix.lower() in SUFFIXES
         return [_describe(tree.root, tree.root.parent, True)] if is_description else []
-    files = [file for ending in SUFFIXES for file in tree.ending(ending)]
+    files = tree.ending(*SUFFIXES)
     top = [file for file in files if parent(file) == str(tree.root) and suffix(file) != ".data"]
     required = [file for file in top if stem(file) in ("data", "dataset")]
     required = required or list(filter(_describes, top))
@@ -115,7 +116,7 @@ def _describe(file: Path, home: Path, on_top: bool) -> Description:
         notes.append(
             f"{file.name} gives the same images for every split, which counts as no split."
         )
-        entries = [Entry(image, None, None) for image in splits["train"]]
+        entries = [Entry(image) for image in splits["train"]]
     else:
         source = str(file)
         entries = [Entry(i, None, split, source) for split, files in splits.items() for i in files]
