@@ -106,7 +106,7 @@ def test_a_hyperparameter_file_is_a_recipe(plan, tmp_path):
             plan(text)
 
 
-def test_both_files_travel_to_a_cluster_s_head(plan, tmp_path):
+def test_both_files_travel_to_a_cluster_s_head(plan, tmp_path, monkeypatch):
     (tmp_path / "a.yaml").write_text("settings: {model.config: small.yaml, train.recipe: p5}")
     given = assignments(DetectorSettings, [f"train.recipe={tmp_path}/hyp.mine.yaml"])
     bundle, archive = Bundle(tmp_path / "a.yaml", given), io.BytesIO()
@@ -114,6 +114,6 @@ def test_both_files_travel_to_a_cluster_s_head(plan, tmp_path):
     ZipFile(archive).extractall(tmp_path / "head")
     for name in ("small.yaml", "hyp.mine.yaml"):
         (tmp_path / name).unlink()
-    sets = [each.replace("=", f"={tmp_path}/head/") for each in bundle.sets]
-    base = plan(tmp_path / "head/a.yaml", *sets).base
+    monkeypatch.chdir(tmp_path / "head")
+    base = plan(tmp_path / "head/a.yaml", *bundle.sets).base
     assert (base.model.name, base.train.lr) == ("small.yaml", 0.002)
