@@ -169,12 +169,12 @@ EDITS = [
     ("losses/aligned.py", "LEAST_TARGET = 0.1", "LEAST_TARGET = 0.2", ["head anchor-free"]),
     ("losses/wiou.py", "SETTLING_SHARE = 0.3", "SETTLING_SHARE = 1", ["box wiou", "box inner-w"]),
     ("models/parts/weighted.py", "1e-4", "1e-3", ["fusion weighted"]),
-    ("models/parts/sampling.py", "(inside == at)", "1", ["block deform", "up-sampler dys"]),
+    ("models/parts/sampling.py", "1 - past)", "1.1 - past)", ["block deform", "up-sampler dys"]),
     (
         "models/blocks.py",
         "[self.strided(x), skip]",
         "[skip, self.strided(x)]",
-        ["plugs", "network yolov7-", "levels yolov7-"],
+        ["plugs", "network yolov7-", "levels yolov7-", "adaptation"],
     ),
 ]
 REFACTORINGS = [
