@@ -80,9 +80,9 @@ def _chunks(counts: NDArray) -> Iterator[tuple[slice, int]]:
     """Runs of boxes with similar, ascending `counts` of cells, and a width that holds each run."""
     start = 0
     while start < len(counts):
-        limit = 4 * max(counts[start], CELLS_PER_BOX)
-        end = int(min(counts.searchsorted(limit, "right"), start + max(PAIRS_AT_ONCE // limit, 1)))
-        yield slice(start, end), int(max(counts[end - 1], CELLS_PER_BOX))
+        limit = 4 * max(int(counts[start]), CELLS_PER_BOX)
+        end = min(int(counts.searchsorted(limit, "right")), start + max(PAIRS_AT_ONCE // limit, 1))
+        yield slice(start, end), max(int(counts[end - 1]), CELLS_PER_BOX)
         start = end
 
 

@@ -47,7 +47,7 @@ class AnchorFreeLoss:
         self.strides = np.array(strides)
         sides = image_size // self.strides
         self.centres = torch.cat([cell_centres(side, side, device) for side in sides.tolist()])
-        self.cell_strides = upload(np.repeat(np.float32(strides), sides**2), device)[:, None]
+        self.cell_strides = upload(self.strides.repeat(sides**2), device).float()[:, None]
 
     def __call__(self, outputs: Sequence[Tensor], targets: Targets) -> dict[str, Tensor]:
         """`outputs` are fp32, per level (B, 1, H, W, 4 · bins + classes)."""

@@ -67,7 +67,7 @@ def _logits(classes: int) -> list[Tensor]:
 
 def assignment(kind: Any) -> Fingerprint:
     """YOLO's whole loss under one assigner, with one class and with two."""
-    gains = {"box_gain": 0.1, "class_gain": 4, "object_gain": 30, "anchor_ratio": 3}
+    gains: dict[str, Any] = {"box_gain": 0.1, "class_gain": 4, "object_gain": 30, "anchor_ratio": 3}
     config, found = LossConfig(box="iou", assignment=kind, **gains), Fingerprint()
     for classes in (1, 2):
         loss = YoloLoss(config, anchors=ANCHORS, strides=STRIDES, classes=classes, image_size=SIDE)
