@@ -91,7 +91,8 @@ def to_onnx(
 
 
 def _trace(model: Detector, size: tuple[int, int] | None) -> onnx.ModelProto:
-    side = model.spec.image_size
+    # An example whose coarsest map has one cell would fix that size in the graph.
+    side = max(model.spec.image_size, 8 * STRIDE)
     example = torch.zeros(1, 3, *size) if size else torch.zeros(2, 3, side, side + STRIDE)
     rows, columns = torch.export.dims("rows", "columns", min=2)
     free = {0: torch.export.Dim("batch"), 2: STRIDE * rows, 3: STRIDE * columns}

@@ -11,6 +11,7 @@ import tempfile
 import threading
 import time
 
+import onnx
 import psutil
 import pytest
 import torch
@@ -19,6 +20,7 @@ from safetensors.torch import load_file
 from nets.models.build import build
 from nets.models.weights import load_model
 from nets.training.muon import hidden_matrices
+from orchestrator import export
 from orchestrator.datasets import simulated
 
 PLACES = """
@@ -204,6 +206,40 @@ def test_a_given_cluster_and_storage_give_the_local_results(new_sweep, plain, mo
     assert sweep.trials()["sgd", 0]["history"] == before["history"]
     assert len(json.loads(weights.with_name("result.json").read_text())["scores"]) > 3
     shutil.rmtree(os.environ["RAY_TMPDIR"])
+
+
+MINE = """
+import torch
+
+class Block(torch.nn.Conv2d):
+    def __init__(self, inputs, outputs):
+        super().__init__(inputs, outputs, 3, padding=1)
+
+def box_loss(predicted, target):
+    return (predicted - target).abs().mean(1) / 16
+"""
+
+
+@pytest.mark.slow
+def test_own_code_trains_on_two_nodes_that_lack_it_and_is_registered(
+    new_sweep, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    monkeypatch.setenv("RAY_TMPDIR", tempfile.mkdtemp())
+    sweep, pipes = new_sweep(), {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    (sweep.folder / "mine.py").write_text(MINE)
+    keys = ["model.blocks=[{at: neck.p3, kind: 'mine:Block'}]", "loss.box=mine:box_loss"]
+    options = [f"--set={key}" for key in (*keys, "resources.workers=2")]
+    with subprocess.Popen([sys.executable, "-c", TWO_NODES], text=True, **pipes) as cluster:
+        address = cluster.stdout.readline().strip()
+        output, _ = sweep.run("--seeds=1", "--address", address, "--storage", "shared", *options)
+    shutil.rmtree(os.environ["RAY_TMPDIR"])
+    assert "2 nodes" in output and "2 workers" in output
+
+    (sweep.folder / "mine.py").unlink()
+    monkeypatch.chdir(tmp_path)
+    export.main(["models:/small-demo@champion", "--out=m.onnx", f"--workspace={sweep.workspace}"])
+    assert any("neck.p3.layer" in each.name for each in onnx.load("m.onnx").graph.initializer)
 
 
 def test_an_impossible_metric_or_a_web_port_is_refused_before_training(new_sweep):

@@ -140,9 +140,12 @@ def optimizer(kind: str, cooldown: bool) -> Fingerprint:
 
 
 def adaptation() -> Fingerprint:
-    """A step of fitting a C3 to the ELAN that it replaces, beside an inserted module."""
+    """A step of fitting a convolution to the ELAN that it replaces, beside an inserted module."""
     teacher = with_fixed_weights(build(probe_spec(width=0.125)), torch.float32).eval()
-    spec = probe_spec(width=0.125, c3=[102], attention=[{"kind": "simam", "at": 102}])
+    block = {"at": 102, "kind": "torch.nn:Conv2d", "args": {"kernel_size": 1}}
+    spec = probe_spec(
+        width=0.125, blocks=[block], attention=[{"at": 102, "kind": "torch.nn:PReLU"}]
+    )
     model = with_fixed_weights(build(spec.model_copy(update={"blended": (0,)})), torch.float32)
     start = Start(model, match(model, teacher.state_dict()), ("neck.p5",), cast(Yolo, teacher))
     batch = fixed("images", 2, 3, SIDE, SIDE), TARGETS
