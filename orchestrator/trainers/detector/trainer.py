@@ -107,9 +107,10 @@ class DetectorTrainer(Trainer):
 
     def describe(self, name: str, levels: Levels) -> DetectorConfiguration:
         settings = cast(DetectorSettings, self.plan.settings(levels))
-        if settings.train.precision == "auto":
-            train = settings.train.model_copy(update={"precision": self.hardware.precision})
-            settings = settings.model_copy(update={"train": train})
+        asked = settings.train.precision
+        precision = self.hardware.precision if asked == "auto" else asked
+        train = settings.train.model_copy(update={"precision": precision})
+        settings = settings.model_copy(update={"train": train})
         spec = ModelSpec(
             config=settings.model,
             classes=self.dataset.classes,
@@ -122,7 +123,7 @@ class DetectorTrainer(Trainer):
             box_loss(loss, Run(), code)
             check_smoothing(loss, len(spec.classes))
             spec = with_code(spec.model_copy(update={"code": code}))
-            examine(spec, settings.train.precision, self.hardware.gpu)
+            examine(spec, precision, self.hardware.gpu)
             weights, weights_digest = self._weights(settings.model.weights)
             addition = self._additions.of(settings)
             spec, initialisation, adapts = _start(spec, weights)
