@@ -3,10 +3,11 @@
 from collections.abc import Generator
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from orchestrator.runner.preparation import Preparation
 from orchestrator.runner.queue import Request, TaskQueue
-from orchestrator.search.candidates import Assessment, Candidate, Search, levels_key
+from orchestrator.search.candidates import Assessment, Candidate, Search, is_stored, levels_key
 from orchestrator.search.halving import rungs, score
 from orchestrator.storage.files import Result
 from orchestrator.storage.trials import TrialStore
@@ -29,12 +30,15 @@ class SearchRun:
         self._described: dict[str, Configuration] = {}
         # The name changes with all that the stored scores depend on, but not with the budget.
         rules = section.model_dump(mode="json", exclude={"trials", "hours", "finalists"})
-        key = digest([rules, *self.trainer.search_key(self.baseline, prepared.extremes)])
         plan, database = prepared.plan, queue.context.workspace.optuna_database
+
+        def name(key: list[Any]) -> str:
+            return f"{plan.name}-{digest([rules, *key])[:8]}"
+
+        checked = [self.baseline, *prepared.extremes]
+        key = self.trainer.search_key(checked, lambda key: is_stored(database, name(key)))
         others = len(self._guards) + len(section.minimize)
-        self.search = Search(
-            plan, section, database, f"{plan.name}-{key[:8]}", self._assess, others
-        )
+        self.search = Search(plan, section, database, name(key), self._assess, others)
 
     def _describe(self, levels: Levels) -> Configuration:
         if (key := levels_key(levels)) not in self._described:

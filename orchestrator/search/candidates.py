@@ -304,6 +304,10 @@ class Search:
         return {name: float(share) for name, share in shares.items()}
 
 
+def is_stored(database: Path, name: str) -> bool:
+    return name in optuna.get_all_study_names(_open_database(database))
+
+
 def _open_database(path: Path) -> RDBStorage:
     path.parent.mkdir(parents=True, exist_ok=True)
     try:

@@ -185,8 +185,11 @@ class Trainer(ABC):
         """A line on what one trial is. `grid` has this trainer's configurations, baseline first."""
 
     @abstractmethod
-    def search_key(self, baseline: Configuration, extremes: Sequence[Configuration]) -> list[Any]:
-        """All that a search's stored scores depend on besides its own rules."""
+    def search_key(self, checked: Sequence[Any], stored: Callable[[list[Any]], bool]) -> list[Any]:
+        """All that a search's stored scores depend on besides its own rules.
+
+        `checked` are the baseline and the extremes. `stored` says whether a key has a search.
+        """
 
     def notes(self, grid: Sequence[Any]) -> Iterable[str]:
         """Sentences that a reader of the results must see."""

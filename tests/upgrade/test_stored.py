@@ -3,6 +3,7 @@ import signal
 import time
 
 import numpy as np
+import optuna
 import PIL.Image
 import pytest
 
@@ -115,6 +116,7 @@ def test_a_search_is_extended(project):
     before, trials = project.stored(), project.study("search-quick")["trials"]
     project.run("sweep", "search.yaml", "--quick")
     assert project.stored() == before
+    assert len(optuna.get_all_study_names(f"sqlite:///{project.folder}/runs/optuna.db")) == 1
     again = project.study("search-quick")["trials"]
     assert [(t["identity"], t["status"]) for t in again] == [
         (t["identity"], t["status"]) for t in trials

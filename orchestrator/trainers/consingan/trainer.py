@@ -102,8 +102,8 @@ class GanTrainer(Trainer):
         sources = plural(grid[0].needs().shares, "training image")
         return f"Each trial is a ConSinGAN on each of {sources}."
 
-    def search_key(self, baseline: Configuration, extremes: Sequence[Configuration]) -> list[Any]:
-        return [self.plan.space.factors, baseline.digest]
+    def search_key(self, checked: Sequence[GanConfiguration], stored: object) -> list[Any]:
+        return [self.plan.space.factors, checked[0].digest]
 
     def notes(self, grid: Sequence[GanConfiguration]) -> Iterator[str]:
         layer = grid[0].settings.synthetic.sifid_layer

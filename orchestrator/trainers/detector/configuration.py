@@ -22,6 +22,8 @@ PFLOP_PER_WORKER = 10
 @dataclass(frozen=True)
 class Identity:
     digest: str
+    former: str
+    """Its digest in release 0.3.0."""
     imagenet: Fingerprint | None
     """Of the pretrained weights that the digest stands for."""
     score_keys: dict[str, str]

@@ -43,7 +43,7 @@ class Inherited:
         adopted = [old for old, new in self._read().items() if new == current]
         for each in (former(validate_every), current, *adopted, *map(former, sorted(intervals))):
             stored = any(trial_identity(each, seed) in identities for seed in (0, SEARCH_SEED))
-            if stored and (each == current or each in adopted or self._adopt(each, current)):
+            if stored and (each == current or each in adopted or self.adopt(each, current)):
                 return each
         return current
 
@@ -51,7 +51,8 @@ class Inherited:
         """Each adopted digest of 0.3.0, and the one that it stands for."""
         return json.loads(self._path.read_bytes())["digests"] if self._path.exists() else {}
 
-    def _adopt(self, former: str, current: str) -> bool:
+    def adopt(self, former: str, current: str) -> bool:
+        """False if another version of the code has taken it."""
         with FileLock(self._path.with_suffix(".lock")):
             adopted = {former: current} | self._read()
             with atomic(self._path) as partial:

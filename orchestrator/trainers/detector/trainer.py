@@ -33,7 +33,7 @@ from orchestrator.trainers.behaviour.versions import recorded
 from orchestrator.trainers.consingan import inception
 from orchestrator.trainers.consingan.folder import refuse_generated
 from orchestrator.trainers.consingan.trainer import GanTrainer
-from orchestrator.trainers.contract import Alone, Configuration, Context, Hardware, Trainer
+from orchestrator.trainers.contract import Alone, Context, Hardware, Trainer
 from orchestrator.trainers.detector.additions import Additions
 from orchestrator.trainers.detector.anchors import anchors_marker
 from orchestrator.trainers.detector.configuration import DetectorConfiguration, Identity, StudyWide
@@ -149,12 +149,14 @@ class DetectorTrainer(Trainer):
         edited = {part: name for part, name in names.items() if part in recorded()}
         scoring, sets = "".join(versions.of(SCORING).values()), scored_sets(self.dataset)
         rules = {prefix: scoring_rules(part.truth, spec) + scoring for prefix, part in sets.items()}
+        former = partial(digest, former_source(spec), edited)
         return Identity(
             self._inherited.digest(
                 digest(spec.code.digest if spec.code else "", names),
-                partial(digest, former_source(spec), edited),
+                former,
                 settings.train.validate_every,
             ),
+            former(settings.train.validate_every),
             versions.fingerprints[imagenet_part(model)] if model.pretrained_backbone else None,
             score_keys(self.dataset, rules),
         )
@@ -168,15 +170,24 @@ class DetectorTrainer(Trainer):
             f"About {float(f'{tflop:.2g}'):,.10g} TFLOP per trial."
         )
 
-    def search_key(self, baseline: Configuration, extremes: Sequence[Configuration]) -> list[Any]:
+    def search_key(self, checked: Configurations, stored: Callable[[list[Any]], bool]) -> list[Any]:
+        def key(contents: list[str]) -> list[Any]:
+            plan = self.plan
+            return [
+                plan.factors,
+                plan.space.factors,
+                contents,
+                [plan.metric, self.dataset.val.digest],
+            ]
+
         # The extremes use every level, and so depend on each one's weights and source code.
-        contents, space = [each.digest for each in (baseline, *extremes)], self.plan.space
-        return [
-            self.plan.factors,
-            space.factors,
-            contents,
-            [self.plan.metric, self.dataset.val.digest],
-        ]
+        current = [each.digest for each in checked]
+        # They are never trained, so only its search can show that 0.3.0 knew them.
+        former = [each.identity().former for each in checked]
+        inherited = former != current and stored(key(former))
+        if inherited and self._inherited.adopt(" ".join(former), " ".join(current)):
+            return key(former)
+        return key(current)
 
     def notes(self, grid: Configurations) -> Iterator[str]:
         yield from self._additions.notes
