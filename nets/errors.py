@@ -73,3 +73,11 @@ def _edits(first: str, second: str, most: int, substitute: bool) -> float:
     if substitute and not (a[:1] + b[:1]).isdigit():
         rests.append((a[1:], b[1:]))
     return 1 + min(_edits(*rest, most - 1, substitute) for rest in rests)
+
+
+def suggest_kind(name: str, known: Iterable[str]) -> str:
+    """As `suggest`. `mine.C2f` is a slip for the user's own `mine:C2f`, and not for a built-in."""
+    module, _, last = name.rpartition(".")
+    if module in ("", "nn", "torch.nn"):
+        return suggest(name, known)
+    return f"Did you mean '{module}:{last}'?"

@@ -71,8 +71,9 @@ class Model:
             edits.append(f"fusion {old.fusion or 'concat'} → {new.fusion or 'concat'}")
         mark: Mark = "replaced" if edits or old.attention else "added"
         if old.attention != new.attention:
-            swap = f"attention {old.attention or 'none'} → {new.attention or 'none'}"
-            edits.append(swap if mark == "replaced" else f"{new.attention} added to {new.kind}")
+            swap = f"attention {old.attention} → {new.attention or 'none'}"
+            added = f"+ {new.attention}" if edits else f"{new.attention} added to {new.kind}"
+            edits.append(swap if old.attention else added)
         if edits:
             return Change(mark, new, "; ".join(edits), old)
         sources = [self._formers.get(name) for name in new.sources]

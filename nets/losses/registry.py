@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from nets.config import LossConfig
-from nets.errors import InputError, suggest
+from nets.errors import InputError, suggest, suggest_kind
 from nets.losses.base import Args, BoxLoss, Run
 from nets.losses.boxes import PENALTIES, Penalised
 from nets.losses.inner import Inner, InnerArgs
@@ -40,7 +40,7 @@ def box_loss(config: LossConfig, run: Run, code: Code | None = None) -> BoxLoss:
         return OwnLoss(config, code or Code())
     if config.box not in (names := built_in_losses()):
         raise InputError(
-            f"loss.box: '{config.box}' is not a box loss. {suggest(config.box, names)} "
+            f"loss.box: '{config.box}' is not a box loss. {suggest_kind(config.box, names)} "
             "Your own is written package.module:name."
         )
     schema, make = _plain()[config.box.removeprefix(INNER)]

@@ -12,14 +12,16 @@ from nets.models.official.building import known_layer
 from nets.models.official.modules import mapped_layer
 from nets.models.plugs import FusionPlug, Plug, Use, probe_shape
 from nets.models.registry import ACTIVATION, FUSION, Role, is_own, key_and_role
+from nets.models.seeding import seeded
 from nets.usercode import Code
 
 
 class Builder:
     def __init__(
-        self, node: Node, sources: Sequence[Shape], config: ModelConfig, code: Code
+        self, node: Node, sources: Sequence[Shape], config: ModelConfig, code: Code, seed: int
     ) -> None:
         self.node, self.sources, self.config, self.code = node, sources, config, code
+        self.seed = seed
         self.inputs = sources[0].channels
         self.outputs = node.outputs or self.inputs
         self.stride = int(sources[0].stride * node.step)
@@ -95,7 +97,8 @@ class Builder:
         shape = probe_shape(inputs, self.sources[0].stride, node.step)
         wanted = (shape[0], self.outputs, *(int(side / node.step) for side in shape[2:]))
         arguments = self._arguments(node.part, inputs, self.outputs)
-        return Plug(self._use(role, key, node.part, shape), arguments, wanted, self.code)
+        with seeded(self.seed, f"{node.name} part"):  # Unmoved by what else is at this place.
+            return Plug(self._use(role, key, node.part, shape), arguments, wanted, self.code)
 
     def _fusion(self, channels: list[int]) -> tuple[nn.Module, int]:
         part = self.node.fusion
@@ -104,7 +107,8 @@ class Builder:
         shape = probe_shape(sum(channels), self.stride)
         use = self._use(FUSION, "fusion", part, shape, channels)
         wanted = (shape[0], None, *shape[2:])
-        plug = FusionPlug(use, self._arguments(part, channels), wanted, self.code)
+        with seeded(self.seed, f"{self.node.name} fusion"):
+            plug = FusionPlug(use, self._arguments(part, channels), wanted, self.code)
         return plug, plug.output_shape[1]
 
     def _activation(self) -> Activation:

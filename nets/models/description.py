@@ -8,6 +8,7 @@ from torch import nn
 from nets.config import Attention, Part
 from nets.diagram.blocks import Block
 from nets.models.graph import CONCAT, IMAGE, Node
+from nets.models.layers import Kernel
 from nets.models.yolo import Yolo
 
 KINDS = {
@@ -65,11 +66,13 @@ def _words(model: nn.Module, node: Node) -> dict[str, str]:
         kind = f"{kind} {kernel}×{kernel}"
     if node.part:
         kind, args = node.part.kind, node.part.args
-    has_weights = any(True for _ in model.get_submodule(node.name).parameters())
+    # Modules of the user's, and attention modules, bring their own activations.
+    layers = model.get_submodule(node.name).modules()
+    activated = any(isinstance(layer, Kernel) for layer in layers)
     return {
         "kind": kind,
         "options": _listed(args),
-        "activation": _named(node.activation) if has_weights else "",
+        "activation": _named(node.activation) if activated else "",
         "fusion": "" if node.fusion == CONCAT else _named(node.fusion),
     }
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from nets.config import NEAREST, PAPER_C3, ModelConfig, Part, as_part
 from nets.errors import InputError
-from nets.models.graph import CONCAT, Graph
-from nets.models.layers import scaled
+from nets.models.graph import CONCAT, SILU, Graph
+from nets.models.layers import LEAKY, scaled
 from nets.models.layout import stage, yolov7
 from nets.models.official.modules import mapped_role
 from nets.models.official.nodes import check_edits, file_graph
@@ -43,7 +43,7 @@ def modules_of(config: ModelConfig) -> Iterator[tuple[Role, Part]]:
             yield key_and_role(node.step)[1], node.part
         if node.fusion != CONCAT:
             yield FUSION, node.fusion
-        if config.activation:
+        if config.activation or node.activation not in (SILU, LEAKY):
             yield ACTIVATION, node.activation
 
 

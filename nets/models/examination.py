@@ -1,5 +1,7 @@
 """Trying the user's modules as training will use them, before any training starts."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
@@ -7,6 +9,7 @@ from nets.config import Precision
 from nets.hardware import DTYPES, autocast
 from nets.models.base import ModelSpec
 from nets.models.build import assemble
+from nets.models.layers import channels_last
 from nets.models.plugs import Use, plugged
 from nets.models.registry import ACTIVATION, ATTENTION, is_own
 from nets.models.seeding import seeded
@@ -17,15 +20,41 @@ NOT_FINITE = "Look for a division by zero, an overflow, or a root or logarithm o
 
 
 def examine(spec: ModelSpec, precision: Precision, gpu: bool = False) -> None:
-    """Refuse a module that cannot train. Building it has checked its shapes already."""
+    """Refuse a module that cannot train. Building it has checked its shapes already.
+
+    An attention module only has to run: it may have unused parameters, or overwrite its input.
+    """
     if not spec.code:
         return
     for name, module, use in plugged(assemble(spec)):
-        if is_own(use.part.kind) and use.role != ATTENTION:
+        if is_own(use.part.kind):
             with spec.code.inside(), seeded(0, name), torch.enable_grad():
-                _in_fp32(module.train(), use)
+                _check_construction(module, use)
+                if use.role != ATTENTION:
+                    _in_fp32(module, use)
                 if precision != "fp32":
-                    _in_reduced_precision(module, use, precision, gpu)
+                    attempt = _evaluate if use.role == ATTENTION else _training_problem
+                    _in_reduced_precision(attempt, module, use, precision, gpu)
+
+
+def _check_construction(module: nn.Module, use: Use) -> None:
+    """Also lays out its weights as a trial does."""
+    if problem := use.misfit(type(module)):
+        raise use.refusal(module, f"cannot be used as it is. {problem}")
+    for name, weight in module.named_parameters():
+        if weight.is_complex() and weight.requires_grad:
+            raise use.refusal(
+                module,
+                f"has the complex parameter {name}, and only real ones are trained. Keep its two "
+                "parts as real parameters, and join them with torch.complex in forward.",
+            )
+    with use.blamed("with channels-last weights", "Training stores every 4-D weight that way."):
+        _evaluate(channels_last(module), use, "fp32")
+
+
+def _evaluate(module: nn.Module, use: Use, precision: Precision) -> None:
+    with torch.no_grad(), autocast(torch.device("cpu"), precision):
+        use.run(module.eval(), use.example().to(DTYPES[precision]))
 
 
 def _in_fp32(module: nn.Module, use: Use) -> None:
@@ -44,14 +73,20 @@ def _in_fp32(module: nn.Module, use: Use) -> None:
     )
 
 
-def _in_reduced_precision(module: nn.Module, use: Use, precision: Precision, gpu: bool) -> None:
+def _in_reduced_precision(
+    attempt: Callable[[nn.Module, Use, Precision], str | None],
+    module: nn.Module,
+    use: Use,
+    precision: Precision,
+    gpu: bool,
+) -> None:
     advice = (
         "Give new tensors the input's dtype, or run that part under torch.autocast(..., "
         "enabled=False) on x.float(), or set train.precision=fp32."
     )
     with use.blamed(f"in {precision}", advice):
         try:
-            problem = _training_problem(module, use, precision)
+            problem = attempt(module, use, precision)
         except NotImplementedError:
             if not gpu:
                 raise
@@ -65,7 +100,7 @@ def _training_problem(module: nn.Module, use: Use, precision: Precision) -> str:
     leaf = torch.randn(use.shape).to(DTYPES[precision], memory_format=torch.channels_last)
     x = leaf.requires_grad_().clone()
     with autocast(torch.device("cpu"), precision):
-        output = use.run(module, x)
+        output = use.run(module.train(), x)
     if not output.isfinite().all():
         return f"puts out values that are not finite. {NOT_FINITE}"
     if use.role != ACTIVATION and not torch.equal(x, leaf):

@@ -199,7 +199,15 @@ def precast(model: M, dtype: torch.dtype) -> M:
     for layer in model.modules():
         if isinstance(layer, FoldedConv) and layer not in outputs:
             layer.weight.data, layer.bias.data = layer.weight.to(dtype), layer.bias.to(dtype)
-    return model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return channels_last(model)
+
+
+def channels_last(model: M) -> M:
+    """Lay out its 4-D tensors as training does. `Module.to` would fail on one with five axes."""
+    for tensor in (*model.parameters(), *model.buffers()):
+        if tensor.ndim == 4:
+            tensor.data = tensor.data.to(memory_format=torch.channels_last)
+    return model
 
 
 def join_kernels(model: M) -> M:

@@ -1,6 +1,7 @@
 """Modules that the settings put into a detector, each tried once so that a mistake shows early."""
 
 import inspect
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,6 +17,11 @@ from nets.models.registry import ACTIVATION, Role, is_own, resolve
 from nets.usercode import Code, located, place_of
 
 PROBE_PIXELS = (96, 160)
+INPUTS = re.compile(r"c|c1|chs?|c_?in|in[cp]|in(put)?_.*|.*(chan|planes|feat).*|(.*_)?dim")
+OUTPUTS = re.compile(r"c2|c_?out|ou[cp]|out.*|planes")
+"""What constructors call their input and output channels."""
+LARGEST_OPTION = 16
+"""A parameter with a default up to this is a kernel size, a ratio or the like, unless so named."""
 
 
 def probe_shape(channels: int, stride: int, step: float = 1) -> tuple[int, ...]:
@@ -46,6 +52,18 @@ class Use:
     def example(self) -> Tensor:
         return torch.rand(self.shape).to(memory_format=torch.channels_last)
 
+    def misfit(self, constructor: Any) -> str:
+        """Says so if a class of the user's would take the channel counts for something else."""
+        count = self.role.counts if is_own(self.part.kind) else 0
+        for name, each in list(inspect.signature(constructor).parameters.items())[:count]:
+            is_option = isinstance(each.default, int | float) and each.default <= LARGEST_OPTION
+            if is_option and not any(rule.fullmatch(name.lower()) for rule in (INPUTS, OUTPUTS)):
+                return (
+                    f"It is constructed with {self.role.signature}, so its parameter '{name}' is "
+                    "given channels. Put parameters for the channels first, even if unused."
+                )
+        return ""
+
     def refusal(self, module: nn.Module, problem: str) -> InputError:
         place = place_of(type(module))
         return InputError(f"{self.where}{f' ({place})' if place else ''} {problem}")
@@ -68,7 +86,8 @@ def create(
         raise InputError(f"{use.where}: {error}") from error
     if use.role is ACTIVATION and not _needs_channels(constructor, use.part):
         arguments = ()
-    advice = f"Check the args. {_accepted(use, constructor, len(arguments))}"
+    misfit = use.misfit(constructor)
+    advice = misfit or f"Check the args. {_accepted(use, constructor, len(arguments))}"
     with use.blamed(f"to be built with args {use.part.args}", advice), code.inside():
         module = constructor(*arguments, **use.part.args)
     for layer in module.modules():
@@ -76,7 +95,7 @@ def create(
             layer.draw()
         if isinstance(layer, nn.BatchNorm2d):
             layer.eps, layer.momentum = NORM_EPS, NORM_MOMENTUM
-    advice = "It must accept channels-last features of any height and width."
+    advice = misfit or "It must accept channels-last features of any height and width."
     with use.blamed(f"on features of {use.shape}", advice), code.inside(), torch.no_grad():
         output = use.run(module.eval(), use.example())
     found = tuple(output.shape) if isinstance(output, Tensor) else ()
@@ -84,7 +103,7 @@ def create(
         rule = f"return ({', '.join('any' if each is None else str(each) for each in wanted)})"
         rule = "keep its input's shape" if tuple(wanted) == use.shape else rule
         problem = f"turns {use.shape} into {found or type(output).__name__}. It must {rule}."
-        raise use.refusal(module, problem)
+        raise use.refusal(module, f"{problem} {misfit}".rstrip())
     return module.train(), output.shape
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from torch import nn
 
 from nets.config import ModelConfig, Part, as_part
-from nets.errors import InputError, suggest
+from nets.errors import InputError, suggest_kind
 from nets.usercode import Code
 
 TIMM = "timm:"
@@ -22,6 +22,8 @@ class Role:
     """How a class of the user's is constructed for it."""
     kinds: Mapping[str, str]
     """The built-ins, as import paths, so that a library is imported only when it is used."""
+    counts: int = 0
+    """How many of that constructor's first arguments are always channel counts."""
 
 
 ATTENTION = Role(
@@ -35,6 +37,7 @@ ATTENTION = Role(
         "ca": "nets.models.attention.coordinate:CoordinateAttention",
         "seam": "nets.models.attention.seam:Seam",
     },
+    counts=1,
 )
 # The built-ins of these three take `(in_channels, out_channels, activation, **args)`.
 BLOCK = Role(
@@ -49,6 +52,7 @@ BLOCK = Role(
         "sppf": "nets.models.parts.sppf:Sppf",
         "deformable": "nets.models.parts.deformable:Deformable",
     },
+    counts=2,
 )
 UPSAMPLER = Role(
     "up-sampler",
@@ -59,6 +63,7 @@ UPSAMPLER = Role(
         "carafe": "nets.models.parts.carafe:Carafe",
         "dysample": "nets.models.parts.dysample:DySample",
     },
+    counts=2,
 )
 DOWNSAMPLER = Role(
     "down-sampler",
@@ -69,12 +74,14 @@ DOWNSAMPLER = Role(
         "gsconv": "nets.models.parts.gsconv:StridedGsConv",
         "space-to-depth": "nets.models.parts.space_to_depth:SpaceToDepth",
     },
+    counts=2,
 )
 # Its built-ins take `(in_channels, activation, **args)`.
 FUSION = Role(
     "fusion",
     "(list_of_in_channels, **args)",
     {"weighted": "nets.models.parts.weighted:WeightedFusion"},
+    counts=1,
 )
 _NOT_ELEMENTWISE = ("GLU", "LogSoftmax", "MultiheadAttention", "Softmax", "Softmax2d", "Softmin")
 ACTIVATION = Role(
@@ -111,7 +118,7 @@ def resolve(role: Role, kind: str, code: Code | None = None) -> Callable[..., nn
         )
     other = next((f" but a built-in {each.noun}" for each in ROLES if kind in each.kinds), "")
     raise InputError(
-        f"'{kind}' is no built-in {role.noun}{other}. {suggest(kind, role.kinds)} "
+        f"'{kind}' is no built-in {role.noun}{other}. {suggest_kind(kind, role.kinds)} "
         f"Other modules are written {'timm:<name> or ' * (role is ATTENTION)}package.module:Class."
     )
 

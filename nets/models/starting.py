@@ -15,7 +15,15 @@ from nets.models.base import Detector, ModelSpec
 from nets.models.build import assemble, build
 from nets.models.edits import graph_of
 from nets.models.registry import own_kinds
-from nets.models.weights import WeightReport, block_of, load_starting_weights, match, read_for
+from nets.models.response import responds
+from nets.models.weights import (
+    Header,
+    WeightReport,
+    block_of,
+    load_starting_weights,
+    match,
+    read_for,
+)
 from nets.models.yolo import Yolo
 
 OUTPUT_LAYERS = "detect"
@@ -68,7 +76,7 @@ def start_from(spec: ModelSpec, path: Path, seed: int = 0, *, download: bool = F
         to_fit += [name for name in fresh if name.startswith(OUTPUT_LAYERS)]
     if not to_fit:
         return Start(model, report)
-    teacher = _teacher(source, tensors, model.spec)
+    teacher = _teacher(header, tensors, model.spec)
     if teacher is None:  # Only the labels are left to learn from, through working output layers.
         to_fit += [n for n in fresh if n.startswith(OUTPUT_LAYERS) and n not in to_fit]
     return Start(model, report, tuple(to_fit), teacher)
@@ -102,8 +110,9 @@ def _replaces_anew(entry: Attention, earlier: Sequence[Attention]) -> bool:
     return entry.mode == "replace" and entry not in earlier
 
 
-def _teacher(source: ModelSpec, tensors: dict[str, Tensor], spec: ModelSpec) -> Yolo | None:
+def _teacher(header: Header, tensors: dict[str, Tensor], spec: ModelSpec) -> Yolo | None:
     """A weights file holds no code, so the file's model can run only what the new one names."""
+    source = header.spec
     if not set(own_kinds(source.config)) <= set(own_kinds(spec.config)):
         return None
     teacher = assemble(source.model_copy(update={"code": spec.code}))
@@ -111,4 +120,6 @@ def _teacher(source: ModelSpec, tensors: dict[str, Tensor], spec: ModelSpec) -> 
     if report.fresh or report.unused or not isinstance(teacher, Yolo):
         return None
     teacher.load_state_dict(tensors)
+    if not responds(teacher, header.response):  # Its modules have been edited since.
+        return None
     return teacher.eval().requires_grad_(False)

@@ -55,7 +55,8 @@ class Yolo(Detector):
                 self.add_module(group, nn.ModuleDict())
             with seeded(seed, node.name):
                 sources = [self.shapes[source] for source in node.sources]
-                module, self.shapes[node.name] = Builder(node, sources, spec.config, code).build()
+                builder = Builder(node, sources, spec.config, code, seed)
+                module, self.shapes[node.name] = builder.build()
             self.set_submodule(node.name, module)
         if file := spec.config.config:
             self.graph = graph = finest_first(graph, self.shapes, self, file.name)
@@ -82,7 +83,7 @@ class Yolo(Detector):
         levels = [self.shapes[place] for place in self.graph.outputs]
         self.detect = nn.ModuleDict()
         for place, shape in zip(self.graph.outputs, levels, strict=True):
-            activation = Builder(self.graph.nodes[place], [shape], config, code).activation
+            activation = Builder(self.graph.nodes[place], [shape], config, code, seed).activation
             with seeded(seed, f"detect.{level_key(shape.stride)}"):
                 head = level_head(
                     config.head,

@@ -29,7 +29,7 @@ class Work:
     done: float = 0
     running: bool = False
     steps: int = 0
-    """Reports since it last started."""
+    """Reports of training since it last started."""
     heard: float = 0
 
     @property
@@ -78,7 +78,8 @@ class Progress:
         if work.steps > 1 and task.epoch_cost:
             self._seconds += now - work.heard
             self._done += (epochs - work.done) * task.epoch_cost
-        work.heard, work.steps, work.done = now, work.steps + 1, epochs
+        work.heard, work.done = now, epochs
+        work.steps += epochs > 0  # Fitting new blocks before the first epoch is no step.
         if not self._estimated and (left := self._time_left()):
             self._estimated = True
             self.console.print(f"Estimate, from the first steps: {left}.")

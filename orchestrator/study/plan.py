@@ -187,7 +187,11 @@ class Plan:
                     f"{self.origin}: '{name}' is not a unique variant name. Rename a level."
                 )
             grid[name] = dict(zip(self.factors, levels, strict=True))
-        self._check_effects([self.settings(levels) for levels in grid.values()])
+        variants = [(levels, self.settings(levels)) for levels in grid.values()]
+        self._check_effects([settings for _, settings in variants])
+        for factor, layers in self._levels.items():
+            for level, layer in layers.items():
+                self._check_level(layer, (each for at, each in variants if at[factor] == level))
         return grid
 
     def options(self) -> dict[str, Sequence[JsonValue]]:
@@ -233,6 +237,12 @@ class Plan:
                 with suppress(InputError):
                     found.append(self.settings(next(self.nearest(name, value))))
         return found
+
+    def _check_level(self, layer: Layer, variants: Iterator[Settings]) -> None:
+        keys = [key for key in layer.keys if key in self.schema.checked_by_level]
+        idle = self.schema.idle_keys(list(variants)) if keys else {}
+        if key := next((key for key in keys if key in idle), None):
+            raise InputError(f"{layer.origin}: '{key}' has no effect at this level. {idle[key]}.")
 
     def _check_effects(self, variants: list[Settings]) -> None:
         idle = self.schema.idle_keys(variants)

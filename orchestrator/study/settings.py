@@ -39,6 +39,8 @@ class Settings(Section):
     """Keys that stand in place of another. Whichever of the two is given later wins."""
     additive: ClassVar[tuple[str, ...]] = ()
     """The keys that take a list and that several factors may vary. Their lists add up."""
+    checked_by_level: ClassVar[tuple[str, ...]] = ()
+    """Keys that are easily taken for one another. Given in a level, they must affect that level."""
 
     @classmethod
     def known_keys(cls) -> Mapping[str, FieldInfo]:

@@ -14,6 +14,7 @@ from nets.errors import InputError
 from nets.modelfile import parse_model_file
 from nets.models.base import ModelSpec
 from nets.models.build import assemble, build
+from nets.models.cost import blocks
 from nets.models.layers import join_kernels, precast
 from nets.models.official.kinds import KINDS
 from nets.models.starting import start_from
@@ -246,6 +247,16 @@ def test_a_name_maps_to_a_built_in(images):
     assert probes >= {"layer Conv", "block c2f", "attention cbam after", "fusion weighted"}
     with pytest.raises(InputError, match=r"layer 1 \(CBAM\).*what the args \[7\] mean"):
         assemble(around([-1, 1, "CBAM", [64, 7]], modules={"CBAM": "cbam"}))
+
+
+def test_a_file_s_own_choice_of_activation_is_fingerprinted():
+    config = small("nn.LeakyReLU(0.1)", "nn.Mish()").config
+    assert "activation mish" in detector_parts(DetectorConfig(model=config))
+
+
+def test_a_mapped_module_is_drawn_without_an_activation_that_it_lacks():
+    mapped = around([-1, 1, "CBAM", []], modules={"CBAM": "cbam"})
+    assert [block.activation for block in blocks(mapped)[:2]] == ["SiLU", ""]
 
 
 @pytest.fixture

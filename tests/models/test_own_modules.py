@@ -5,7 +5,7 @@ import torch
 
 from nets.errors import InputError
 from nets.models.build import build, with_code
-from nets.models.cost import count
+from nets.models.cost import count, latency
 from nets.models.examination import examine
 from nets.training.memory import training_bytes
 
@@ -81,6 +81,56 @@ class OnlyFloat(Block):
 class Typo(Block):
     def forward(self, x):
         return self.cnov(x)
+
+class Viewing(nn.Conv2d):
+    def __init__(self, inputs, outputs=None):
+        super().__init__(inputs, outputs or inputs, 3, padding=1)
+    def forward(self, x):
+        return super().forward(x) / self.weight.view(-1).std()
+
+class Spectral(nn.Module):
+    def __init__(self, channels):
+        super().__init__()
+        self.filter = nn.Parameter(torch.ones(channels, 1, 1, dtype=torch.cfloat))
+    def forward(self, x):
+        return torch.fft.ifft2(torch.fft.fft2(x.float()) * self.filter).real
+
+class Energy(Swish):
+    def __init__(self, e_lambda=1e-4):
+        super().__init__()
+
+class Smooth(nn.Upsample):
+    def __init__(self, dim=8, reduction=16):
+        super().__init__(scale_factor=2)
+
+class Joining(nn.Module):
+    def __init__(self, dimension=1):
+        super().__init__()
+        self.dimension = dimension
+    def forward(self, features):
+        return torch.cat(features, self.dimension)
+
+class FloatGate(nn.Identity):
+    def forward(self, x):
+        return torch.ones(x.shape).lerp(x, 0.5)
+
+class Idle(Swish):
+    def __init__(self, channels=4):
+        super().__init__()
+        self.spare = nn.Linear(2, 2)
+
+class Experts(nn.Module):
+    def __init__(self, inputs, outputs):
+        super().__init__()
+        self.kernels = nn.Parameter(torch.randn(4, outputs, inputs, 3, 3) / 20)
+    def forward(self, x):
+        return nn.functional.conv2d(x, self.kernels.mean(0), padding=1)
+
+class Mixing(nn.Conv2d):
+    def __init__(self, channels):
+        super().__init__(sum(channels), channels[0], 1)
+    def forward(self, features):
+        return super().forward(torch.cat(features, 1))
 """
 
 
@@ -90,6 +140,10 @@ def line(text):
 
 def block(name, at="neck.p3", **args):
     return {"blocks": [{"at": at, "kind": f"mine:{name}", "args": args}]}
+
+
+def attention(name):
+    return {"attention": [{"at": "neck.p3", "kind": f"mine:{name}"}]}
 
 
 @pytest.fixture(autouse=True)
@@ -105,6 +159,7 @@ def mine(tmp_path, monkeypatch):
         block("Block", "backbone.stem", stride=4),
         block("Branching"),
         block("Sometimes"),
+        attention("Idle"),
         {"upsample": "mine:Up"},
         {"downsample": {"kind": "mine:Block", "args": {"stride": 2}}},
         {"fusion": "mine:Product"},
@@ -141,6 +196,14 @@ def test_an_own_activation_computes_what_the_built_in_one_does(spec, images):
         ({"upsample": "mine:Block"}, r"model.upsample: 'mine:Block' at neck.up4.*\(2, 16, 6, 10\)"),
         ({"fusion": "mine:Swish"}, "model.fusion.*list_of_in_channels"),
         ({"activation": "Mishh"}, "model.activation.*Did you mean 'mish'"),
+        (block("Viewing"), f"channels-last weights.*{line('self.weight.view')}.*reshape"),
+        (attention("Viewing"), f"channels-last weights.*{line('self.weight.view')}"),
+        (attention("Spectral"), "complex parameter filter"),
+        (attention("FloatGate"), f"fails in bf16.*{line('torch.ones(x.shape).lerp')}"),
+        (attention("Energy"), f"{line('class Energy')}.*'e_lambda' is given channels"),
+        ({"upsample": "mine:Smooth"}, "'reduction' is given channels"),
+        ({"fusion": "mine:Joining"}, "list_of_in_channels.*'dimension' is given channels"),
+        ({"blocks": [{"at": "neck.p3", "kind": "mine.C2f"}]}, "Did you mean 'mine:C2f'"),
         ({"upsample": "se"}, "no built-in up-sampler but a built-in attention module"),
     ],
     ids=str,
@@ -157,3 +220,17 @@ def test_reduced_precision_is_asked_only_of_a_trial_that_uses_it(spec):
     examine(own, "fp32")
     with pytest.raises(InputError, match="fp16"):
         examine(own, "fp16")
+
+
+def test_a_weight_with_five_axes_is_made_ready_for_inference(spec):
+    assert latency(build(spec(**block("Experts"))), torch.device("cpu"), "fp32")["fps"] > 0
+
+
+def test_a_module_starts_alike_whatever_else_is_at_its_place(spec):
+    down = {"downsample": {"kind": "mine:Block", "args": {"stride": 2}}}
+    up, fusion = {"upsample": "mine:Up"}, {"fusion": "mine:Mixing"}
+    together = build(spec(**down, **up, **fusion)).state_dict()
+    for keys in (down, up, fusion):
+        alone = build(spec(**keys)).state_dict()
+        own = [n for n in alone if n.startswith(("neck.up", "neck.down")) and ".layer." in n]
+        assert own and all(torch.equal(alone[name], together[name]) for name in own)

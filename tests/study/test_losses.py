@@ -34,6 +34,16 @@ def test_a_study_may_vary_the_head_under_one_recipe(describer):
 
 
 @pytest.mark.parametrize(
+    "level",
+    ["model.head: anchor-free, loss.box_gain: 7", "model.head: decoupled, loss.dfl_gain: 1"],
+)
+def test_a_level_cannot_set_another_heads_gain(describer, level):
+    levels = f"{{a: {{}}, f: {{model.head: anchor-free}}, new: {{{level}, train.lr: 0.1}}}}"
+    with pytest.raises(InputError, match=r"head\.new: 'loss.\w+' has no effect at this level"):
+        describer(f"{SMALL}factors: {{head: {levels}}}").grid()
+
+
+@pytest.mark.parametrize(
     ("sets", "message"),
     [
         (["loss.label_smoothing=0.1"], "has one class"),

@@ -94,6 +94,19 @@ def test_only_what_differs_is_fitted(trained, keys, fitted):
     assert all(name in start.summary() for name in fitted)
 
 
+def test_a_model_whose_module_was_edited_is_no_teacher(trained, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    source = "import torch\nclass Gate(torch.nn.Identity):\n    def forward(self, x): return {}\n"
+    (tmp_path / "gate.py").write_text(source.format("x"))
+    model = started(trained, blocks=[{"at": "backbone.elan1", "kind": "gate:Gate"}]).model
+    save_model(model, path := tmp_path / "own.safetensors")
+    edited = model.spec.config.model_copy(update={"c3": ("neck.p4",)})
+    spec = model.spec.model_copy(update={"config": edited, "code": None})
+    assert start_from(spec, path).teacher
+    (tmp_path / "gate.py").write_text(source.format("-9 * x"))
+    assert start_from(spec, path).teacher is None
+
+
 def test_each_level_keeps_its_anchors_and_output_layer(trained, tmp_path):
     source = load_model(trained).model
     source.anchors += 1

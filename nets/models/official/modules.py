@@ -5,7 +5,6 @@ So the names of the constructor's first parameters decide here.
 """
 
 import inspect
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -20,7 +19,7 @@ from nets.models.layers import Activation, scaled
 from nets.models.official.blocks import Join
 from nets.models.official.building import checked
 from nets.models.official.kinds import MAX_CHANNELS
-from nets.models.plugs import FusionPlug, Plug, Use, probe_shape
+from nets.models.plugs import INPUTS, OUTPUTS, FusionPlug, Plug, Use, probe_shape
 from nets.models.registry import (
     ATTENTION,
     BLOCK,
@@ -35,8 +34,6 @@ from nets.models.registry import (
 from nets.usercode import Code
 
 LAYER = Role("layer", "the arguments that docs/model-files.md describes", {})
-INPUTS = re.compile(r"c|c1|chs?|c_?in|in[cp]|in(put)?_.*|.*(chan|planes|feat).*|(.*_)?dim")
-OUTPUTS = re.compile(r"c2|c_?out|ou[cp]|out.*|planes")
 REPEATS = ("n", "depth")
 LEAST_COUNT = 64
 """From here up, a leading arg is a channel count: no kernel or reduction ratio is as large."""

@@ -73,6 +73,7 @@ class DetectorSettings(GanSettings, DetectorConfig):
     )
     instead_of = MappingProxyType({"model.config": "model.arch"})
     additive = ("model.attention", "model.blocks", "model.c3")
+    checked_by_level = (*_ANCHOR_GAINS, *_FREE_GAINS)
 
     @classmethod
     def complete(cls, keys: Mapping[str, Any]) -> Mapping[str, Any]:
