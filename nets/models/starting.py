@@ -5,15 +5,16 @@ An inserted attention module starts as the identity. The blocks that differ are 
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from torch import Tensor
 
-from nets.config import Attention
+from nets.models.attention.site import module_paths
 from nets.models.base import Detector, ModelSpec
 from nets.models.build import assemble, build
 from nets.models.edits import graph_of
+from nets.models.graph import Node
 from nets.models.registry import own_kinds
 from nets.models.response import responds
 from nets.models.weights import (
@@ -22,6 +23,7 @@ from nets.models.weights import (
     block_of,
     load_starting_weights,
     match,
+    moved_attention,
     read_for,
 )
 from nets.models.yolo import Yolo
@@ -37,10 +39,12 @@ class Start:
     """The modules that are fitted first, by name."""
     teacher: Yolo | None = None
     """The file's model, whose features they are fitted to. None if it needs code that is absent."""
+    reordered: bool = False
+    """Whether attention modules load from other names than their own."""
 
     @property
     def adapts(self) -> bool:
-        return bool(self.to_fit or self.model.spec.blended)
+        return bool(self.to_fit or self.model.spec.blended or self.reordered)
 
     def summary(self) -> str:
         sizes = {name: tensor.numel() for name, tensor in self.model.named_parameters()}
@@ -70,12 +74,12 @@ def start_from(spec: ModelSpec, path: Path, seed: int = 0, *, download: bool = F
     if not isinstance(model, Yolo):
         return Start(model, report)
     fresh = list(dict.fromkeys(map(block_of, report.fresh)))
-    to_fit = list(_changed_blocks(model, source, fresh))
+    to_fit = [*_changed_blocks(model, source, fresh), *_unloaded_attention(spec, report)]
     # With other classes every variant starts with new output layers, the baseline included.
     if len(spec.classes) == len(source.classes):
-        to_fit += [name for name in fresh if name.startswith(OUTPUT_LAYERS)]
+        to_fit += _changed_outputs(model, source, fresh)
     if not to_fit:
-        return Start(model, report)
+        return Start(model, report, reordered=bool(moved_attention(source.config, spec.config)))
     teacher = _teacher(header, tensors, model.spec)
     if teacher is None:  # Only the labels are left to learn from, through working output layers.
         to_fit += [n for n in fresh if n.startswith(OUTPUT_LAYERS) and n not in to_fit]
@@ -98,16 +102,37 @@ def _changed_blocks(model: Yolo, source: ModelSpec, fresh: Sequence[str]) -> Ite
         yield "backbone.net"
     nodes = graph_of(theirs).nodes
     removed = {entry.at for entry in theirs.attention if entry not in ours.attention}
-    replaced = {entry.at for entry in ours.attention if _replaces_anew(entry, theirs.attention)}
+    # A change at a place without weights is made up for by the blocks that read it.
+    weightless = removed & model.graph.features.keys()
     for name, node in model.graph.nodes.items():
-        if node != nodes.get(name) or name in (*fresh, *removed):
+        old, has_weights = nodes.get(name), bool([*model.get_submodule(name).parameters()])
+        changed = old is None or replace(old, activation=node.activation) != node
+        changed |= name in (*fresh, *removed) or not weightless.isdisjoint(node.sources)
+        if has_weights and (changed or _activation(old) != _activation(node)):
             yield name
-        if name in replaced:
-            yield f"attention.{name.replace('.', '_')}"
+        elif changed:
+            weightless.add(name)
 
 
-def _replaces_anew(entry: Attention, earlier: Sequence[Attention]) -> bool:
-    return entry.mode == "replace" and entry not in earlier
+def _activation(node: Node | None) -> object:
+    """Its name may be written in any letter case."""
+    return node and (node.activation.kind.lower(), node.activation.args)
+
+
+def _changed_outputs(model: Yolo, source: ModelSpec, fresh: Sequence[str]) -> Iterator[str]:
+    """A head's towers have the activation of the block that they read."""
+    nodes, towers = graph_of(source.config).nodes, model.spec.config.head != "anchors"
+    for place, key in zip(model.graph.outputs, model.detect, strict=True):
+        other = _activation(nodes.get(place)) != _activation(model.graph.nodes[place])
+        if (name := f"{OUTPUT_LAYERS}.{key}") in fresh or (towers and other):
+            yield name
+
+
+def _unloaded_attention(spec: ModelSpec, report: WeightReport) -> Iterator[str]:
+    """The modules that are neither loaded nor blended in, as when their block's width changed."""
+    for index, path in enumerate(module_paths(spec.config.attention)):
+        if index not in spec.blended and any(n.startswith(f"{path}.") for n in report.fresh):
+            yield path
 
 
 def _teacher(header: Header, tensors: dict[str, Tensor], spec: ModelSpec) -> Yolo | None:

@@ -13,6 +13,7 @@ from torch import Tensor
 from nets.config import YOLO_ARCHS, Fraction, ModelConfig, Section
 from nets.errors import InputError
 from nets.files import atomic
+from nets.models.attention.site import module_paths
 from nets.models.base import Detector, ModelSpec
 from nets.models.build import assemble
 from nets.models.official.alignment import renumbered
@@ -163,11 +164,35 @@ def load_starting_weights(model: Detector, path: Path) -> WeightReport:
         )
     if isinstance(model, Yolo) and ours.anchored and "anchors" in tensors:
         tensors["anchors"] = _anchors_by_level(model, tensors)
+    tensors = _with_attention_moved(tensors, moved_attention(theirs, ours))
     report = match(model, tensors)
     for name in report.unused:
         del tensors[name]
     model.load_state_dict(tensors, strict=False)
     return report
+
+
+def moved_attention(theirs: ModelConfig, ours: ModelConfig) -> dict[str, str]:
+    """The new path of each attention module that now has another number among those of its kind."""
+    free = dict(zip(module_paths(ours.attention), ours.attention, strict=True))
+    moved = {}
+    for old, entry in zip(module_paths(theirs.attention), theirs.attention, strict=True):
+        if new := next((path for path in free if free[path] == entry), None):
+            del free[new]
+            moved[old] = new
+    return {old: new for old, new in moved.items() if old != new}
+
+
+def _with_attention_moved(tensors: dict[str, Tensor], moved: dict[str, str]) -> dict[str, Tensor]:
+    kept, renamed = {}, {}
+    for name, tensor in tensors.items():
+        path = ".".join(name.replace(".gains.", ".", 1).split(".")[:3])
+        if new := moved.get(path):
+            before, after = (f".{each.rpartition('.')[2]}" for each in (path, new))
+            renamed[name.replace(before, after, 1)] = tensor
+        elif path not in moved.values():
+            kept[name] = tensor
+    return kept | renamed
 
 
 def _anchors_by_level(model: Yolo, tensors: dict[str, Tensor]) -> Tensor:

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 import torch
 
+from nets.models.build import build
 from nets.models.starting import start_from
-from nets.models.weights import load_model, save_model
+from nets.models.weights import load_model, load_starting_weights, save_model
 from nets.recipes import configure
 from nets.training.checkpoint import load_checkpoint, save_checkpoint
 
@@ -80,7 +81,7 @@ def test_an_unedited_model_is_only_loaded(trained):
         ({"levels": ["p3", "p4"]}, []),
         (
             {"attention": [{"kind": "se", "at": 76, "mode": "replace"}]},
-            ["neck.p3", "attention.neck_p3"],
+            ["neck.p3", "attention.neck_p3.se_0"],
         ),
         (
             {"levels": ["p2", "p3", "p4", "p5"]},
@@ -92,6 +93,41 @@ def test_only_what_differs_is_fitted(trained, keys, fitted):
     start = started(trained, **keys)
     assert list(start.to_fit) == fitted
     assert all(name in start.summary() for name in fitted)
+
+
+def retrained(trained, folder, **keys):
+    """The file of an edited model, as if it had been trained from scratch."""
+    model = build(started(trained, **keys).model.spec.model_copy(update={"blended": ()}), seed=5)
+    load_starting_weights(model, trained)
+    save_model(model, folder / "edited.safetensors")
+    return folder / "edited.safetensors"
+
+
+def test_a_trained_module_keeps_its_weights_behind_a_new_one_of_its_kind(trained, images, tmp_path):
+    path = retrained(trained, tmp_path, attention=INSERTED[:1])
+    start = started(path, attention=[INSERTED[0] | {"mode": "inside"}, INSERTED[0]])
+    with torch.no_grad():
+        expected = load_model(path).model(images)
+        torch.testing.assert_close(start.model.eval()(images), expected, rtol=0, atol=1e-6)
+    assert not start.to_fit and all("se_0" in name for name in start.report.fresh)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "fitted"),
+    [
+        ({"attention": [{"kind": "se", "at": 64}]}, {"c3": "paper"}, "attention.neck_mid4.se_0"),
+        (
+            {"attention": [{"kind": "se", "at": "backbone.down2"}]},
+            {"attention": []},
+            "backbone.elan2",
+        ),
+        ({"head": "anchor-free"}, {"activation": "relu"}, "detect.0"),
+        ({"activation": "Mish"}, {"activation": "mish"}, None),
+    ],
+)
+def test_whatever_an_edit_upsets_is_fitted(trained, tmp_path, before, after, fitted):
+    start = started(retrained(trained, tmp_path, **before), **after)
+    assert fitted in start.to_fit if fitted else not start.adapts
 
 
 def test_a_model_whose_module_was_edited_is_no_teacher(trained, tmp_path, monkeypatch):

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import torch
@@ -13,6 +13,15 @@ from nets.models.plugs import Holder, Use, create, like, probe_shape
 from nets.models.registry import ATTENTION
 from nets.models.seeding import seeded
 from nets.usercode import Code
+
+
+def module_paths(entries: Sequence[Attention]) -> Iterator[str]:
+    """Each entry's module in a model, as in `attention.neck_p3.se_0`."""
+    seen: Counter[str] = Counter()
+    for entry in entries:
+        path = ".".join(re.sub(r"\W", "_", each) for each in ("attention", entry.at, entry.kind))
+        yield f"{path}_{seen[path]}"
+        seen[path] += 1
 
 
 class Site(Holder):
@@ -34,11 +43,9 @@ class Site(Holder):
         super().__init__()
         self.modes: dict[str, list[str]] = {"replace": [], "inside": [], "after": []}
         self.uses, self.gains = {}, nn.ParameterDict()
-        seen: Counter[str] = Counter()
-        for entry, blended in entries:
-            kind = re.sub(r"\W", "_", entry.kind)
-            name = f"{kind}_{seen[kind]}"
-            seen[kind] += 1
+        paths = module_paths([entry for entry, _ in entries])
+        for (entry, blended), path in zip(entries, paths, strict=True):
+            name = path.rpartition(".")[2]
             channels = inputs if entry.mode == "replace" else outputs
             where = f"model.attention: '{entry.kind}' at {entry.at}"
             use = self.uses[name] = Use(ATTENTION, entry, where, probe_shape(channels, stride))
