@@ -18,7 +18,7 @@ metadata:
   workspace: ~/runs                   # on the head's own disk, since it holds SQLite databases
   mlflow_port: 5000                   # on the head's loopback
 
-auth_mode: token
+auth_mode: token                      # needs Ray 2.61
 
 # Folder by folder, because Ray reads every file below a mount, `rsync_exclude` or not.
 file_mounts:

@@ -31,6 +31,7 @@ def test_the_aws_head_has_a_role_of_its_own_that_may_pass_on_the_workers():
 
 @pytest.mark.parametrize("cloud", [False, True])
 def test_both_variants_pass_rays_schema_and_describe_32_gpus(cloud, tmp_path):
+    pytest.importorskip("ray", "2.61", "`ray up` needs 2.61, which gives the nodes their token")
     from ray.autoscaler._private.util import prepare_config, validate_config
 
     config = yaml.safe_load(SHIPPED)
