@@ -8,7 +8,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from nets.config import PLACES, Attention, Block, DetectorConfig
+from nets.config import Attention, Block, DetectorConfig
+from nets.places import PLACES
 from nets.recipes import RECIPES
 from orchestrator.datasets.options import ExtraSet
 from orchestrator.study.schema import Dimension, Quick, SearchSection, SearchSpace, TrainerSection

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from nets.config import NEAREST, PAPER_C3, ModelConfig, Part, as_part
+from nets.config import NEAREST, ModelConfig, Part, as_part
 from nets.errors import InputError
 from nets.models.graph import CONCAT, SILU, Graph
 from nets.models.layers import LEAKY, scaled
@@ -11,6 +11,7 @@ from nets.models.layout import stage, yolov7
 from nets.models.official.modules import mapped_role
 from nets.models.official.nodes import check_edits, file_graph
 from nets.models.registry import ACTIVATION, FUSION, Role, key_and_role
+from nets.places import PAPER_C3
 
 TIMM_LEVELS = range(2, 6)
 

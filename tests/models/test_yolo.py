@@ -4,11 +4,12 @@ import pytest
 import torch
 from torchvision.ops import box_convert
 
-from nets.config import PLACES, YOLO_ARCHS
+from nets.config import YOLO_ARCHS
 from nets.errors import InputError
 from nets.models.build import assemble, build
 from nets.models.layout import yolov7
 from nets.models.official.names import rename
+from nets.places import PLACES
 
 BACKBONE = [f"backbone.elan{index}" for index in (1, 2, 3, 4)]
 NECK = ["neck.mid4", "neck.p3", "neck.p4", "neck.p5"]

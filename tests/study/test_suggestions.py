@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from nets.config import PLACES
 from nets.errors import nearest, suggest
+from nets.places import PLACES
 from orchestrator.trainers.detector.settings import DetectorSettings
 
 LOSSES = ["iou", "giou", "diou", "ciou", "siou"]
