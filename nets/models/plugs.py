@@ -20,8 +20,8 @@ PROBE_PIXELS = (96, 160)
 INPUTS = re.compile(r"c|c1|chs?|c_?in|in[cp]|in(put)?_.*|.*(chan|planes|feat).*|(.*_)?dim")
 OUTPUTS = re.compile(r"c2|c_?out|ou[cp]|out.*|planes")
 """What constructors call their input and output channels."""
-LARGEST_OPTION = 16
-"""A parameter with a default up to this is a kernel size, a ratio or the like, unless so named."""
+OPTIONS = re.compile(r"k|s|dimension|.*(kernel|ksize|ratio|reduction|groups|stride|heads).*")
+"""What they call whole numbers that are certainly no channel counts."""
 
 
 def probe_shape(channels: int, stride: int, step: float = 1) -> tuple[int, ...]:
@@ -56,8 +56,8 @@ class Use:
         """Says so if a class of the user's would take the channel counts for something else."""
         count = self.role.counts if is_own(self.part.kind) else 0
         for name, each in list(inspect.signature(constructor).parameters.items())[:count]:
-            is_option = isinstance(each.default, int | float) and each.default <= LARGEST_OPTION
-            if is_option and not any(rule.fullmatch(name.lower()) for rule in (INPUTS, OUTPUTS)):
+            has_default = each.default is not each.empty
+            if isinstance(each.default, float) or (has_default and OPTIONS.fullmatch(name.lower())):
                 return (
                     f"It is constructed with {self.role.signature}, so its parameter '{name}' is "
                     "given channels. Put parameters for the channels first, even if unused."
