@@ -16,6 +16,8 @@ from orchestrator.study.record import Study, Variant, optional
 from orchestrator.trainers.contract import Alone, Hardware
 from orchestrator.workspace import Workspace
 
+ROUNDS = 3
+
 
 def add_latencies(
     variants: Sequence[tuple[Variant, ModelSpec]],
@@ -39,7 +41,7 @@ def add_latencies(
         measured: list[dict[str, float] | str] = []
         # It fails if no device comes free, or its node dies.
         with optional("The measurement of latency", study.notes):
-            measured = alone(lambda: [_measure(s, precision) for s in missing.values()])
+            measured = alone(lambda: _measure_in_turns(list(missing.values()), precision))
         for path, figures in zip(missing, measured, strict=False):
             if isinstance(figures, str):
                 failures[path] = figures
@@ -51,6 +53,18 @@ def add_latencies(
             record.cost.update(json.loads(path.read_bytes()))
         elif path in failures:
             study.notes.append(f"The latency of {record.name} was not measured: {failures[path]}")
+
+
+def _measure_in_turns(
+    specs: Sequence[ModelSpec], precision: Precision
+) -> list[dict[str, float] | str]:
+    """Each model's best round, so that a passing load, such as Ray's workers ending, slows none."""
+    rounds = [[_measure(spec, precision) for spec in specs] for _ in range(ROUNDS)]
+    return [max(turns, key=_speed) for turns in zip(*rounds, strict=True)]
+
+
+def _speed(figures: dict[str, float] | str) -> float:
+    return 0 if isinstance(figures, str) else figures["fps"]
 
 
 def _measure(spec: ModelSpec, precision: Precision) -> dict[str, float] | str:
