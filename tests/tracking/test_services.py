@@ -186,7 +186,8 @@ def test_no_credential_is_written_anywhere(sweeps, postgres, s3):
     written = files(sweeps.folder) | sweeps.ray_files | {"output": str(sweeps.outputs).encode()}
     for bucket in BUCKETS:
         written |= objects(s3, bucket, deleted=True)
-    assert any(name.endswith(".pkl") for name in written), "Ray's own files are searched too"
+    for searched in ("-ray.log", "checkpoint.safetensors"):  # Ray's log, and deleted objects.
+        assert any(name.endswith(searched) for name in written)
     with psycopg.connect(postgres) as database:
         tables = database.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'public'")
         for (table,) in tables.fetchall():
