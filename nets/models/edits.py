@@ -85,6 +85,8 @@ def _everywhere(graph: Graph, key: str, places: list[str], **change: Part) -> Gr
 
 
 def _c3(graph: Graph, config: ModelConfig) -> Graph:
+    if not config.c3:
+        return graph
     # Shares are taken before the channels are rounded for the width.
     full = yolov7(config.arch, 1, [int(level[1]) for level in config.levels])
     for place, (share, tail_share) in _c3_layout(config).items():

@@ -21,7 +21,7 @@ from nets.models.weights import (
     Header,
     WeightReport,
     block_of,
-    load_starting_weights,
+    load_matching,
     match,
     moved_attention,
     read_for,
@@ -70,7 +70,7 @@ def start_from(spec: ModelSpec, path: Path, seed: int = 0, *, download: bool = F
     source = header.spec
     spec = spec.model_copy(update={"blended": tuple(_blended(spec, source))})
     model = build(spec, seed, download=download)
-    report = load_starting_weights(model, path)
+    report = load_matching(model, header, tensors, path)
     if not isinstance(model, Yolo):
         return Start(model, report)
     fresh = list(dict.fromkeys(map(block_of, report.fresh)))

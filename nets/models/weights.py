@@ -151,7 +151,14 @@ def read_header(path: Path) -> Header:
 
 def load_starting_weights(model: Detector, path: Path) -> WeightReport:
     """Copy in each of the file's tensors whose name and shape the model has, anchors included."""
-    header, tensors = read_for(model.spec.config, path)
+    return load_matching(model, *read_for(model.spec.config, path), path)
+
+
+def load_matching(
+    model: Detector, header: Header, tensors: dict[str, Tensor], path: Path
+) -> WeightReport:
+    """The same, from what `read_for` gave for `path`. It leaves `tensors` as they are."""
+    tensors = dict(tensors)
     ours, theirs = model.spec.config, header.spec.config
     # Across sizes a few tensors agree in name and shape by chance, which is no starting point.
     if ours.width != theirs.width or (
