@@ -1,12 +1,13 @@
-"""Replay recorded learning curves through the product's search, in place of training.
+"""Replay learning curves through the product's search, in place of training.
 
-Regret is how far the leading finalist's final score is below the best of the whole grid, in points.
-The cost is the search's epochs, as a share of training the whole grid to the end.
+Regret is how far the leading finalist's final score is below the best possible one, in points.
+Searches are compared when they have trained equally many epochs, counted in full trials.
 """
 
 import argparse
 import csv
 import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,9 +17,10 @@ from nets.errors import InputError
 from orchestrator.cli import run
 from orchestrator.search.candidates import Assessment, Candidate, Search
 from orchestrator.search.halving import rungs
+from orchestrator.study.identity import digest
 from orchestrator.study.plan import Levels, Plan
 from orchestrator.study.record import Study
-from orchestrator.study.schema import SearchSection
+from orchestrator.study.schema import MAX_TRIALS, SearchSection
 from orchestrator.trainers import read_plan
 
 HERE = Path(__file__).parent
@@ -49,58 +51,125 @@ def read_study(path: Path) -> Curves:
     return {trial.variant: [row[study.metric] for row in trial.history] for trial in trials}
 
 
-@dataclass(frozen=True)
-class Outcome:
-    regret: float
-    epochs: int
+class Grid:
+    """Recorded curves."""
 
-
-class Replay:
     def __init__(self, plan: Plan, curves: Curves) -> None:
         self.plan, self.curves = plan, curves
-        self.best = max(curve[-1] for curve in curves.values())
-        self.grid_epochs = sum(map(len, curves.values()))
+        self.epochs = max(map(len, curves.values()))
 
-    def search(self, section: SearchSection, workers: int, most_epochs: float = np.inf) -> Outcome:
-        """`workers` candidates train at once. None starts after `most_epochs` are promised."""
+    def curve(self, levels: Levels, seed: int) -> Sequence[float]:
+        return self.curves["+".join(map(str, levels.values()))]
 
-        def assess(levels: Levels) -> Assessment:
-            name = "+".join(map(str, levels.values()))
-            warmup = self.plan.base.train.warmup_epochs
-            return Assessment(
-                name, {}, rungs(len(self.curves[name]), warmup, section.halving, None)
-            )
+    def regret(self, levels: Levels, seed: int) -> float:
+        return max(curve[-1] for curve in self.curves.values()) - self.curve(levels, seed)[-1]
 
-        search = Search(self.plan, section, None, "replay", assess)
-        training: list[tuple[Candidate, int]] = []
-        spent = 0
-        while True:
-            while len(training) < workers and spent < most_epochs and (new := search.propose()):
-                training.append((new, 0))
-                spent += new.until
-            if not training:
-                break
-            training = [(candidate, epoch + 1) for candidate, epoch in training]
-            for candidate, epoch in training:
-                if epoch == candidate.until:
-                    search.reached(candidate, [self.curves[candidate.assessment.digest][epoch - 1]])
-                    spent += candidate.until - epoch
-            training = [each for each in training if each[0].state == "running"]
-        return Outcome(100 * (self.best - search.finalists()[0].standings[-1][0]), spent)
 
-    def row(self, trials: str, method: str, outcomes: list[Outcome], noise: float | None) -> str:
-        regrets = [outcome.regret for outcome in outcomes]
-        shares = [outcome.epochs / self.grid_epochs for outcome in outcomes]
-        cells = [
-            f"{trials} | {method} | {statistics.mean(shares):.0%} ({max(shares):.0%})",
-            *(f"{figure(regrets):.2f}" for figure in (statistics.mean, statistics.median, max)),
-            *(str(sum(regret <= limit for regret in regrets)) for limit in _limits(noise)),
+class Surrogate:
+    """A smooth peak over five ranges of unequal weight, in another place for each search seed.
+
+    As on the recorded curves, a higher rate starts more slowly, and every score is noisy.
+    """
+
+    KEYS = ("train.lr", "augment.scale", "augment.hue", "augment.value", "augment.saturation")
+    WEIGHTS = (3, 1.5, 0.7, 0.2, 0)
+    BEST, NOISE = 0.35, 0.01
+    epochs = 27
+
+    def __init__(self) -> None:
+        space = {key: {"low": 0.001, "high": 0.999} for key in self.KEYS}
+        search = {"trials": 1, "space": space}
+        settings = {"train.warmup_epochs": 1}
+        self.plan = read_plan({"name": "surrogate", "settings": settings, "search": search})
+
+    def curve(self, levels: Levels, seed: int) -> Sequence[float]:
+        noise = np.random.default_rng(int(digest([levels, seed])[:8], 16))
+        elapsed = np.arange(1, self.epochs + 1) / self.epochs
+        learnt = elapsed ** (0.6 + 0.6 * float(str(levels["train.lr"])))
+        final = self.BEST - self.regret(levels, seed)
+        return noise.normal(final * learnt, self.NOISE).tolist()
+
+    def regret(self, levels: Levels, seed: int) -> float:
+        peak = np.random.default_rng(seed).uniform(0.2, 0.8, len(self.KEYS))
+        distances = (np.array([levels[key] for key in self.KEYS]) - peak) ** 2
+        return float(self.BEST * (1 - np.exp(-distances @ self.WEIGHTS)))
+
+
+class FinalPruning(Search):
+    """For comparison: a candidate that is pruned never goes on."""
+
+    def overdue(self) -> None:
+        return None
+
+
+METHODS: dict[str, tuple[type[Search], dict[str, object]]] = {
+    "default": (Search, {}),
+    "random": (Search, {"sampler": "random"}),
+    "tpe-final": (FinalPruning, {}),
+    "random-final": (FinalPruning, {"sampler": "random"}),
+    "no-halving": (Search, {"sampler": "random", "halving": False}),
+}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    regrets: dict[int, float]
+    """In points, by the epochs that had been trained when a candidate finished."""
+    epochs: int
+
+    def regret(self, epochs: float = np.inf) -> float:
+        """After so many epochs, or when the first candidate finished if that was later."""
+        return self.regrets[
+            max((at for at in self.regrets if at <= epochs), default=min(self.regrets))
         ]
-        return f"| {' | '.join(cells)} |"
 
 
-def _limits(noise: float | None) -> list[float]:
-    return [0.0] if noise is None else [0.0, noise]
+def replay(
+    problem: Grid | Surrogate,
+    section: SearchSection,
+    workers: int = 1,
+    most_epochs: float = np.inf,
+    kind: type[Search] = Search,
+) -> Outcome:
+    """`workers` candidates train at once. None starts after `most_epochs` are trained."""
+    warmup, seed = problem.plan.base.train.warmup_epochs, section.seed
+    epochs = rungs(problem.epochs, warmup, section.halving, None)
+    search = kind(
+        problem.plan, section, None, "replay", lambda levels: Assessment(str(levels), {}, epochs)
+    )
+    training: list[tuple[Candidate, int]] = []
+    kept: dict[int, int] = {}  # The epoch of each checkpoint. Without one, a trial starts over.
+    regrets, spent = {}, 0
+    while True:
+        while len(training) < workers and spent < most_epochs and (new := search.propose()):
+            training.append((new, kept.pop(new.number, 0)))
+        if not training:
+            return Outcome(regrets, spent)
+        training = [(candidate, epoch + 1) for candidate, epoch in training]
+        spent += len(training)
+        for candidate, epoch in (each for each in training if each[1] == each[0].until):
+            search.reached(candidate, [problem.curve(candidate.levels, seed)[epoch - 1]])
+            if search.near_miss(candidate):
+                kept[candidate.number] = epoch
+            if candidate.state == "finished":
+                regrets[spent] = 100 * problem.regret(search.finalists()[0].levels, seed)
+        training = [each for each in training if each[0].state == "running"]
+
+
+def read_grid(space: Path, paths: Sequence[Path]) -> Grid:
+    plan, recorded = read_plan(space), Curves()
+    for path in paths or [space.with_suffix(".csv")]:
+        if not path.is_file():
+            raise InputError(f"{path} is not a file. Give a CSV of curves or a study's JSON file.")
+        recorded |= read_study(path) if path.suffix == ".json" else read_csv(path)
+    if missing := [name for name in plan.grid() if name not in recorded]:
+        raise InputError(f"{space}: '{missing[0]}' has no finished curve. Record it first.")
+    return Grid(plan, {name: recorded[name] for name in plan.grid()})
+
+
+def _mean(values: Sequence[float]) -> str:
+    """With its standard error."""
+    return f"{statistics.mean(values):.2f} ± {statistics.stdev(values) / len(values) ** 0.5:.2f}"
 
 
 def main() -> int:
@@ -108,43 +177,37 @@ def main() -> int:
     add = parser.add_argument
     add("curves", nargs="*", type=Path, help="CSV files, or a workspace's studies/NAME.json")
     add("--space", type=Path, default=HERE / "curves.yaml", help="the grid that was recorded")
-    add("--trials", type=int, nargs="+", default=[16, 24, 32, 40, 48], help="budgets to show")
-    add("--seeds", type=int, default=20, help="search seeds")
+    add("--surrogate", action="store_true", help="a smooth continuous space, in place of a grid")
+    add("--budgets", type=float, nargs="+", default=[5, 8, 12], help="in full trials")
+    add("--methods", nargs="+", choices=METHODS, default=list(METHODS))
+    add("--seeds", type=int, default=100, help="search seeds")
     add("--workers", type=int, default=1, help="trials that train at once")
-    add("--noise", type=float, help="count the searches whose regret is within this many points")
     add("--save", type=Path, metavar="FILE.csv", help="also write the curves there")
     args = parser.parse_args()
 
-    plan = read_plan(args.space)
-    recorded: Curves = {}
-    for path in args.curves or [HERE / "curves.csv"]:
-        if not path.is_file():
-            raise InputError(f"{path} is not a file. Give a CSV of curves or a study's JSON file.")
-        recorded |= read_study(path) if path.suffix == ".json" else read_csv(path)
-    if missing := [name for name in plan.grid() if name not in recorded]:
-        raise InputError(f"{args.space}: '{missing[0]}' has no finished curve. Record it first.")
-    replay = Replay(plan, {name: recorded[name] for name in plan.grid()})
-    if args.save:
-        write_csv(replay.curves, args.save)
-
-    finals = sorted((100 * curve[-1] for curve in replay.curves.values()), reverse=True)
-    leaders = ", ".join(f"{final:.2f}" for final in finals[:5])
-    print(f"{len(finals)} configurations, {replay.grid_epochs} epochs, {args.seeds} search seeds.")
-    print(f"Final scores: {leaders}, ...; median {statistics.median(finals):.2f}.\n")
-    titles = ["Trials", "Search", "Epochs, mean (most)", "Mean regret", "Median", "Worst"]
-    titles += ["Found the best", *([] if args.noise is None else [f"Within {args.noise:g}"])]
+    problem = Surrogate() if args.surrogate else read_grid(args.space, args.curves)
+    trials, space = MAX_TRIALS, problem.plan.search.space if problem.plan.search else {}
+    if isinstance(problem, Grid):
+        if args.save:
+            write_csv(problem.curves, args.save)
+        finals = sorted((100 * curve[-1] for curve in problem.curves.values()), reverse=True)
+        leaders, trials = ", ".join(f"{final:.2f}" for final in finals[:5]), len(finals)
+        print(f"{trials} final scores: {leaders}, ...; median {statistics.median(finals):.2f}.\n")
+    titles = ["Search", *(f"{budget:g} full trials" for budget in args.budgets), "Spent"]
     print(f"| {' | '.join(titles)} |\n|{'---|' * len(titles)}")
-    for trials in args.trials:
-        sections = [SearchSection(trials=trials, seed=seed) for seed in range(args.seeds)]
-        tpe = [replay.search(section, args.workers) for section in sections]
-        print(replay.row(str(trials), "TPE, halving", tpe, args.noise))
-        for method, halving in (("random, halving", 3), ("random, to the end", False)):
-            rival = {"sampler": "random", "halving": halving, "trials": len(finals)}
-            outcomes = [
-                replay.search(section.model_copy(update=rival), args.workers, outcome.epochs)
-                for section, outcome in zip(sections, tpe, strict=True)
-            ]
-            print(replay.row("", method, outcomes, args.noise))
+    budgets = [budget * problem.epochs for budget in args.budgets]
+    for method in args.methods:
+        kind, options = METHODS[method]
+        sections = (
+            SearchSection.model_validate(
+                {"space": space, "trials": trials, "seed": seed, **options}
+            )
+            for seed in range(args.seeds)
+        )
+        found = [replay(problem, each, args.workers, max(budgets), kind) for each in sections]
+        cells = [_mean([each.regret(budget) for each in found]) for budget in budgets]
+        spent = statistics.mean(each.epochs for each in found) / problem.epochs
+        print(f"| {method} | {' | '.join(cells)} | {spent:.1f} |", flush=True)
     return 0
 
 

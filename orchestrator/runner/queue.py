@@ -60,6 +60,11 @@ class TaskQueue:
         """
         self._steps = steps
 
+    @property
+    def busy(self) -> bool:
+        """Whether some request is not settled yet."""
+        return bool(self._open)
+
     def drained(self) -> Iterator[bool]:
         """Steps that wait until every request so far is settled."""
         while self._open:

@@ -7,7 +7,8 @@ from typing import Any
 
 from orchestrator.runner.preparation import Preparation
 from orchestrator.runner.queue import Request, TaskQueue
-from orchestrator.search.candidates import Assessment, Candidate, Search, is_stored, levels_key
+from orchestrator.search.candidates import Assessment, Candidate, Search, levels_key
+from orchestrator.search.database import is_stored
 from orchestrator.search.halving import rungs, score
 from orchestrator.storage.files import Result
 from orchestrator.storage.trials import TrialStore
@@ -72,7 +73,12 @@ class SearchRun:
                 queue.enter(self._request(candidate))
             else:  # Its stored result settles the request at once.
                 queue.submit(self._request(candidate))
-        while queue.crashes_in_a_row < MOST_CRASHES and (proposed := search.propose()):
+        while queue.crashes_in_a_row < MOST_CRASHES:
+            if not (proposed := search.propose()):
+                if not queue.busy:
+                    break
+                yield False  # A result that is still to come may let a pruned candidate go on.
+                continue
             queue.progress.searching(len(search.candidates), search.seconds, self.section)
             queue.submit(self._request(proposed))
             yield True
@@ -82,6 +88,8 @@ class SearchRun:
         if queue.crashes_in_a_row >= MOST_CRASHES:
             study.notes.append(f"The search stopped after {MOST_CRASHES} crashes in a row.")
         yield from queue.drained()
+        for trial in (trial for trial in study.trials if trial.status == "pruned"):
+            TrialStore(queue.context.storage, trial.identity).drop_checkpoints()
 
         study.notes += search.notes()
         study.search.importance = search.importance()
@@ -99,7 +107,8 @@ class SearchRun:
             self.queue.submit(self._request(candidate), first=True)
         elif not result.diverged:
             self.queue.recorder.mark(trial, candidate.state)
-            TrialStore(self.queue.context.storage, trial.identity).drop_checkpoints()
+            if not self.search.near_miss(candidate):
+                TrialStore(self.queue.context.storage, trial.identity).drop_checkpoints()
 
     def _standing(
         self, trial: record.Trial, epoch: int, cost: dict[str, float]

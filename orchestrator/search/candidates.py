@@ -4,12 +4,12 @@ All of its state is in the Optuna study, and each decision is one write, so a se
 at any point or given a larger budget goes on from there. It trains nothing itself.
 
 A candidate is an Optuna trial. Optuna lets a later process end a trial but not add to it, so the
-candidates' progress is kept among the study's attributes.
+candidates' progress is kept among the study's attributes. One that was pruned, and later went on
+to finish, has a second trial for its result.
 """
 
 import copy
 import json
-import warnings
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -20,30 +20,26 @@ from time import monotonic
 from typing import Literal
 
 import optuna
-from filelock import FileLock
-from optuna.storages import RDBStorage
 from optuna.study import StudyDirection
-from optuna.trial import FrozenTrial, TrialState, create_trial
-from sqlalchemy import URL
-from sqlalchemy.exc import DatabaseError
+from optuna.trial import FrozenTrial, TrialState
 
 from nets.errors import InputError
-from orchestrator.search.halving import Standing, as_good, survives
+from orchestrator.search.database import open_database
+from orchestrator.search.halving import Rung, Standing, as_good
 from orchestrator.search.sampling import Params, Space
 from orchestrator.study.identity import digest
 from orchestrator.study.plan import Levels, Plan
 from orchestrator.study.record import Status
 from orchestrator.study.schema import SearchSection
 
-FORMAT = 3
-"""In format 2, a candidate's progress is an attribute of its trial."""
+FORMAT = 4
+"""In format 2, a candidate's progress is an attribute of its trial. Up to 3, pruning is final."""
 RANDOM_START = 10
 """Candidates that must have ended before TPE has enough to learn from."""
 DRAWS_PER_KNOWN = 20
 """The space is exhausted when this many draws for each known point give nothing new."""
 MOST_REFUSALS = 300
 """Or when this many new points in a row cannot be trained."""
-FEWEST_FOR_IMPORTANCE = 4
 Progress = tuple[Status, list[Standing | None]]
 
 
@@ -97,7 +93,7 @@ class Search:
         `assess` raises `InputError` for a configuration that cannot be built.
         """
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        storage = _open_database(database) if database else None
+        storage = open_database(database) if database else None
         self.plan, self.section, self.assess = plan, section, assess
         self.space = Space(plan, section)
         directions = [StudyDirection.MAXIMIZE] + [StudyDirection.MINIMIZE] * costs
@@ -109,24 +105,29 @@ class Search:
             raise InputError(
                 f"The search '{name}' was written by a newer release. Upgrade, or use --name."
             )
-        self.study.set_user_attr("format", FORMAT)
 
         self.candidates: list[Candidate] = []
         self.exhausted = False
         self._drawn: set[str] = set()
         self._digests: set[str] = set()
         self._impossible: list[str] = []
-        self._rungs: dict[int, list[Standing]] = defaultdict(list)
+        self._rungs: dict[int, Rung] = defaultdict(partial(Rung, section.halving))
         """What each epoch's rung has seen. Scores of different epochs are never compared."""
-        for trial in self.study.get_trials(deepcopy=False):
+        trials = self.study.get_trials(deepcopy=False)
+        self._continued = {trial.user_attrs.get("continues") for trial in trials}
+        for trial in trials:
             self._adopt(trial, stored.get(f"progress/{trial.number}"))
+        if stored.get("format", FORMAT) < 4:
+            self.study.set_user_attr("inherited", len(self.candidates))
+        self._inherited = self.study.user_attrs.get("inherited", 0)
+        """The candidates of an earlier format. Such a search stays finished until extended."""
+        self.study.set_user_attr("format", FORMAT)
         self._unfinished = deque(each for each in self.candidates if each.state == "running")
         self._began = monotonic() - stored.get("seconds", 0)
 
     def _adopt(self, trial: FrozenTrial, progress: Progress | None) -> None:
-        left_open = trial.state == TrialState.RUNNING
         if "levels" not in trial.user_attrs:
-            if left_open:  # In format 2: killed while it was being sampled.
+            if trial.state == TrialState.RUNNING:  # In format 2: killed while it was being sampled.
                 self.study.tell(trial.number, state=TrialState.FAIL)
             return
         candidate = self._add(trial.params, trial.user_attrs["levels"], trial.number)
@@ -134,9 +135,8 @@ class Search:
         candidate.state, candidate.standings = state, list(standings)
         for epoch, standing in zip(candidate.assessment.rungs[:-1], standings, strict=False):
             if standing:
-                self._rungs[epoch].append(standing)
-        if left_open and state != "running":
-            self._close(candidate)
+                self._rungs[epoch].add(candidate.number, standing)
+        self._close(candidate, trial.state)
 
     def _add(self, params: Params, levels: Levels, trial_number: int) -> Candidate:
         number = len(self.candidates) + 1
@@ -152,21 +152,45 @@ class Search:
         return monotonic() - self._began
 
     def propose(self) -> Candidate | None:
-        """An unfinished candidate of an earlier run, else a new one while the budget lasts."""
+        """An unfinished candidate, else an overdue one, else a new one while the budget lasts.
+
+        After None, the result of a candidate that is still training may make another overdue.
+        """
         if self._unfinished:
             return self._unfinished.popleft()
         trials, hours = self.section.trials, self.section.hours
+        if hours and self.seconds >= 3600 * hours:
+            self.study.set_user_attr("seconds", self.seconds)
+            return None
+        if candidate := self.overdue():
+            candidate.state = "running"
+            self._store(candidate)
+            return candidate
         if self.exhausted or (trials and len(self.candidates) >= trials):
             return None
-        self.study.set_user_attr("seconds", seconds := self.seconds)
-        if hours and seconds >= 3600 * hours:
-            return None
+        self.study.set_user_attr("seconds", self.seconds)
         # A seed per proposal makes a resumed search draw what an unbroken one would have.
         seed = int(digest([self.section.seed, len(self.candidates)])[:8], 16)
         ended = sum(candidate.state != "running" for candidate in self.candidates)
         if self.section.sampler == "tpe" and ended >= RANDOM_START:
             return self._by_tpe(seed)
         return self._at_random(seed, near={})
+
+    def overdue(self) -> Candidate | None:
+        """The furthest and then the best of the pruned candidates that their rung now admits.
+
+        TPE tries fast starters first, so a good slow one meets a bar that is only high for a while.
+        """
+        if len(self.candidates) <= self._inherited:
+            return None
+        pruned = (each for each in self.candidates if each.state == "pruned")
+        admitted = (each for each in pruned if self._rungs[each.until].admits(each.number))
+        return max(admitted, key=lambda each: (len(each.standings), each.last[0]), default=None)
+
+    def near_miss(self, candidate: Candidate) -> bool:
+        """Whether it was pruned so narrowly that it may well go on later."""
+        pruned = candidate.state == "pruned"
+        return pruned and self._rungs[candidate.until].admits(candidate.number, slack=2)
 
     def _by_tpe(self, seed: int) -> Candidate | None:
         trials = self._ranked_trials()
@@ -183,7 +207,7 @@ class Search:
         if verdict == "new":
             return self._start(scratch.get_trials(deepcopy=False)[-1], levels)
         if verdict == "refused":  # TPE learns to avoid pruned trials.
-            self.study.add_trial(self._frozen(params, TrialState.PRUNED))
+            self.study.add_trial(self.space.trial(params, TrialState.PRUNED))
         # Asked again, it would mostly repeat itself. A neighbour keeps most of what it knows.
         return self._at_random(seed, near=params)
 
@@ -194,7 +218,9 @@ class Search:
             # With several objectives, TPE raises on an intermediate value.
             if each.state == "pruned" and len(self.study.directions) == 1:
                 trials[each.trial_number].intermediate_values = {len(each.standings): each.last[0]}
-        return trials
+            elif each.state == "running":
+                trials[each.trial_number].state = TrialState.RUNNING
+        return [trial for trial in trials if trial.number not in self._continued]
 
     def _start(self, trial: FrozenTrial, levels: Levels) -> Candidate:
         trial.set_user_attr("levels", levels)
@@ -206,7 +232,7 @@ class Search:
         draws = self.space.random_draws(seed, near)
         for params, levels in islice(draws, DRAWS_PER_KNOWN * known + 2 * MOST_REFUSALS):
             if self._judge(levels) == "new":
-                return self._start(self._frozen(params, TrialState.RUNNING), levels)
+                return self._start(self.space.trial(params, TrialState.RUNNING), levels)
             if len(self._drawn) - known >= MOST_REFUSALS:
                 break
         if not self.candidates:
@@ -215,10 +241,6 @@ class Search:
             raise InputError(self._impossible[0] if unbuildable else limits)
         self.exhausted = True
         return None
-
-    def _frozen(self, params: Params, state: TrialState, value: float | None = None) -> FrozenTrial:
-        distributions = {name: self.space.distributions[name] for name in params}
-        return create_trial(state=state, value=value, params=params, distributions=distributions)
 
     def _judge(self, levels: Levels) -> Literal["new", "seen", "refused"]:
         if (key := levels_key(levels)) in self._drawn:
@@ -245,9 +267,9 @@ class Search:
         if epoch == candidate.assessment.rungs[-1]:
             candidate.state = "finished"
         elif standing:
-            if not survives(standing, self._rungs[epoch], self.section.halving):
+            self._rungs[epoch].add(candidate.number, standing)
+            if not self._rungs[epoch].admits(candidate.number):
                 candidate.state = "pruned"
-            self._rungs[epoch].append(standing)
         candidate.standings.append(standing)
         self._store(candidate)
 
@@ -259,14 +281,22 @@ class Search:
         progress = [candidate.state, list(candidate.standings)]
         self.study.set_user_attr(f"progress/{candidate.trial_number}", progress)
         self.study.set_user_attr("seconds", self.seconds)
-        if candidate.state != "running":
-            self._close(candidate)
+        self._close(candidate, self.study.get_trials(deepcopy=False)[candidate.trial_number].state)
 
-    def _close(self, candidate: Candidate) -> None:
-        if candidate.state == "finished":
-            self.study.tell(candidate.trial_number, candidate.last)
-        else:
-            self.study.tell(candidate.trial_number, state=TrialState.PRUNED)
+    def _close(self, candidate: Candidate, told: TrialState) -> None:
+        """Tell Optuna how it ended, unless it has not or Optuna knows."""
+        number = candidate.trial_number
+        if candidate.state == "running" or number in self._continued:
+            return
+        if told == TrialState.RUNNING and candidate.state == "finished":
+            self.study.tell(number, candidate.last)
+        elif told == TrialState.RUNNING:
+            self.study.tell(number, state=TrialState.PRUNED)
+        elif told == TrialState.PRUNED and candidate.state == "finished":
+            second = self.space.trial(candidate.params, TrialState.COMPLETE, candidate.last)
+            second.set_user_attr("continues", number)
+            self.study.add_trial(second)
+            self._continued.add(number)
 
     def notes(self) -> Iterator[str]:
         if self.exhausted:
@@ -285,40 +315,14 @@ class Search:
         return sorted(done, key=rank)[: self.section.finalists]
 
     def importance(self) -> dict[str, float]:
-        """Each parameter's share in reaching the best last scores, by conditional PED-ANOVA."""
+        """By each candidate's last score."""
         worst = min([0.0, *(each.last[0] for each in self.candidates if any(each.standings))]) - 1
         scores = [
             (each.params, worst if each.state == "failed" else each.last[0])
             for each in self.candidates
             if each.state != "running"
         ]
-        if len({value for _, value in scores}) < FEWEST_FOR_IMPORTANCE:
-            return {}
-        table = optuna.create_study(direction="maximize")
-        table.add_trials(self._frozen(params, TrialState.COMPLETE, v) for params, v in scores)
-        # The method contrasts the best tenth with the rest, and needs about five among the best.
-        best = min(max(0.1, 5 / len(scores)), 0.5)
-        evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=best)
-        with warnings.catch_warnings(action="ignore"):  # Of parameters that were active only once.
-            shares = optuna.importance.get_param_importances(table, evaluator=evaluator)
-        return {name: float(share) for name, share in shares.items()}
-
-
-def is_stored(database: Path, name: str) -> bool:
-    return name in optuna.get_all_study_names(_open_database(database))
-
-
-def _open_database(path: Path) -> RDBStorage:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        # Two sweeps that both find no tables would both create them.
-        with FileLock(path.with_suffix(".lock")):
-            return RDBStorage(URL.create("sqlite", database=str(path)).render_as_string())
-    except DatabaseError as error:
-        raise InputError(
-            f"{path} cannot be opened ({error.orig}). Delete it to search again; trials that were "
-            "already trained are reused."
-        ) from None
+        return self.space.importance(scores)
 
 
 def levels_key(levels: Levels) -> str:

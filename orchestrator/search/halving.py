@@ -3,6 +3,8 @@
 import math
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 LAST_USEFUL_RUNG = 0.6
 """Past this share of its epochs, stopping a trial saves too little."""
 TIE_BREAK = 1e-9
@@ -36,10 +38,30 @@ def as_good(one: Standing, other: Standing) -> bool:
     return one[0] >= other[0] and all(a <= b for a, b in zip(one[1:], other[1:], strict=True))
 
 
-def survives(standing: Standing, earlier: Sequence[Standing], factor: int) -> bool:
-    """Whether it is in the best `1 / factor` of all that have reached this rung so far.
+class Rung:
+    """The standings of all trials at one epoch. A trial's place changes as others arrive.
 
-    It loses ties, or a rung at which nothing has learnt yet would stop nothing.
+    A trial loses ties, or a rung at which nothing has learnt yet would stop nothing.
     """
-    places = max((len(earlier) + 1) // factor, 1)
-    return sum(as_good(other, standing) for other in earlier) < places
+
+    def __init__(self, factor: int) -> None:
+        self.factor = factor
+        self._rows: dict[int, int] = {}
+        """By the trial's number."""
+        self._values = np.empty((0, 0))
+        """A row for each trial, turned so that higher is better in every column."""
+        self._ahead = np.empty(0, int)
+        """For each trial, how many others are as good."""
+
+    def add(self, number: int, standing: Standing) -> None:
+        own = np.array([standing[0], *(-cost for cost in standing[1:])])
+        others = self._values.reshape(-1, len(own))
+        self._ahead = np.append(self._ahead + (own >= others).all(1), (others >= own).all(1).sum())
+        self._rows[number], self._values = len(others), np.vstack([others, own])
+
+    def ahead_of(self, number: int) -> int:
+        return int(self._ahead[self._rows[number]])
+
+    def admits(self, number: int, slack: int = 1) -> bool:
+        """Whether it is in the best `slack / factor` of all that have reached this rung so far."""
+        return self.ahead_of(number) < slack * max(len(self._rows) // self.factor, 1)

@@ -3,7 +3,7 @@
 import itertools
 import json
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from optuna.distributions import (
     FloatDistribution,
     IntDistribution,
 )
-from optuna.trial import TrialState, create_trial
+from optuna.trial import FrozenTrial, TrialState, create_trial
 from pydantic import JsonValue
 
 from orchestrator.study.plan import Levels, Plan
@@ -24,6 +24,7 @@ Params = dict[str, Any]
 """A point as Optuna stores it: numbers, and the labels of choices."""
 NEAR_DRAWS = 8
 """Draws near a point before one more of its parameters is let go."""
+FEWEST_FOR_IMPORTANCE = 4
 
 
 class Space:
@@ -73,6 +74,23 @@ class Space:
             names = random.permutation(list(near))[1 + count // NEAR_DRAWS :]
             kept = {name: near[name] for name in names}
             yield self.draw(choose)
+
+    def trial(self, params: Params, state: TrialState, values: Sequence[float] = ()) -> FrozenTrial:
+        known = {name: self.distributions[name] for name in params}
+        return create_trial(state=state, values=values or None, params=params, distributions=known)
+
+    def importance(self, scores: Sequence[tuple[Params, float]]) -> dict[str, float]:
+        """Each parameter's share in reaching the highest scores, by conditional PED-ANOVA."""
+        if len({value for _, value in scores}) < FEWEST_FOR_IMPORTANCE:
+            return {}
+        table = optuna.create_study(direction="maximize")
+        table.add_trials(self.trial(params, TrialState.COMPLETE, [v]) for params, v in scores)
+        # The method contrasts the best tenth with the rest, and needs about five among the best.
+        best = min(max(0.1, 5 / len(scores)), 0.5)
+        evaluator = optuna.importance.PedAnovaImportanceEvaluator(target_quantile=best)
+        with warnings.catch_warnings(action="ignore"):  # Of parameters that were active only once.
+            shares = optuna.importance.get_param_importances(table, evaluator=evaluator)
+        return {name: float(share) for name, share in shares.items()}
 
 
 def _labelled(dimension: Dimension) -> dict[str, JsonValue]:

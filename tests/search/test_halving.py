@@ -2,7 +2,14 @@ import random
 
 import pytest
 
-from orchestrator.search.halving import rungs, score, survives
+from orchestrator.search.halving import Rung, as_good, rungs, score
+
+
+def survives(standing, earlier, factor):
+    rung = Rung(factor)
+    for number, each in enumerate([*earlier, standing]):
+        rung.add(number, each)
+    return rung.admits(len(earlier))
 
 
 @pytest.mark.parametrize(
@@ -41,6 +48,17 @@ def test_a_cheaper_trial_survives_more_accurate_ones():
     earlier = [[0.9, 100], [0.8, 90]]
     assert survives([0.1, 50], earlier, 3)
     assert not survives([0.7, 95], earlier, 3)
+
+
+def test_a_rung_counts_those_ahead_in_whatever_order_they_came():
+    draw = random.Random(0)
+    for costs in (0, 1, 2):
+        rung = Rung(3)
+        standings = [[draw.randint(0, 9) for _ in range(1 + costs)] for _ in range(60)]
+        for number, standing in enumerate(standings):
+            rung.add(number, standing)
+        ahead = [sum(as_good(other, own) for other in standings) - 1 for own in standings]
+        assert [rung.ahead_of(number) for number in range(60)] == ahead
 
 
 def test_the_loss_decides_only_between_equal_scores():

@@ -1,29 +1,29 @@
 import pytest
 
-from benchmarks.replay import HERE, Replay, read_csv, read_study, write_csv
+from benchmarks.replay import HERE, FinalPruning, read_csv, read_grid, read_study, replay, write_csv
 from nets.errors import InputError
 from orchestrator.study.record import Study, Trial
 from orchestrator.study.schema import SearchSection
-from orchestrator.trainers import read_plan
 
 
 @pytest.fixture(scope="module")
-def replay():
-    plan = read_plan(HERE / "curves.yaml")
-    curves = read_csv(HERE / "curves.csv")
-    assert list(curves) == list(plan.grid())
-    return Replay(plan, curves)
+def grid():
+    return read_grid(HERE / "curves.yaml", [])
 
 
 @pytest.mark.parametrize("workers", [1, 8])
-def test_the_whole_grid_has_no_regret_and_costs_every_epoch(replay, workers):
-    outcome = replay.search(SearchSection(trials=48, halving=False), workers)
-    assert (outcome.regret, outcome.epochs) == (0, 48 * 27)
+def test_the_whole_grid_has_no_regret_and_costs_every_epoch(grid, workers):
+    outcome = replay(grid, SearchSection(trials=48, halving=False), workers)
+    assert (outcome.regret(), outcome.epochs) == (0, 48 * 27)
 
 
-def test_the_default_search_spends_under_a_third_of_the_grid(replay):
-    epochs = [replay.search(SearchSection(trials=48, seed=seed), 1).epochs for seed in range(5)]
-    assert sum(epochs) / len(epochs) < replay.grid_epochs / 3
+@pytest.mark.parametrize("workers", [1, 8])
+def test_the_default_search_ends_on_one_of_the_two_best_for_a_third_of_the_grid(grid, workers):
+    sections = [SearchSection(trials=48, seed=seed) for seed in range(4)]
+    found = [replay(grid, section, workers) for section in sections]
+    assert sum(each.epochs for each in found) / len(found) < 0.36 * 48 * 27
+    assert max(each.regret() for each in found) < 1
+    assert any(replay(grid, each, workers, kind=FinalPruning).regret() > 2 for each in sections)
 
 
 def test_a_study_file_gives_its_finished_curves(tmp_path):

@@ -46,6 +46,40 @@ def test_halving_keeps_the_best_for_under_half_of_the_epochs(bench):
     assert search.finalists(but=best.assessment.digest)[0] is second
 
 
+def slow_starter(bench, trials):
+    """The second candidate ends best, but is behind the first at epoch 3. The rest are poor."""
+    search = bench.open(RATE, trials=trials)
+    curves = {1: {3: 0.2, 9: 0.3, 27: 0.4}, 2: {3: 0.1, 9: 0.4, 27: 0.6}}
+    while each := search.propose():
+        while each.state == "running":
+            bench.step(search, each, lambda _, epoch: curves.get(each.number, {3: 0.0})[epoch])
+    return search
+
+
+def test_a_pruned_trial_goes_on_once_it_is_in_the_best_third(bench):
+    search = slow_starter(bench, 5)
+    assert [each.state for each in search.candidates] == ["finished"] + ["pruned"] * 4
+    assert [each.number for each in search.candidates if search.near_miss(each)] == [2]
+    bench.trained.clear()
+    for _ in range(2):
+        search = slow_starter(bench, 6)
+        assert bench.trained == [(6, 3), (2, 9), (2, 27)]
+        assert [each.number for each in search.finalists()] == [2, 1]
+        assert (search.study.best_value, len(search.study.trials)) == (0.6, 7)
+
+
+def test_a_finished_search_of_format_3_stays_so_until_it_is_extended(bench):
+    search = bench.open(RATE, trials=6)
+    for each in list(iter(search.propose, None)):
+        while each.state == "running":
+            search.reached(each, [{1: 0.2, 2: 0.1}.get(each.number, 0.0)])
+    search.study.set_user_attr("format", 3)
+    slow_starter(bench, 6)
+    slow_starter(bench, 6)
+    assert not bench.trained
+    assert slow_starter(bench, 7).finalists()[0].number == 2
+
+
 def test_without_halving_every_trial_finishes(bench):
     found = bench.run(bench.open(RATE, trials=6, halving=False), peaked)
     assert [(each.state, len(each.standings)) for each in found] == [("finished", 1)] * 6
