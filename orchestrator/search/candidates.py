@@ -218,8 +218,8 @@ class Search:
             # With several objectives, TPE raises on an intermediate value.
             if each.state == "pruned" and len(self.study.directions) == 1:
                 trials[each.trial_number].intermediate_values = {len(each.standings): each.last[0]}
-            elif each.state == "running":
-                trials[each.trial_number].state = TrialState.RUNNING
+            elif each.state == "running" and trials[each.trial_number].state.is_finished():
+                trials[each.trial_number] = self.space.trial(each.params, TrialState.RUNNING)
         return [trial for trial in trials if trial.number not in self._continued]
 
     def _start(self, trial: FrozenTrial, levels: Levels) -> Candidate:
