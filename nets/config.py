@@ -295,6 +295,9 @@ class TrainConfig(Section):
     """Final decay of the weights' moving average."""
     ema_ramp: float = Field(default=2000, gt=0)
     """Time constant, in optimiser steps, with which the decay approaches its final value."""
+    ema_reach: float | None = Field(default=None, gt=0, le=1)
+    """The average reaches back this share of the steps so far, in place of the two keys above.
+    Setting either of them unsets a recipe's value for this one."""
     validate_every: int = Field(default=1, ge=1)
     """Epochs between validations. The last epoch is always validated."""
     precision: Literal["auto"] | Precision = "auto"

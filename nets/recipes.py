@@ -73,6 +73,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         "train.cooldown": 0.7,
         "train.weight_decay": 0.12,
         "train.warmup_epochs": 0.5,
+        "train.ema_reach": 0.08,
         "loss.object_gain": 2.4,
     },
     "ssd": _COMPARISON
@@ -81,6 +82,8 @@ RECIPES: dict[str, dict[str, Any]] = {
     "faster-rcnn": _COMPARISON | {"train.lr": 0.02 / 16},
 }
 """`p5` is empty because the schema's defaults are that recipe."""
+EMA_BY_STEPS = ("train.ema_decay", "train.ema_ramp")
+"""The keys of the official moving average, which `train.ema_reach` stands in place of."""
 GENTLE = {"train.lr": 0.002}
 """`short`'s own rate undoes trained weights, and upsets the comparison detectors' layers that have
 no batch norm."""
@@ -96,7 +99,10 @@ def with_recipe(keys: Mapping[str, Any]) -> dict[str, Any]:
     if name in ("short", "sprint") and arch not in YOLO_ARCHS:
         return {**_SHORT, **GENTLE, **keys}
     tuning = name == "short" and keys.get("model.weights", "scratch") != "scratch"
-    return {**RECIPES.get(str(name), {}), **(GENTLE if tuning else {}), **_anchors(keys), **keys}
+    recipe = RECIPES.get(str(name), {}) | (GENTLE if tuning else {})
+    if any(key in keys for key in EMA_BY_STEPS):
+        recipe.pop("train.ema_reach", None)
+    return {**recipe, **_anchors(keys), **keys}
 
 
 def _anchors(keys: Mapping[str, Any]) -> dict[str, str]:

@@ -47,5 +47,9 @@ class Schedule:
             accumulate=max(round(ramp(1, config.nominal_batch / config.batch)), 1),
         )
 
-    def ema_decay(self, updates: int) -> float:
-        return self.config.ema_decay * (1 - math.exp(-updates / self.config.ema_ramp))
+    def ema_weight(self, updates: int) -> float:
+        """The share of the newest weights in the moving average."""
+        config = self.config
+        if config.ema_reach:
+            return 1 / (1 + config.ema_reach * updates)
+        return 1 - config.ema_decay * (1 - math.exp(-updates / config.ema_ramp))

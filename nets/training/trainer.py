@@ -307,9 +307,7 @@ class Trainer:
         self.state.gradients.zero_()
         self.box_loss.advance(images / self.config.train.batch)
         self.updates += 1
-        self.average_state.values.lerp_(
-            self.state.values, 1 - self.schedule.ema_decay(self.updates)
-        )
+        self.average_state.values.lerp_(self.state.values, self.schedule.ema_weight(self.updates))
 
 
 def _prepare(device: torch.device, deterministic: bool) -> None:

@@ -78,6 +78,7 @@ TRAINED = {
     "train.warmup_bias_lr": 0.01,
     "train.ema_decay": 0.5,
     "train.ema_ramp": 2,
+    "train.ema_reach": 0.5,
     "train.validate_every": 1,
     "train.precision": "bf16",
     "model.head": "decoupled",

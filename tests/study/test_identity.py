@@ -70,6 +70,10 @@ def test_a_later_key_at_its_neutral_value_keeps_identities(monkeypatch):
             ["model.head=anchor-free"],
             ["model.head=anchor-free", "loss.object_gain=3", "model.anchors=fitted"],
         ),
+        (
+            ["train.recipe=sprint", "train.ema_reach=null"],
+            ["train.recipe=sprint", "train.ema_ramp=4000"],
+        ),
         (["model.arch=ssd"], ["model.arch=ssd", "loss.box=iou"]),
         (
             ["train.recipe=tiny"],

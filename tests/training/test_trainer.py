@@ -59,7 +59,7 @@ def test_a_variant_shares_its_start_and_batches_but_not_its_result(make_trainer,
         {},
         {"train.optimizer": "adamw", "augment.speckle": 0.3, "train.precision": "bf16"},
         {"train.optimizer": "muon", "train.cooldown": 0.7, "train.precision": "bf16"},
-        {"loss.box": "wiou"},
+        {"loss.box": "wiou", "train.ema_reach": 0.5},
         {"model.arch": "faster-rcnn"},
     ],
     ids=["sgd", "adamw", "muon", "wiou", "faster-rcnn"],
@@ -127,6 +127,27 @@ def test_the_flat_optimiser_and_average_equal_pytorchs_per_tensor_ones(make_trai
         average = {name: decay * average[name] + (1 - decay) * named[name] for name in named}
     torch.testing.assert_close(dict(trainer.model.named_parameters()), named)
     torch.testing.assert_close(dict(trainer.average.named_parameters()), average)
+
+
+def test_an_average_by_reach_looks_back_that_share_of_any_run():
+    schedule = Schedule(configure({"train.ema_reach": 0.1}).train, images=100)
+    for steps in (200, 20_000):
+        mean_step = 0.0
+        for step in range(1, steps + 1):
+            mean_step += schedule.ema_weight(step) * (step - mean_step)
+        assert steps - mean_step == pytest.approx(steps * 0.1 / 1.1)
+
+
+def test_only_sprint_averages_by_reach_and_the_official_keys_overrule_it():
+    def weight(recipe, **keys):
+        keys = {f"train.{key}": value for key, value in keys.items()} | {"train.recipe": recipe}
+        return Schedule(configure(keys).train, images=100).ema_weight(400)
+
+    assert weight("sprint") == 1 / (1 + 0.08 * 400)
+    assert weight("sprint", ema_reach=None) == weight("short") == 1 - 0.999 * (1 - math.exp(-0.1))
+    assert weight("sprint", ema_decay=0.5) == weight("short", ema_decay=0.5)
+    assert weight("sprint", ema_ramp=20) == weight("short", ema_ramp=20) != weight("short")
+    assert weight("p5") == weight("tiny") == 1 - 0.9999 * (1 - math.exp(-0.2))
 
 
 def test_flattening_keeps_values_and_makes_kernels_channels_last():

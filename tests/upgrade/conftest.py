@@ -21,6 +21,8 @@ class Project:
         variables = os.environ | ({"PYTHONPATH": str(self.release)} if old else {})
         words = [sys.executable, "-m", f"orchestrator.{name}", *map(str, arguments)]
         words += ["--address=local"] * (name in ("sweep", "synthesize"))
+        # The upgrade step that keeps the moving average that `sprint` had.
+        words += ["--set=train.ema_reach=null"] * (name == "sweep" and not old)
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         return subprocess.Popen(words, cwd=self.folder, env=variables, **pipes)
 

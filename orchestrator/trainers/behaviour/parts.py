@@ -78,6 +78,8 @@ def _detector_parts(config: DetectorConfig) -> Iterator[tuple[str, Probe]]:
     if train.clip_norm and train.optimizer == "muon":
         # Muon's own probe is clipped at every step, and so is blind to the size of the limit.
         yield "optimizer sgd cosine", partial(training.optimizer, "sgd", False)
+    if train.ema_reach:
+        yield "average by reach", partial(training.optimizer, "sgd", False, 0.5)
     yield "resizing", training.resizing
     yield "augmentation", training.augmentation
     for key in NOISES:
@@ -141,6 +143,7 @@ def built_in_parts() -> dict[str, Probe]:
         *({"loss": {"assignment": kind}} for kind in choices(LossConfig, "assignment")),
         *({"loss": {"box": kind}} for kind in built_in_losses()),
         {"loss": {"focal_gamma": 2}},
+        {"train": {"ema_reach": 1}},
         *(
             {"train": {"optimizer": kind, "cooldown": cooldown}}
             for kind in choices(TrainConfig, "optimizer")

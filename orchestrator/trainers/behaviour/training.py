@@ -110,12 +110,14 @@ def _trainer(anchors: Any = "default", **train: Any) -> Trainer:
     return Trainer(config, 0, _samples(), torch.device("cpu"))
 
 
-def optimizer(kind: str, cooldown: bool) -> Fingerprint:
+def optimizer(kind: str, cooldown: bool, ema_reach: float | None = None) -> Fingerprint:
     """The training loop with its schedule, decay, clipping and average, minimising a known bowl.
 
     A detector's own loss would amplify rounding, and tie this fingerprint to the network's.
     """
-    trainer = _trainer(optimizer=kind, cooldown=0.6 if cooldown else None, clip_norm=12)
+    trainer = _trainer(
+        optimizer=kind, cooldown=0.6 if cooldown else None, clip_norm=12, ema_reach=ema_reach
+    )
     # The first two layers have a weight, a scale and a bias each.
     weights = dict(trainer.model.get_submodule("backbone.stem").named_parameters())
     with torch.no_grad():

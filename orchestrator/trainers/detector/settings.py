@@ -13,7 +13,7 @@ from nets.evaluation.names import METRICS
 from nets.hyperparameters import parse_hyperparameters
 from nets.modelfile import parse_model_file
 from nets.numerics import NUMERICS
-from nets.recipes import with_model_file, with_recipe
+from nets.recipes import EMA_BY_STEPS, with_model_file, with_recipe
 from orchestrator.study.identity import digest
 from orchestrator.trainers.consingan.options import SIFID_KEYS
 from orchestrator.trainers.consingan.settings import GanSettings
@@ -33,6 +33,7 @@ QUICK = {
 }
 NEUTRAL: dict[str, JsonValue] = {
     "train.cooldown": None,
+    "train.ema_reach": None,
     "model.config": None,
     "model.modules": {},
     "model.blocks": [],
@@ -73,7 +74,7 @@ class DetectorSettings(GanSettings, DetectorConfig):
     )
     instead_of = MappingProxyType({"model.config": "model.arch"})
     additive = ("model.attention", "model.blocks", "model.c3")
-    checked_by_level = (*_ANCHOR_GAINS, *_FREE_GAINS)
+    checked_by_level = (*_ANCHOR_GAINS, *_FREE_GAINS, *EMA_BY_STEPS)
 
     @classmethod
     def complete(cls, keys: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -101,6 +102,8 @@ class DetectorSettings(GanSettings, DetectorConfig):
         model, idle = self.model, ["train.recipe"]
         idle += ["model.resnet"] if model.arch in YOLO_ARCHS else ["loss."]
         idle += _FREE_GAINS if model.anchored else _ANCHOR_KEYS
+        if self.train.ema_reach:
+            idle += EMA_BY_STEPS
         if model.config:
             idle.append("model.arch")
         if not (modules := model.used_modules()):
@@ -145,6 +148,7 @@ class DetectorSettings(GanSettings, DetectorConfig):
         if any(each.model.head == "anchor-free" for each in variants):
             fix = f"The anchor-free head's gains are {', '.join(_FREE_GAINS)}"
             idle |= {key: fix for key in _ANCHOR_GAINS if key in idle}
+        idle |= {key: "Set train.ema_reach to null" for key in EMA_BY_STEPS if key in idle}
         # These choose the values of other keys, or act on a study's GANs and not on a detector.
         indirect = {"train.recipe", "synthetic.images"}
         if any(each.synthetic.wanted for each in variants):
