@@ -6,12 +6,14 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch.nn.functional import pad
 
 from nets.config import Precision
 from nets.evaluation.caps import Caps, detection_caps
 from nets.evaluation.detections import Detections
 from nets.evaluation.names import SCORING_CONFIDENCE
 from nets.evaluation.nms import suppress
+from nets.evaluation.views import STANDARD, ImageView
 from nets.hardware import DTYPES, autocast, best_precision
 from nets.images import GREY
 from nets.models.base import Detector
@@ -49,9 +51,10 @@ class Predictor:
         self.precision = precision or best_precision(self.device)
         self._model = join_kernels(precast(model.folded().to(self.device), DTYPES[self.precision]))
 
-    def detect_for_scoring(self, samples: Samples) -> Detections:
+    def detect_for_scoring(self, samples: Samples, view: ImageView = STANDARD) -> Detections:
         """The detections that the metrics are defined on, under the caps that suit the labels."""
-        return self.detect(samples.images, samples.truth.sizes, caps=detection_caps(samples.truth))
+        caps = detection_caps(samples.truth)
+        return self.detect(samples.images, samples.truth.sizes, caps=caps, view=view)
 
     def detect(
         self,
@@ -59,11 +62,12 @@ class Predictor:
         sizes: NDArray,
         confidence: float = SCORING_CONFIDENCE,
         caps: Caps | None = None,
+        view: ImageView = STANDARD,
     ) -> Detections:
         """Detections that score `confidence` or more, in original pixels: all, without `caps`.
 
         `images` are already `fit` to the model's image size, and `sizes` (N, 2) holds their
-        original width and height.
+        original width and height. The network sees them in `view`, which the boxes do not show.
         """
         shapes = np.array([image.shape[:2] for image in images], np.int64).reshape(-1, 2)
         parts = []
@@ -75,7 +79,7 @@ class Predictor:
             for slot, index, (top, left) in zip(canvas.numpy(), members, corners, strict=True):
                 height, width = shapes[index]
                 slot[top : top + height, left : left + width] = images[index]
-            found = self._run(canvas, confidence, caps)
+            found = self._run(canvas, confidence, caps, view)
 
             image = members[found.image]
             original = sizes[image, None]
@@ -99,9 +103,20 @@ class Predictor:
                 yield shape, np.array(members[start : start + size])
 
     @torch.inference_mode()
-    def _run(self, canvas: torch.Tensor, confidence: float, caps: Caps | None) -> Detections:
-        pixels = canvas.to(self.device, non_blocking=True).permute(0, 3, 1, 2).float().div_(255)
+    def _run(
+        self, canvas: torch.Tensor, confidence: float, caps: Caps | None, view: ImageView
+    ) -> Detections:
+        canvas = canvas.to(self.device, non_blocking=True)
+        if view.mirrored:
+            canvas = canvas.flip(2)
+        if view.right or view.down:
+            canvas = pad(canvas, (0, 0, view.right, -view.right, view.down, -view.down), value=GREY)
+        pixels = canvas.permute(0, 3, 1, 2).float().div_(255)
         with autocast(self.device, self.precision):
             outputs = self._model(pixels)
         boxes, scores = self._model.decode_within(outputs, (canvas.shape[1], canvas.shape[2]), caps)
-        return suppress(boxes, scores, confidence, caps.per_image if caps else None)
+        found = suppress(boxes, scores, confidence, caps.per_image if caps else None)
+        found.boxes[:] -= [view.right, view.down] * 2
+        if view.mirrored:
+            found.boxes[:, [0, 2]] = canvas.shape[2] - found.boxes[:, [2, 0]]
+        return found

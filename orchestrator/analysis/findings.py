@@ -105,6 +105,10 @@ class Findings:
         self.study = study
         self.grid = Grid.of_study(study)
         self.label = study.declared(study.metric).label
+        self.deciding = study.deciding
+        """The key of the score that is compared, which may be the metric's mean over views."""
+        self.views = f"{len(study.views) + 1}-view" if study.deciding_views else ""
+        self.deciding_label = f"{self.views} {self.label}".lstrip()
         self.scale = self.scale_of(study.metric)
         self.comparisons = (
             judge(self.grid, study.margin, self.scale.smallest) if study.baseline else []
@@ -168,7 +172,7 @@ class Findings:
     @cached_property
     def ranked(self) -> list[Standing]:
         """Best first. Ties go to the baseline, then to the file's order."""
-        sign, metric = -1 if self.study.better == "higher" else 1, self.study.metric
+        sign, metric = -1 if self.study.better == "higher" else 1, self.deciding
         return sorted(
             self.standings,
             key=lambda s: sign * round(s.adjusted(metric), 12) if s.finished else np.inf,
@@ -193,7 +197,7 @@ class Findings:
 
     def median_trial(self, standing: Standing) -> Trial:
         """Of an even number, the worse of the middle two."""
-        metric, lower = self.study.metric, self.study.better == "lower"
+        metric, lower = self.deciding, self.study.better == "lower"
         ordered = sorted(standing.finished, key=lambda trial: trial.metrics[metric], reverse=lower)
         return ordered[(len(ordered) - 1) // 2]
 

@@ -64,9 +64,10 @@ class Grid:
         if looks:
             first = min(seeds, default=0)
             seeds |= set(range(first, first + looks[-1]))
+        metric = study.deciding
         return cls.of_runs(
             list(dict.fromkeys([study.baseline, *names] if study.baseline else names)),
-            ((t.variant, t.seed, t.status, t.metrics.get(study.metric)) for t in trials),
+            ((t.variant, t.seed, t.status, t.metrics.get(metric)) for t in trials),
             sorted(seeds),
             study.better,
             looks,

@@ -49,9 +49,9 @@ def _opening_values(findings: Findings) -> dict[str, Any]:
     scores, verdicts, costs = tables.paper_table(findings, listed)
     if verdicts:
         # An interval goes under its difference, as a spread goes under its mean.
-        pairs = zip(verdicts.pop("Δ"), verdicts.pop("95% interval"), strict=True)
+        pairs = zip(verdicts.pop(next(iter(verdicts))), verdicts.pop("95% interval"), strict=True)
         cells = [tables.Cell(delta.text, interval.text) for delta, interval in pairs]
-        verdicts = {f"Δ {findings.label}": cells} | verdicts
+        verdicts = {f"Δ {findings.deciding_label}": cells} | verdicts
     return {
         "findings": findings,
         "study": findings.study,

@@ -48,7 +48,7 @@ def print_summary(study: Study, console: Console) -> None:
         say("Needs: the seeds in all that would resolve a gap of the size in brackets.", "dim")
     if findings.effects:
         effects = [e for e in findings.effects if e.kind == "main" or e.verdict != "unclear"]
-        columns = tables.difference_columns(findings.scale, effects)
+        columns = tables.difference_columns(findings, effects)
         console.print(_table("Effect", [Text(effect.name) for effect in effects], columns))
     say(wording.search_text(findings))
     say(wording.initialisation(findings))
@@ -75,8 +75,10 @@ def _variants_table(findings: Findings, shown: list[Standing], width: int) -> Ta
     scores = (tables.score_cell(standing, findings.study.metric, scale) for standing in shown)
     columns = tables.seeds_column(shown)
     columns[findings.label] = [Cell(score.text + score.detail) for score in scores]
+    if findings.views:
+        columns[findings.views] = [Cell(scale.text(s.mean(findings.deciding))) for s in shown]
     if any(found):
-        columns |= tables.difference_columns(scale, found)
+        columns |= tables.difference_columns(findings, found)
     if any(needs := [wording.needs_text(comparison, scale) for comparison in found]):
         columns["Needs"] = [Cell(text) for text in needs]
     for heading, cells in columns.items():
@@ -107,6 +109,8 @@ def summary_json(study: Study) -> dict[str, Any]:
         "answer": " ".join(wording.answer(findings)),
         "notes": wording.caveats(findings),
         "metric": study.metric,
+        "deciding_metric": findings.deciding,
+        "views": study.deciding_views,
         "better": study.better,
         "margin": study.margin,
         "baseline": study.baseline or None,

@@ -81,10 +81,11 @@ def seeds_column(standings: list[Standing]) -> Columns:
     return {"Seeds": cells}
 
 
-def difference_columns(scale: Scale, rows: Sequence[Comparison | Effect | None]) -> Columns:
+def difference_columns(findings: Findings, rows: Sequence[Comparison | Effect | None]) -> Columns:
     """None stands for the baseline."""
+    scale, heading = findings.scale, f"Δ {findings.views}".rstrip()
     return {
-        "Δ": [Cell(scale.text(row.difference, "+") if row else "") for row in rows],
+        heading: [Cell(scale.text(row.difference, "+") if row else "") for row in rows],
         "95% interval": [Cell(scale.interval(row.low, row.high) if row else "") for row in rows],
         "Verdict": [verdict_cell(row) for row in rows],
     }
@@ -102,7 +103,10 @@ def verdict_cell(row: Comparison | Effect | None) -> Cell:
 def paper_table(findings: Findings, standings: list[Standing]) -> tuple[Columns, Columns, Columns]:
     """The columns of scores, of verdicts and of costs. Those that no variant has are left out."""
     scores = seeds_column(standings) | score_columns(findings, standings)
-    verdicts = difference_columns(findings.scale, [standing.comparison for standing in standings])
+    if findings.views:
+        steady = [score_cell(standing, findings.deciding, findings.scale) for standing in standings]
+        scores[findings.deciding_label] = steady
+    verdicts = difference_columns(findings, [standing.comparison for standing in standings])
     for guard in findings.guards:
         verdicts |= guard_columns(findings, guard, standings)
     costs = {}
@@ -182,7 +186,7 @@ def latex(findings: Findings) -> str:
 
 
 def _latex_heading(name: str) -> str:
-    lines = name.split(" ") if name.startswith(("YOLO", "Params", "Latency")) else [name]
+    lines = name.split(" ") if re.match(r"YOLO|Params|Latency|\d+-view", name) else [name]
     return r"\shortstack[r]{\strut " + r"\\{}".join(map(latex_text, lines)) + "}"
 
 

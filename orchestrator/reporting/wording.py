@@ -50,6 +50,8 @@ def answer(findings: Findings) -> list[str]:
             return ["No answer yet: the search's finalists have not been retrained on fresh seeds."]
         return ["No answer: no trial has finished with a score."]
     score = f"{scale.text(best.mean(study.metric))} {findings.label}"
+    if findings.views:
+        score += f", and {scale.text(best.mean(findings.deciding))} in the {findings.views} mean"
     found = best.comparison
     if not findings.comparisons:
         lines = [f"{best.name} scores {score}, over {plural(len(best.finished), 'seed')}."]
@@ -113,6 +115,11 @@ def caveats(findings: Findings) -> list[str]:
     if findings.waiting or next_round(study):
         left = f"{plural(findings.waiting, 'trial')} to go" if findings.waiting else "seeds to add"
         lines.append(f"The study is not finished ({left}), so all of this is provisional.")
+    if study.views and not findings.views:
+        lines.append(
+            "Verdicts use the standard score, since a trial whose weights were deleted cannot be "
+            "scored on other views. Delete its whole folder to train it again."
+        )
     gaps = {
         s.name: tally({k: n for k, n in s.counts.items() if k != "finished"})
         for s in sorted(findings.standings, key=lambda standing: -standing.lost)
@@ -148,13 +155,18 @@ def legend(findings: Findings) -> list[str]:
         return lines if any(len(s.finished) > 1 for s in findings.standings) or percent else []
     if study.better == "lower" or not percent:
         lines.append(f"{study.better.capitalize()} {findings.label} is better.")
+    if findings.views:
+        lines.append(
+            f"The {findings.views} score is the mean over views of the images that are shifted by "
+            "a pixel or two, or mirrored. It varies less between seeds."
+        )
     if comparisons:
         scope = plural(len(comparisons), "comparison")
         if len(looks := findings.grid.looks) > 1:
             scope += f" and looks at {', '.join(map(str, looks))} seeds"
         lines.append(
-            f"Δ is the difference in {findings.label} from the baseline on the seeds that "
-            f"both have; its 95% intervals hold together over {scope}."
+            f"Δ is the difference in {findings.deciding_label} from the baseline on the seeds "
+            f"that both have; its 95% intervals hold together over {scope}."
         )
     if any(comparison.equivalent for comparison in comparisons):
         lines.append(f"≈ equivalent: within the margin of {findings.scale.amount(study.margin)}.")

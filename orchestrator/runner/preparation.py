@@ -104,6 +104,7 @@ class Preparation:
 
     def study(self) -> Study:
         plan, space = self.plan, self.plan.space
+        offered = [each.views for each in self.grid + self.extremes]
         return self.session.study(
             name=plan.name,
             question=space.question,
@@ -112,6 +113,7 @@ class Preparation:
             registers=self.trainer.package is not None,
             metrics=list(self.trainer.metrics),
             metric=plan.metric,
+            views=[view for view in offered[0] if all(view in each for each in offered)],
             margin=space.margin,
             seeds=plan.seeds,
             max_seeds=plan.max_seeds,

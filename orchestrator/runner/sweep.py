@@ -4,11 +4,13 @@ import json
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from orchestrator.analysis.findings import champion
+from orchestrator.analysis.rare_classes import rare_class_notes
 from orchestrator.analysis.verdicts import next_round
 from orchestrator.datasets.sheet import contact_sheet
 from orchestrator.reporting.files import write_report
@@ -64,7 +66,8 @@ class Sweep:
         while wanted:
             for name, seed in wanted:
                 each = named[name]
-                queue.submit(Request(each.task(seed, each.epochs), each.record, seed))
+                task = replace(each.task(seed, each.epochs), views=tuple(self.study.views))
+                queue.submit(Request(task, each.record, seed))
             yield from queue.drained()
             wanted = next_round(self.study)
 
@@ -79,6 +82,7 @@ class Sweep:
 
         finished = {trial.variant for trial in study.trials if trial.status == "finished"}
         trained = [each for each in self._compared if each.record.name in finished]
+        study.notes += rare_class_notes(study, self.context.dataset.val.truth)
         self.trainer.finish(study, trained, self.context, inputs, alone)
         tracker.flush()
         study.save(workspace)

@@ -1,5 +1,6 @@
 """The files in a trial's folder."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal
 
@@ -26,6 +27,14 @@ class TrialFiles:
         """Predictions drawn on validation images, the same ones for every trial of a study."""
         self.matches = folder / "matches.safetensors"
         """The validation split's `nets.evaluation.Matches`, for resampling images."""
+
+    def view(self, name: str) -> Path:
+        """The matches on another view of the validation images."""
+        return self.folder / "views" / f"{name}.npz"
+
+    def all_matches(self, views: Iterable[str]) -> list[Path]:
+        """Those of the standard view, then of these."""
+        return [self.matches, *map(self.view, views)]
 
     @classmethod
     def of(cls, workspace: Workspace, identity: str) -> "TrialFiles":

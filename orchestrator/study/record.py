@@ -15,6 +15,8 @@ from orchestrator.workspace import Workspace
 Status = Literal["pending", "running", "finished", "pruned", "failed"]
 Stage = Literal["compare", "search"]
 Direction = Literal["higher", "lower"]
+OVER_VIEWS = "views/"
+"""Before a metric's name: its mean over the standard view and `Study.views`."""
 
 
 class Metric(BaseModel, frozen=True):
@@ -62,7 +64,8 @@ class Trial(BaseModel):
     metrics: dict[str, float] = {}
     """Of the kept weights. Bare names are on the validation split: `precision`, `recall`, `f1`,
     `map50`, `map50_95`, ... Others are `class/<name>/<metric>`, `set/<name>/<metric>` for slices
-    and extra sets, `test/<metric>`, and `best_epoch/<metric>`. Undefined ones are absent."""
+    and extra sets, `test/<metric>`, `views/<metric>` and `best_epoch/<metric>`. Undefined ones are
+    absent."""
     history: list[dict[str, float]] = []
     """Per epoch: `epoch` (from 1), `lr`, `loss`, `loss/<term>`, `seconds`, and the bare metric
     names where that epoch was validated."""
@@ -100,6 +103,8 @@ class Study(BaseModel):
     """The one that ranks the variants."""
     better: Direction = "higher"
     """Which values of `metric`. By default, as `metrics` declares."""
+    views: list[str] = []
+    """Views of the validation images, besides the standard one, that every variant is scored on."""
     margin: float | None = None
     """Differences smaller than this do not matter. For a score such as mAP it is a fraction."""
     seeds: int = 1
@@ -137,6 +142,18 @@ class Study(BaseModel):
         """The trainer's declaration of a metric, or a plain one if it made none."""
         plain = Metric(name=name, label=name, better=self.better)
         return next((metric for metric in self.metrics if metric.name == name), plain)
+
+    @property
+    def deciding_views(self) -> list[str]:
+        """`views`, unless a compared trial could not be scored on them."""
+        scored = (t.metrics for t in self.trials if (t.stage, t.status) == ("compare", "finished"))
+        whole = all(OVER_VIEWS + self.metric in each for each in scored if self.metric in each)
+        return self.views if whole else []
+
+    @property
+    def deciding(self) -> str:
+        """The key in `Trial.metrics` that verdicts, adaptive seeds and the champion go by."""
+        return OVER_VIEWS + self.metric if self.deciding_views else self.metric
 
     def save(self, workspace: Workspace) -> None:
         with atomic(workspace.study_file(self.name)) as path:

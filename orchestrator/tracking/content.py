@@ -118,7 +118,7 @@ def table_view(study: Study) -> str:
     """A saved state of MLflow's run table, which by default shows no parameter or metric."""
     factors = dict.fromkeys(key for variant in list(study.variants) for key in _levels(variant))
     others = [each.name for each in study.metrics if each.shown == "always" or each.keep]
-    metrics = dict.fromkeys([study.metric, *others, "epoch"])
+    metrics = dict.fromkeys([study.metric, study.deciding, *others, "epoch"])
     columns = [f"params.`{key_name(key)}`" for key in [*factors, "seed"]]
     columns += [f"metrics.`{key_name(key)}`" for key in metrics]
     columns += [f"tags.`{key}`" for key in (STATUS, *(["stage"] if study.search else []))]

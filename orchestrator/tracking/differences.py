@@ -9,12 +9,12 @@ from math import isnan, nan
 
 from mlflow.entities import Metric, Run
 
-from orchestrator.study.record import Study
+from orchestrator.study.record import OVER_VIEWS, Study
 from orchestrator.tracking.content import FACTOR, FILES, TRAINING, Snapshot, key_name
 
 MAX_METRICS_PER_BATCH = 1000
 """The limit of MLflow's REST API."""
-SCORE_PREFIXES = ("class/", "set/", "test/", "best_epoch/")
+SCORE_PREFIXES = ("class/", "set/", "test/", "best_epoch/", OVER_VIEWS)
 
 
 def scores(metrics: dict[str, float], study: Study) -> set[str]:

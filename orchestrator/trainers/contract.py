@@ -73,6 +73,8 @@ class Task(ABC):
     """What to call it when it is no trial of the study, but is required by one."""
     training: str = ""
     """What `Result.training` becomes if the trial has not begun."""
+    views: Sequence[str] = ()
+    """Those of `Configuration.views` to score it on. `metrics` then has `views/<metric>`."""
 
     @abstractmethod
     def run(self, context: Context, report: Report) -> None:
@@ -137,6 +139,9 @@ class Configuration(ABC):
     epochs: int = 1
     """With 1, a search judges it only at its end."""
     warmup_epochs: float = 0
+    views: Sequence[str] = ()
+    """Names of other views of the validation images that its trials can be scored on. A study
+    takes those that all its variants have, and judges by the mean over them, which is steadier."""
 
     @property
     @abstractmethod

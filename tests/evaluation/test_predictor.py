@@ -9,6 +9,7 @@ from nets.config import ModelConfig
 from nets.errors import InputError
 from nets.evaluation.predictor import Predictor, padded_shape
 from nets.evaluation.streaming import detect_sources
+from nets.evaluation.views import VIEWS, ImageView
 from nets.images import fit
 from nets.models.base import Detector, ModelSpec
 
@@ -56,6 +57,30 @@ def test_boxes_come_back_in_original_pixels(device):
     found = Predictor(RedFinder(), device).detect([fit(image, 128) for image in images], sizes)
     assert found.image.tolist() == list(range(30))
     assert (np.abs(found.boxes - boxes).max(1) <= 0.6 * sizes.max(1) / 128).all()
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=cuda)])
+@pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
+def test_a_view_gives_the_same_boxes_unless_it_cuts_them(device, view):
+    images, sizes, _ = scenes(30)
+    images, predictor = [fit(image, 128) for image in images], Predictor(RedFinder(), device)
+    plain, found = predictor.detect(images, sizes), predictor.detect(images, sizes, view=view)
+    # The box outside the image may have been moved into it.
+    found = found[(found.boxes[:, 2:] - found.boxes[:, :2]).min(1) > sizes.max(1)[found.image] / 63]
+    pixels = np.abs(found.boxes - plain.boxes).max(1) * 128 / sizes.max(1)
+    assert pixels.max() < 2.1 and np.median(pixels) < 1e-3
+
+
+def test_a_view_is_what_the_network_sees():
+    class Corner(RedFinder):
+        def decode(self, outputs, size):
+            self.seen = outputs[0][0].nonzero().tolist()
+            return super().decode(outputs, size)
+
+    image, model = np.zeros((128, 128, 3), np.uint8), Corner()
+    image[10, 20, 0] = 255
+    Predictor(model, "cpu").detect([image], np.array([[128, 128]]), view=ImageView(True, 2, -1))
+    assert model.seen == [[10 - 1, 127 - 20 + 2]]
 
 
 def test_no_images_and_no_confident_boxes_give_no_detections():

@@ -65,6 +65,7 @@ def test_every_trial_is_a_row_and_a_child_run(finished):
         assert run.info.status == "FINISHED"
         assert run.data.metrics["map50"] == pytest.approx(float(row["map50"]))
         assert "set/inshore/map50" in run.data.metrics
+        assert run.data.metrics["views/map50"] == pytest.approx(float(row["views/map50"]))
         assert [point.step for point in client.get_metric_history(row["run_id"], "loss")] == [
             1,
             2,

@@ -76,6 +76,7 @@ def test_trials_and_models_are_reused_with_their_own_code(project):
     trials = project.study("grid-quick")["trials"]
     assert (project.stored(), project.weights()) == (before, weights)
     assert [trial["metrics"]["map50"] for trial in trials] == scores
+    assert all("views/map50" in trial["metrics"] for trial in trials)
     (baseline, *_) = (trial["metrics"] for trial in trials)
     assert baseline["test/confidence"] == baseline["confidence"]
 

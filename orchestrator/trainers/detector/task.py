@@ -3,14 +3,17 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 
 from nets.config import DetectorConfig
+from nets.evaluation.names import METRICS
 from nets.usercode import Code
 from orchestrator.datasets.parts import Dataset, Part, digest_of
 from orchestrator.storage.files import Result, TrialFiles
 from orchestrator.study.identity import digest
+from orchestrator.study.record import OVER_VIEWS
 from orchestrator.trainers.consingan.tasks import Draw, Generators
 from orchestrator.trainers.contract import Context, Report, Task
 
@@ -92,6 +95,10 @@ class DetectorTask(Task):
     def dataset(self, context: Context) -> Dataset:
         return labeller_data(context.dataset) if self.labeller else context.dataset
 
+    def view_key(self, view: str) -> str:
+        """Where a result keeps that view's scores. They are empty if it had no weights to score."""
+        return digest_of(self.score_keys[""], view)
+
     def run(self, context: Context, report: Report) -> None:
         from orchestrator.trainers.detector.training import train
 
@@ -104,7 +111,8 @@ class DetectorTask(Task):
             return False
         if self.until < self.epochs:
             return len(result.history) >= self.until
-        return all(key in result.scores for key in self.score_keys.values())
+        keys = [*self.score_keys.values(), *map(self.view_key, self.views)]
+        return all(key in result.scores for key in keys)
 
     def result(self, context: Context) -> Result:
         result, files = super().result(context), TrialFiles.of(context.workspace, self.identity)
@@ -123,6 +131,10 @@ class DetectorTask(Task):
         asked = [*result.history[every - 1 : -1 : every], metrics]
         if all(self.metric in row for row in asked):
             metrics[f"best_epoch/{self.metric}"] = max(row[self.metric] for row in asked)
+        views = [metrics, *(result.scores.get(self.view_key(view), {}) for view in self.views)]
+        for name in METRICS if self.views else ():
+            if all(name in each for each in views):
+                metrics[OVER_VIEWS + name] = fmean(each[name] for each in views)
         for prefix, key in self.score_keys.items():
             scores = result.scores.get(key, {}).items()
             metrics |= {prefix + name: v for name, v in scores if not name.startswith("class/")}

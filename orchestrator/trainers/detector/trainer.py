@@ -11,6 +11,7 @@ from nets.errors import InputError
 from nets.evaluation.caps import caps_notes, scoring_rules
 from nets.evaluation.detections import Detections
 from nets.evaluation.metrics import score
+from nets.evaluation.views import affordable_views
 from nets.losses.base import Run
 from nets.losses.classes import check_smoothing
 from nets.losses.examine import loss_code
@@ -144,11 +145,13 @@ class DetectorTrainer(Trainer):
         start = f"{weights_digest} adapted" if adapts else weights_digest
         digest = partial(configuration_digest, settings, data, start)
         schedule = Schedule(settings.train, len(self.dataset.train))
+        images = len(self.dataset.train) + (addition.images if addition else 0)
         return DetectorConfiguration(
             record=record,
             key=digest(code.digest if code else ""),
             epochs=settings.train.epochs,
             warmup_epochs=schedule.warmup_batches / schedule.batches_per_epoch,
+            views=affordable_views(settings, images, len(self.dataset.val)),
             settings=settings,
             spec=spec,
             code=code,
@@ -156,7 +159,7 @@ class DetectorTrainer(Trainer):
             weights=weights,
             weights_digest=weights_digest,
             addition=addition,
-            images=len(self.dataset.train) + (addition.images if addition else 0),
+            images=images,
             study=self._study,
         )
 

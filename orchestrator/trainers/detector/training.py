@@ -4,6 +4,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from nets.evaluation.figures import draw_figures
 from nets.evaluation.metrics import Scores, score
 from nets.evaluation.names import DEFAULT_CONFIDENCE
 from nets.evaluation.predictor import Predictor
+from nets.evaluation.views import VIEWS
 from nets.files import disk_full
 from nets.hardware import chosen_precision, device_name
 from nets.models.base import Detector
@@ -63,6 +65,9 @@ class _Run:
         if task.is_done(result):
             return
         if result.scores and not self.files.weights.exists():
+            if replace(task, views=()).is_done(result):
+                self.go_without_views(report)
+                return
             # They describe weights that were deleted, so train again.
             result.scores, result.training = {}, uuid.uuid4().hex
         elif not result.history:
@@ -74,17 +79,21 @@ class _Run:
                 model = self.train(report)
             except Diverged as error:
                 result.diverged = str(error)
-        if self.context.rank:
-            return
-        final = task.until == task.epochs
-        if not result.diverged:
-            if task.measure_latency and not result.latency:
-                result.latency = latency(model, self.device, self.precision)
-            if final:
-                self.keep(model)
-        self.record()
-        if final or result.diverged:
-            self.store.drop_checkpoints()
+        final, leads = task.until == task.epochs, self.context.rank == 0
+        if leads and not result.diverged and task.measure_latency and not result.latency:
+            result.latency = latency(model, self.device, self.precision)
+        if final and not result.diverged:
+            predictor = Predictor(model, self.device, self.precision)
+            if leads:
+                self.keep(model, predictor)
+            for view in task.views:
+                report({})  # Together, the views may take longer than a trial may be silent.
+                if leads:
+                    self.score_view(predictor, view)
+        if leads:
+            self.record()
+            if final or result.diverged:
+                self.store.drop_checkpoints()
 
     def samples(self, part: Part) -> Samples:
         cache, size = self.context.workspace.datasets, self.task.config.train.image_size
@@ -169,10 +178,9 @@ class _Run:
         )
         return trainer.average
 
-    def keep(self, model: Detector) -> None:
+    def keep(self, model: Detector, predictor: Predictor) -> None:
         """Score the weights on each set that lacks a score. The first time, also save them."""
-        predictor, stored = Predictor(model, self.device, self.precision), self.result.scores
-        confidence = None
+        stored, confidence = self.result.scores, None
         for prefix, part in scored_sets(self.context.dataset).items():
             if (key := self.task.score_keys[prefix]) not in stored:
                 samples = self.samples(part)
@@ -189,6 +197,22 @@ class _Run:
                 stored[key] = _flat(scores)
             # Validation comes first, and its threshold holds for the other sets.
             confidence = stored[key].get("confidence", DEFAULT_CONFIDENCE)
+
+    def score_view(self, predictor: Predictor, view: str) -> None:
+        if not self.result.scores.get(key := self.task.view_key(view)):
+            samples = self.samples(self.context.dataset.val)
+            scores = score(samples.truth, predictor.detect_for_scoring(samples, VIEWS[view]))
+            scores.matches.save(path := self.files.view(view))
+            self.store.publish(self.folder, path)
+            self.result.scores[key] = scores.metrics
+
+    def go_without_views(self, report: Report) -> None:
+        """The weights were deleted, and a steadier score is not worth training them again."""
+        report({})  # Every worker has read the result before it changes.
+        if self.context.rank == 0:
+            for view in self.task.views:
+                self.result.scores.setdefault(self.task.view_key(view), {})
+            self.record()
 
     def save(self, model: Detector, confidence: float | None) -> None:
         with self.starting_weights() as start:
