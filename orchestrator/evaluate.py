@@ -88,7 +88,6 @@ def main(argv: list[str] | None = None) -> None:
 
     import numpy as np
 
-    from nets.evaluation.caps import caps_notes
     from nets.evaluation.metrics import score
     from orchestrator.datasets.store import open_part
     from orchestrator.inference.subject import choose_split, parse_class_map
@@ -96,7 +95,7 @@ def main(argv: list[str] | None = None) -> None:
 
     cache, mapping = args.workspace.datasets, parse_class_map(args.classes)
     weights = resolve_model(args.workspace, args.model)
-    predictor, loaded = open_model(weights, args)
+    loaded = open_model(weights, args)
     subject = choose_split(options, args.split, cache, loaded.seen)
     if not loaded.seen:
         subject.check_by_record(options, weights, args.workspace, asked=bool(args.split))
@@ -104,17 +103,15 @@ def main(argv: list[str] | None = None) -> None:
         subject.keep_listed(args.slice.expanduser())
     if loaded.seen:
         subject.keep_unseen(loaded.seen)
-    subject.use_classes(predictor.spec.classes, mapping)
-    notes = [*subject.notes, *caps_notes(subject.part.truth, "this set", predictor.spec)]
+    subject.use_classes(loaded.classes, mapping)
+    notes = [*subject.notes, *loaded.scoring_notes(subject.part.truth)]
     for note in notes:
         print(note, file=sys.stderr)
 
-    samples = open_part(subject.part, predictor.spec.image_size, cache, progress=True)
-    truth = samples.truth
-    detections = predictor.detect_for_scoring(samples)
+    truth, detections = subject.part.truth, loaded.detect_for_scoring(subject.part, cache)
     # Only a validation split may choose its own threshold.
     tuning = subject.split == "val" and not args.slice
-    scores = score(truth, detections, None if tuning else threshold(loaded))
+    scores = score(truth, detections, None if tuning else threshold(loaded.confidence))
     boxes = np.bincount(truth.labels[~truth.crowd]).tolist()
     result = {
         "model": args.model,
@@ -138,6 +135,7 @@ def main(argv: list[str] | None = None) -> None:
     if args.figures:
         from nets.evaluation.figures import draw_figures
 
+        samples = open_part(subject.part, loaded.image_size, cache, progress=True)
         with file_errors("Change it.", f"--figures {args.figures}"):
             draw_figures(samples, detections, scores, args.figures)
 

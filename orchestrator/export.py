@@ -33,14 +33,20 @@ def main(argv: list[str] | None = None) -> None:
         raise InputError(f"--out {out}: give the name of a file that ends in .onnx.")
 
     from orchestrator.tracking.registry import resolve_model
+    from orchestrator.trainers.stored import trainer_of
 
     weights = resolve_model(args.workspace, args.model)
+    if (trainer := trainer_of(weights)) != "detector":
+        raise InputError(
+            f"{args.model} was made by the trainer '{trainer}', and only its own tools can export "
+            f"it. Its weights are in {weights.parent}."
+        )
 
     from orchestrator.inference.onnx_graph import to_onnx
-    from orchestrator.trainers.detector.stored import open_stored
+    from orchestrator.trainers.detector.stored import load_stored
 
-    loaded = open_stored(args.model, weights)
-    confidence = threshold(loaded, args.confidence)
+    loaded = load_stored(args.model, weights)
+    confidence = threshold(loaded.confidence, args.confidence)
     with (
         file_errors("Choose another place.", f"--out {out}"),
         atomic(out) as partial,

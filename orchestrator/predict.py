@@ -45,20 +45,18 @@ def main(argv: list[str] | None = None) -> None:
     weights = resolve_model(args.workspace, args.model)
     outputs.check(images, weights, overwrite=args.overwrite)
 
-    from nets.evaluation.streaming import detect_sources
-
-    predictor, loaded = open_model(weights, args)
-    confidence = threshold(loaded, args.confidence)
+    model = open_model(weights, args)
+    confidence = threshold(model.confidence, args.confidence)
     console = Console(stderr=True)
     results = track(
-        detect_sources(predictor, images, confidence),
+        model.detect(images, confidence),
         "Predicting",
         total=len(images),
         console=console,
         transient=True,
         disable=not console.is_terminal,
     )
-    classes = predictor.spec.classes
+    classes = model.classes
     boxes = outputs.write(zip(images, results, strict=True), classes)
     print(f"Wrote {args.out}. Images: {len(images)}. Boxes at {confidence:.3f} or more: {boxes}.")
     print("category_id:", ", ".join(f"{index} {name}" for index, name in enumerate(classes)))

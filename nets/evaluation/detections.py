@@ -39,3 +39,12 @@ class Detections:
             scores=np.concatenate([np.empty(0, np.float32), *(part.scores for part in parts)]),
             labels=np.concatenate([np.empty(0, np.int64), *(part.labels for part in parts)]),
         )
+
+
+@dataclass(frozen=True)
+class Found:
+    """One image's result."""
+
+    size: tuple[int, int]
+    """Original width and height."""
+    detections: Detections

@@ -2,32 +2,27 @@
 
 import os
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from nets.errors import InputError
-from nets.evaluation.detections import Detections
+from nets.evaluation.detections import Found
 from nets.evaluation.predictor import Predictor
+from nets.hardware import default_device
 from nets.images import fit, read_image
+from nets.models.weights import load_model
 from nets.samples import Image
+from nets.usercode import Code
 
 _CHUNK_PIXELS = 2**24
 _MAX_CHUNK = 256
 _MAX_THREADS = 8
-
-
-@dataclass(frozen=True)
-class Found:
-    """One image's result."""
-
-    size: tuple[int, int]
-    """Original width and height."""
-    detections: Detections
 
 
 def detect_sources(
@@ -59,3 +54,16 @@ def detect_sources(
                 yield (
                     item if isinstance(item, InputError) else Found(item[1], found[rows.popleft()])
                 )
+
+
+def open_packaged(
+    artifacts: Mapping[str, str], config: Mapping[str, Any]
+) -> tuple[tuple[str, ...], Callable]:
+    """A registered model's classes, and its `detect_sources`."""
+    device = config["device"] or default_device()
+    if str(device).startswith("cuda") and default_device().type != "cuda":
+        raise InputError(f"device is '{device}', and PyTorch finds no GPU here. Use 'cpu'.")
+    code = Code.load(Path(path)) if (path := artifacts.get("code")) else None
+    model = load_model(Path(artifacts["weights"]), code).model
+    predictor = Predictor(model, device, config["precision"])
+    return model.spec.classes, partial(detect_sources, predictor)

@@ -19,6 +19,7 @@ from nets.models.build import assemble
 from nets.models.official.alignment import renumbered
 from nets.models.official.checkpoint import read_official
 from nets.models.response import Response, responds, response
+from nets.models.seen import Seen
 from nets.models.yolo import Yolo
 from nets.usercode import Code, unchanged
 
@@ -26,17 +27,6 @@ FORMAT_VERSION = 2
 METADATA_KEY = "detector"
 """One key holds everything, because safetensors writes several in a different order each time."""
 OFFICIAL_SUFFIXES = (".pt", ".pth")
-
-
-class Seen(Section):
-    """The images that went into a model, each as a short digest of its content."""
-
-    splits: dict[str, tuple[str, ...]]
-    """`train` includes the training images of the weights that it started from."""
-    outlines: dict[str, tuple[str, ...]] = {}
-    """The same images by their names and boxes, which recognise a converted or resized copy."""
-    split_made: bool
-    """Whether the product made the split, so that the dataset's folders do not show it."""
 
 
 class Header(Section):

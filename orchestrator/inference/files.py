@@ -21,7 +21,7 @@ from orchestrator.cli import file_errors
 from orchestrator.datasets.formats.yolo import yolo_text
 
 if TYPE_CHECKING:
-    from nets.evaluation.streaming import Found
+    from nets.evaluation.detections import Found
 
 Results = Iterable[tuple[Path, "Found | InputError"]]
 

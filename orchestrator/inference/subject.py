@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from nets.errors import InputError, suggest
-from nets.models.weights import Seen
+from nets.models.seen import Seen
 from orchestrator.datasets.corpus import read_corpus
 from orchestrator.datasets.lists import NameIndex
 from orchestrator.datasets.load import survey

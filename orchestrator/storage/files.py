@@ -12,6 +12,10 @@ from orchestrator.storage.mounts import refresh
 from orchestrator.workspace import Workspace
 
 RESULT = "result.json"
+CARD = "model.json"
+"""Describes a model that another program runs. It names its `trainer`."""
+FOREIGN_WEIGHTS = "last.pt"
+"""Beside a card: weights in that program's own format, which only it ever opens."""
 
 
 class TrialFiles:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from filelock import FileLock
 
 from nets.errors import InputError, suggest
-from orchestrator.storage.files import TrialFiles
+from orchestrator.storage.files import CARD, FOREIGN_WEIGHTS, TrialFiles
 from orchestrator.study.record import Study, Trial
 from orchestrator.tracking import content
 from orchestrator.tracking.artifacts import local_folder, upload
@@ -29,6 +29,7 @@ CHAMPION = "champion"
 UNDECIDED = "undecided"
 """Tags a sweep's new version until it has been weighed against the champion."""
 WEIGHTS = TrialFiles(Path()).weights.name
+_MODEL_FILES = {WEIGHTS, CARD, FOREIGN_WEIGHTS, TrialFiles(Path()).code.name, "artifacts", "code"}
 _MODEL_URI = re.compile(r"models:/([^/@]+)(?:@([^/@]+)|/([^/@]+))/?")
 _RUN_URI = re.compile(r"runs:/(\w+)(?:/(?:model/?|weights\.safetensors)?)?")
 
@@ -102,9 +103,9 @@ class Registry:
         for version in self.versions() if exists else []:
             if all(version.tags.get(key) == facts.get(key) for key in (IDENTITY, TRAINING)):
                 return int(version.version), False
-        weights = TrialFiles.of(self._workspace, facts[IDENTITY]).weights
+        weights = _weights_in(TrialFiles.of(self._workspace, facts[IDENTITY]).folder)
         # After a trial is trained anew, the workspace's file is no longer the earlier run's.
-        if not weights.is_file() or facts.get(STATUS) != "finished":
+        if not weights or facts.get(STATUS) != "finished":
             weights = _run_weights(self._client, self._workspace, run_id)
         inherited = (IDENTITY, TRAINING, "variant", "code_version", *content.data_tags(study))
         tags = {key: facts[key] for key in inherited if key in facts}
@@ -211,7 +212,10 @@ def _promotion(workspace: Workspace, study: Study, number: int) -> str:
 
 
 def resolve_model(workspace: Workspace, model: str) -> Path:
-    """The weights file that a path, a `models:/` URI or a `runs:/` URI names."""
+    """The weights file that a path, a `models:/` URI or a `runs:/` URI names.
+
+    For a model that another program runs, it is its card.
+    """
     if not model.startswith(("models:", "runs:")):
         if file := _weights_in(Path(model).expanduser()):
             return file
@@ -268,7 +272,7 @@ def _fetch(client: "MlflowClient", workspace: Workspace, folder: str, model: str
         local.parent.mkdir(exist_ok=True)
         with tempfile.TemporaryDirectory(dir=local.parent) as partial:
             (copy := Path(partial, "model")).mkdir()
-            for name in names & {WEIGHTS, TrialFiles(Path()).code.name, "artifacts", "code"}:
+            for name in names & _MODEL_FILES:
                 download_artifacts(f"{folder}/{name}", dst_path=str(copy), tracking_uri=server)
             if _weights_in(copy):
                 with suppress(OSError):  # Another process has just done the same.
@@ -279,5 +283,7 @@ def _fetch(client: "MlflowClient", workspace: Workspace, folder: str, model: str
 
 
 def _weights_in(path: Path) -> Path | None:
-    """The file itself, or that of a trial's folder or a package."""
-    return next(filter(Path.is_file, (path, path / WEIGHTS, path / "artifacts" / WEIGHTS)), None)
+    """The file itself, or that of a trial's folder or a package. A card stands for its weights."""
+    cards = [path.with_name(CARD)] if path.name == FOREIGN_WEIGHTS else []
+    inside = (folder / name for folder in (path, path / "artifacts") for name in (WEIGHTS, CARD))
+    return next(filter(Path.is_file, (*cards, path, *inside)), None)

@@ -16,12 +16,15 @@ class Kind:
 
     settings: str
     trainer: str
+    model: str = ""
+    """Its `stored.StoredModel`, if `predict` and `evaluate` can run what it trains."""
 
 
 KINDS = {
     "detector": Kind(
         settings="orchestrator.trainers.detector.settings:DetectorSettings",
         trainer="orchestrator.trainers.detector.trainer:DetectorTrainer",
+        model="orchestrator.trainers.detector.stored:StoredDetector",
     ),
     "consingan": Kind(
         settings="orchestrator.trainers.consingan.settings:GanSettings",

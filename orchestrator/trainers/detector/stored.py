@@ -1,14 +1,24 @@
 """Opening a stored model with the code that trained it."""
 
 import sys
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from nets.errors import InputError
+from nets.evaluation.caps import caps_notes
+from nets.evaluation.detections import Detections, Found
+from nets.evaluation.predictor import Predictor
+from nets.evaluation.streaming import detect_sources
+from nets.hardware import default_device, keep_freed_memory
 from nets.models.build import with_code
 from nets.models.registry import own_kinds
 from nets.models.weights import LoadedModel, load_model, read_header
+from nets.samples import Truth
 from nets.usercode import Code
+from orchestrator.datasets.parts import Part
+from orchestrator.datasets.store import open_part
 from orchestrator.storage.files import TrialFiles
-from orchestrator.workspace import Workspace
+from orchestrator.trainers.stored import StoredModel, Wanted, may_run_code
 
 
 def kept_code(weights: Path) -> Code | None:
@@ -21,15 +31,10 @@ def kept_code(weights: Path) -> Code | None:
     return None
 
 
-def open_stored(model: str, weights: Path) -> LoadedModel:
-    """`model` is what the user typed, and `weights` the file that it leads to.
-
-    Code is run only if the user named more than a file: a URI, a folder, or a part of a workspace.
-    A file that was downloaded may have anything beside it.
-    """
+def load_stored(model: str, weights: Path) -> LoadedModel:
+    """`model` is what the user typed, and `weights` the file that it leads to."""
     weights = weights.absolute()
-    bare = Path(model).expanduser().is_file() and not _in_a_workspace(weights)
-    code = None if bare else kept_code(weights)
+    code = kept_code(weights) if may_run_code(model, weights) else None
     loaded = load_model(weights, code)
     kinds = ", ".join(own_kinds(loaded.model.spec.config))
     if kinds and not code and read_header(weights).code is None:
@@ -37,8 +42,28 @@ def open_stored(model: str, weights: Path) -> LoadedModel:
     return loaded
 
 
-def _in_a_workspace(file: Path) -> bool:
-    return any(
-        each.studies.is_dir() and any(map(file.is_relative_to, (each.trials, each.artifacts)))
-        for each in map(Workspace, file.parents)
-    )
+class StoredDetector(StoredModel):
+    def __init__(self, name: str, file: Path, wanted: Wanted) -> None:
+        if wanted.python:
+            raise InputError(f"--python: {name} runs in this interpreter. Remove the option.")
+        if wanted.device == "cuda" and default_device().type != "cuda":
+            raise InputError("--device cuda: PyTorch finds no GPU here. Use --device cpu.")
+        keep_freed_memory()
+        loaded = load_stored(name, file)
+        spec = loaded.model.spec
+        self.classes, self.image_size = spec.classes, spec.image_size
+        self.confidence, self.seen = loaded.confidence, loaded.seen
+        device = wanted.device or default_device()
+        self._predictor = Predictor(loaded.model, device, wanted.precision)
+
+    def detect(
+        self, sources: Iterable[Path | bytes], confidence: float
+    ) -> Iterator[Found | InputError]:
+        return detect_sources(self._predictor, sources, confidence)
+
+    def detect_for_scoring(self, part: Part, cache: Path) -> Detections:
+        samples = open_part(part, self.image_size, cache, progress=True)
+        return self._predictor.detect_for_scoring(samples)
+
+    def scoring_notes(self, truth: Truth) -> list[str]:
+        return caps_notes(truth, "this set", self._predictor.spec)

@@ -46,12 +46,14 @@ from orchestrator.trainers.detector.additions import Additions
 from orchestrator.trainers.detector.anchors import anchors_marker
 from orchestrator.trainers.detector.configuration import DetectorConfiguration, Identity, StudyWide
 from orchestrator.trainers.detector.inherited import Inherited, former_source
-from orchestrator.trainers.detector.latency import add_latencies
+from orchestrator.trainers.detector.latency import timed
 from orchestrator.trainers.detector.metrics import METRICS
 from orchestrator.trainers.detector.notes import describe_samples, recipe_notes, warm_up_notes
 from orchestrator.trainers.detector.seen import refuse_trained_on
 from orchestrator.trainers.detector.settings import DetectorSettings, configuration_digest
 from orchestrator.trainers.detector.task import score_keys, scored_sets
+from orchestrator.trainers.latency import add_latencies
+from orchestrator.trainers.stored import trainer_of
 from orchestrator.workspace import Workspace
 
 Configurations = Sequence[DetectorConfiguration]
@@ -87,6 +89,10 @@ class DetectorTrainer(Trainer):
         if name == "scratch":
             return None, ""
         path = resolve_model(self.workspace, name)
+        if (kind := trainer_of(path)) != "detector":
+            raise InputError(
+                f"model.weights: {name} can start only a model of the trainer '{kind}'."
+            )
         seen = read_header(path).seen
         if seen and self.plan.base.data.duplicates != "keep":
             refuse_trained_on(seen, self.dataset, name)
@@ -256,7 +262,7 @@ class DetectorTrainer(Trainer):
         with optional("The description of the generated images", study.notes):
             for addition in additions.values():
                 describe_samples(addition, study, context, folder)
-        variants = [(each.record, each.spec) for each in trained]
+        variants = [timed(each.record, each.spec, self.hardware.precision) for each in trained]
         add_latencies(variants, study, self.hardware, self.workspace, alone)
 
 

@@ -1,5 +1,6 @@
 """The entry point of a registered model. It is copied into each package, beside `nets`."""
 
+from pkgutil import resolve_name
 from typing import Any
 
 import pandas as pd
@@ -16,37 +17,26 @@ class ServedDetector(PythonModel):
     """From encoded image files to boxes in their original pixels, one row per image."""
 
     def load_context(self, context: PythonModelContext) -> None:
-        # MLflow runs this file when it saves a package, which should not have to import PyTorch.
-        from pathlib import Path
+        """The `loader` takes the artifacts and the settings, where None stands for `auto`.
 
-        from nets.evaluation.predictor import Predictor
-        from nets.hardware import default_device
-        from nets.models.weights import load_model
-        from nets.usercode import Code
-
-        config = context.model_config
-        device = default_device() if config["device"] == "auto" else config["device"]
-        if str(device).startswith("cuda") and default_device().type != "cuda":
-            raise MlflowException.invalid_parameter_value(
-                f"model_config: device is '{device}', and PyTorch finds no GPU here. Use 'cpu'."
-            )
-        precision = None if config["precision"] == "auto" else config["precision"]
-        code = Code.load(Path(path)) if (path := context.artifacts.get("code")) else None
-        model = load_model(Path(context.artifacts["weights"]), code).model
-        self._predictor = Predictor(model, device, precision)
+        It returns the classes, and a function like `nets.evaluation.streaming.detect_sources`.
+        """
+        config = {k: None if v == "auto" else v for k, v in context.model_config.items()}
+        try:
+            loader = resolve_name(config.pop("loader"))
+            self._classes, self._detect = loader(context.artifacts, config)
+        except InputError as error:
+            raise MlflowException.invalid_parameter_value(f"model_config: {error}") from None
 
     def predict(
         self, context: PythonModelContext, model_input: pd.DataFrame, params: Any = None
     ) -> pd.DataFrame:
-        from nets.evaluation.streaming import detect_sources
-
         confidence = params["confidence"]  # MLflow fills in the signature's default
         if not 0 <= confidence <= 1:
             raise MlflowException.invalid_parameter_value(
                 f"confidence must be from 0 to 1, not {confidence}."
             )
-        classes = self._predictor.spec.classes
-        results = detect_sources(self._predictor, map(bytes, model_input["image"]), confidence)
+        classes, results = self._classes, self._detect(map(bytes, model_input["image"]), confidence)
         rows = []
         for index, result in enumerate(results):
             if isinstance(result, InputError):
