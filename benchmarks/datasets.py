@@ -50,7 +50,7 @@ Pictures = Iterator[tuple[NDArray, NDArray]]
 
 
 def chips(count: int) -> Pictures:
-    scenes, _ = simulate("train", count)
+    scenes, _ = simulate({"train": count})
     for index, file in enumerate(scenes.pool.files):
         first, last = scenes.truth.image.searchsorted([index, index + 1])
         yield fit(render(file), CHIP), scenes.truth.boxes[first:last] / SIZE

@@ -70,7 +70,7 @@ def write(file: Path, pixels: NDArray, objects: Objects) -> None:
 
 def unrelated(path: str, cache: Path) -> tuple[Part, list[int]]:
     if path == "simulated":
-        return simulate("train", 1000)[0], list(range(1000))
+        return simulate({"train": 1000})[0], list(range(1000))
     corpus = read_corpus(DataOptions(path=path), cache)
     joined = {index: {index} for index in corpus.usable.tolist()}
     for a, b in Copies(Gallery([corpus]), corpus.usable, False).among(corpus.usable).tolist():

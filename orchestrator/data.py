@@ -25,7 +25,7 @@ def main() -> None:
         help="write the leak-free splits to a new folder, in the YOLO layout of other trainers",
     )
     args = parser.parse_args()
-    options = data_options(args.path, args.set)
+    options = data_options(args.path, args.set, folds=True)
 
     from rich.console import Console
 
@@ -42,7 +42,10 @@ def main() -> None:
     written = {}
     if args.export:
         trainable(found)  # What a sweep refuses, no other trainer gets.
-        written["export"] = str(export_splits(found.splits, args.export, progress=True))
+        for number, (splits, _) in enumerate(found.folds):
+            export_splits(splits, args.export / f"fold{number}", progress=True)
+        whole = args.export if found.folds else export_splits(found.splits, args.export, True)
+        written["export"] = str(whole.expanduser().resolve())
     digest = digest_of([part.digest for part in found.splits.values()])
     sheet = cache / "sheets" / f"{Path(found.audit['source']).stem}-{digest[:8]}.jpg"
     if not sheet.exists():

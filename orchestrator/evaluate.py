@@ -90,13 +90,13 @@ def main(argv: list[str] | None = None) -> None:
 
     from nets.evaluation.metrics import score
     from orchestrator.datasets.store import open_part
-    from orchestrator.inference.subject import choose_split, parse_class_map
+    from orchestrator.inference.subject import as_trained, choose_split, parse_class_map
     from orchestrator.tracking.registry import resolve_model
 
     cache, mapping = args.workspace.datasets, parse_class_map(args.classes)
     weights = resolve_model(args.workspace, args.model)
     loaded = open_model(weights, args)
-    subject = choose_split(options, args.split, cache, loaded.seen)
+    subject = choose_split(as_trained(options, loaded.format), args.split, cache, loaded.seen)
     if not loaded.seen:
         subject.check_by_record(options, weights, args.workspace, asked=bool(args.split))
     if args.slice:

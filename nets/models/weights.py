@@ -48,6 +48,7 @@ class LoadedModel:
     confidence: float | None
     """The score threshold that was stored with it."""
     seen: Seen | None = None
+    format: int = FORMAT_VERSION
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,7 @@ def load_model(path: Path, code: Code | None = None) -> LoadedModel:
             f"{path}: this model computes something else here than when it was trained. A layer "
             "of it has changed, in `nets` or in a library such as timm. Restore that version."
         )
-    return LoadedModel(model.eval(), header.confidence, header.seen)
+    return LoadedModel(model.eval(), header.confidence, header.seen, header.format)
 
 
 def _code(header: Header, given: Code | None) -> Code | None:

@@ -1,6 +1,6 @@
 """What the audit says about each split, and how it looks in a terminal."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,7 +34,12 @@ def describe(part: Part) -> dict[str, Any]:
     }
 
 
-def absent_classes(splits: Mapping[str, Part]) -> list[str]:
+def describe_folds(sizes: Sequence[int]) -> str:
+    each = " to ".join(map(str, dict.fromkeys([min(sizes), max(sizes)])))
+    return f"Dealt {sum(sizes)} images into {len(sizes)} folds of {each}"
+
+
+def absent_classes(splits: Mapping[str, Part], where: str = "") -> list[str]:
     """Notes on classes that can be learnt but not scored, or the reverse."""
     if not {"train", "val"} <= splits.keys():
         return []
@@ -43,7 +48,7 @@ def absent_classes(splits: Mapping[str, Part]) -> list[str]:
         truth = splits[lacking].truth
         if len(labels := np.setdiff1d(splits[other].truth.labels, truth.labels)):
             names = ", ".join(truth.classes[label] for label in labels)
-            notes.append(f"Classes with boxes in {other} but none in {lacking}: {names}.")
+            notes.append(f"Classes with boxes in {other} but none in {lacking}{where}: {names}.")
     return notes
 
 
@@ -75,6 +80,8 @@ def print_audit(audit: dict[str, Any], console: Console, every_problem: bool = F
 
 def _counts(audit: dict[str, Any]) -> Table:
     parts = audit["splits"] | audit["sets"]
+    if folds := {f"fold {number}": fold["val"] for number, fold in enumerate(audit["folds"])}:
+        parts = folds | {name: part for name, part in parts.items() if name not in ("train", "val")}
     table = Table("", box=box.SIMPLE_HEAD)
     for name in parts:
         table.add_column(Text(name), justify="right")

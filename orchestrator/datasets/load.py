@@ -1,31 +1,35 @@
 """From options to a dataset that is read, audited, split and free of leaks."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from nets.errors import InputError
-from orchestrator.datasets.audit import absent_classes, describe
+from orchestrator.datasets.audit import absent_classes, describe, describe_folds
 from orchestrator.datasets.corpus import Corpus, read_corpus
 from orchestrator.datasets.lists import NameIndex
 from orchestrator.datasets.options import SPLITS, DataOptions, ExtraSet
-from orchestrator.datasets.parts import Dataset, Indices, Part, digest_of, map_classes
+from orchestrator.datasets.parts import Dataset, Indices, Part, digest_of, map_classes, pick
 from orchestrator.datasets.problems import Problem
 from orchestrator.datasets.selection import Selection
 from orchestrator.datasets.simulated import simulate
+from orchestrator.datasets.splits import Split, deal, fold_shares, folds_of
 
 _FILE_KEYS = ("format", "names", "subset", "resplit", "split_seed", "groups")
+Parts = dict[str, Part]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Survey:
     """Whatever a dataset has, even if that is too little to train on."""
 
-    splits: dict[str, Part]
-    sets: dict[str, Part]
+    splits: Parts
+    sets: Parts
+    folds: list[tuple[Parts, Parts]]
+    """With `data.folds`, each fold's splits and sets. Those above are then the first fold's."""
     whole: Part | None
     """Every usable image once, whatever its split. None for simulated scenes."""
     audit: dict[str, Any]
@@ -46,23 +50,34 @@ def trainable(found: Survey) -> Dataset:
             f"{source}: has no training split, only {' and '.join(found.splits)}. Give the whole "
             "dataset's folder, or set data.resplit=true to split these images 7:2:1."
         )
-    train, val = found.splits["train"], found.splits["val"]
+    if not found.folds:
+        return _dataset(found.splits, found.sets, found.audit)
+    folds = [
+        _dataset(splits, sets, found.audit, f" of fold {number}")
+        for number, (splits, sets) in enumerate(found.folds)
+    ]
+    return replace(folds[0], folds=tuple(folds))
+
+
+def _dataset(splits: Parts, sets: Parts, audit: dict[str, Any], where: str = "") -> Dataset:
+    source, train, val = audit["source"], splits["train"], splits["val"]
     for name, part in (("train", train), ("val", val)):
         if part.truth.crowd.all():
+            other = "make another split with data.resplit and data.split_seed"
             raise InputError(
-                f"{source}: the {len(part)} images in {name} have no boxes. Check their labels, "
-                "or make another split with data.resplit and data.split_seed."
+                f"{source}: the {len(part)} images in {name}{where} have no boxes. Check their "
+                f"labels, or {'use fewer data.folds' if where else other}."
             )
     return Dataset(
         source=source,
         classes=train.truth.classes,
         train=train,
         val=val,
-        test=found.splits.get("test"),
-        sets=found.sets,
+        test=splits.get("test"),
+        sets=sets,
         digest=digest_of(train.digest, val.digest),
-        notes=found.audit["notes"],
-        audit=found.audit,
+        notes=audit["notes"],
+        audit=audit,
     )
 
 
@@ -75,14 +90,12 @@ def survey(options: DataOptions, cache: Path, progress: bool = False) -> Survey:
             if getattr(options, key):
                 raise InputError(f"data.{key} needs a dataset. Give --data PATH, or remove it.")
         counts = {split: getattr(options.simulated, split) for split in SPLITS}
-        scenes = {split: simulate(split, count) for split, count in counts.items() if count}
-        splits = {split: part for split, (part, _) in scenes.items()}
-        val, inshore = scenes["val"]
-        sets = {"inshore": val.view(inshore)} if len(inshore) else {}
-        source, format_name, whole, made = "simulated", "simulated", None, False
+        splits, inshore, folds = _simulated(counts, options)
+        listed = {"inshore": inshore} if inshore else {}
+        source, format_name, whole, made, stratified = "simulated", "simulated", None, False, False
         images, boxes = sum(counts.values()), sum(len(p.truth.boxes) for p in splits.values())
         problems: list[Problem] = []
-        notes: list[str] = []
+        notes = [f"{describe_folds([len(fold['val']) for fold in folds])}."] if folds else []
         pairs: list[dict[str, str]] = []
         leak = None
     else:
@@ -91,26 +104,40 @@ def survey(options: DataOptions, cache: Path, progress: bool = False) -> Survey:
         whole = corpus.everything.take(selection.everything)
         members = selection.members
         splits = {s: corpus.everything.take(members[s]) for s in SPLITS if s in members}
-        sets = {}
-        source, format_name, made = corpus.source, corpus.format, selection.made
+        folds = [
+            {split: members["train"].searchsorted(indices) for split, indices in fold.items()}
+            for fold in selection.folds
+        ]
+        listed, source, format_name = {}, corpus.source, corpus.format
+        made, stratified = selection.made, selection.stratified
         images, boxes = len(corpus.everything), corpus.boxes_read
         counts = {split: int((corpus.given == split).sum()) for split in SPLITS}
         problems, notes = corpus.problems, corpus.notes
         pairs, leak = selection.pairs, selection.leak
 
+    # With folds, `train` has the images of them all so far, and each is validated on in its turn.
+    scored = {"val": splits["train"] if folds else splits.get("val"), "test": splits.get("test")}
+    files = whole.files if whole else [file for part in splits.values() for file in part.files]
+    slices = {name: ("val", images) for name, images in listed.items()}
     for name, file in options.slices.items():
-        sets[name] = _slice(name, file, splits, whole, problems, notes)
+        slices[name] = _slice(name, file, scored, files, problems, notes)
+    others = {}
     classes = next(iter(splits.values())).truth.classes
     for name, (other, indices) in extras.items():
         key = f"data.extra.{name}.classes"
         part = other.everything.take(indices)
-        sets[name] = map_classes(part, classes, options.extra[name].classes, key)
+        others[name] = map_classes(part, classes, options.extra[name].classes, key)
         problems += other.problems
         notes += [f"Extra set {name}: {note}" for note in other.notes]
         notes.append(
-            f"Extra set {name}: {len(part)} images, with {len(sets[name].truth.boxes)} of their "
+            f"Extra set {name}: {len(part)} images, with {len(others[name].truth.boxes)} of their "
             f"{len(part.truth.boxes)} boxes in this dataset's classes."
         )
+    ways = [splits | {s: splits["train"].view(fold[s]) for s in fold} for fold in folds]
+    parts = [(each, _sliced(each, slices) | others) for each in ways or [splits]]
+    splits, sets = parts[0]
+    for number, each in enumerate(ways or [splits]):
+        notes = notes + absent_classes(each, f" of fold {number}" if folds else "")
     report = {
         "images": images,
         "boxes": boxes,
@@ -120,14 +147,34 @@ def survey(options: DataOptions, cache: Path, progress: bool = False) -> Survey:
         "problem_counts": dict(Counter(problem.kind for problem in problems)),
         "sets": {name: describe(part) for name, part in sets.items()},
         "splits_given": {split: count for split, count in counts.items() if count},
-        "split_made": made,
+        "split_made": made or bool(folds),
+        "split_stratified": stratified,
+        "folds": [{split: describe(each[split]) for split in ("train", "val")} for each in ways],
         "pairs": pairs,
         "leak": leak,
-        "notes": notes + absent_classes(splits),
+        "notes": notes,
         "source": source,
         "format": format_name,
     }
-    return Survey(splits=splits, sets=sets, whole=whole, audit=report)
+    return Survey(splits=splits, sets=sets, folds=parts if folds else [], whole=whole, audit=report)
+
+
+def _simulated(counts: dict[str, int], options: DataOptions) -> tuple[Parts, set[str], list[Split]]:
+    """The splits, the inshore scenes that are validated on, and each fold's places in `train`."""
+    made_of = {split: [split] for split in SPLITS if counts[split]}
+    if folds := options.folds:
+        made_of["train"] += made_of.pop("val")
+    scenes = {split: simulate({s: counts[s] for s in made_of[split]}) for split in made_of}
+    splits = {split: part for split, (part, _) in scenes.items()}
+    scored, inshore = scenes["train" if folds else "val"]
+    made = {}
+    if folds:
+        if folds > len(scored):
+            raise InputError(f"data.folds: {len(scored)} scenes are too few for {folds} folds.")
+        singles, names = ([index] for index in range(len(scored))), scored.truth.names
+        classes = scored.truth if options.stratify else None
+        made = deal(singles, names=names, shares=fold_shares(folds), seed=0, classes=classes)
+    return splits, set(pick(scored.files, inshore)), folds_of(made) if folds else []
 
 
 def _read_extra(name: str, extra: ExtraSet, cache: Path, progress: bool) -> tuple[Corpus, Indices]:
@@ -145,24 +192,30 @@ def _read_extra(name: str, extra: ExtraSet, cache: Path, progress: bool) -> tupl
 def _slice(
     name: str,
     file: str,
-    splits: dict[str, Part],
-    whole: Part | None,
+    scored: dict[str, Part | None],
+    files: list[str],
     problems: list[Problem],
     notes: list[str],
-) -> Part:
+) -> tuple[str, set[str]]:
     """The listed validation images or, if it lists none, the listed test images. Never both."""
-    files = whole.files if whole else [file for part in splits.values() for file in part.files]
     listed = {files[index] for index in NameIndex(files).listed(file, problems)}
-    for split in ("val", "test"):
-        if split in splits and len(
-            found := np.flatnonzero([f in listed for f in splits[split].files])
-        ):
+    for split, part in scored.items():
+        if part and (found := listed.intersection(part.files)):
             if split == "test" or len(found) < len(listed):
                 notes.append(
                     f"Slice {name} is the {len(found)} of its {len(listed)} images in {split}."
                 )
-            return splits[split].view(found)
+            return split, found
     raise InputError(
         f"{file}: slice {name} names only training images, which cannot be scored fairly. List "
         "validation images, or use data.subset to restrict training."
     )
+
+
+def _sliced(splits: Parts, slices: dict[str, tuple[str, set[str]]]) -> Parts:
+    """A fold that validates on none of a slice's images does not have that slice."""
+    places = {
+        name: (splits[split], np.flatnonzero([file in files for file in splits[split].files]))
+        for name, (split, files) in slices.items()
+    }
+    return {name: part.view(images) for name, (part, images) in places.items() if len(images)}

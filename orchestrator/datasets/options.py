@@ -8,6 +8,8 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 from nets.config import Section
 
 SPLITS = ("train", "val", "test")
+FRACTION_KEYS = ("data.fraction", "data.fraction_seed", "data.equal_updates")
+"""The only `data.*` keys that may differ between the variants of a study."""
 
 
 def _listed(value: object) -> object:
@@ -69,9 +71,19 @@ class DataOptions(Section):
     resplit: bool = False
     """Ignore the dataset's own splits and make a 7:2:1 split."""
     split_seed: int = Field(default=0, ge=0)
-    """Seed of the split that is made when the dataset gives none."""
+    """Seed of the split that is made when the dataset gives none, and of the folds."""
+    stratify: bool = True
+    """Give each class its share of a made split and of each fold. Release 0.4.0 did not."""
     groups: str | None = None
     """Regular expression on image paths. Images with equal captures stay in one made split."""
+    folds: int | None = Field(default=None, ge=2, le=50)
+    """Cross-validate on this many folds of the training and validation images."""
+    fraction: float = Field(default=1.0, gt=0, le=1)
+    """Share of the training images to use. Smaller shares are subsets of larger ones."""
+    fraction_seed: int | None = Field(default=None, ge=0, lt=2**32)
+    """Seed that chooses a fraction's images for every trial. By default, each trial's own."""
+    equal_updates: bool = False
+    """Repeat a fraction's images, so that it trains for as many updates as all of them would."""
     slices: dict[str, str] = Field(default={})
     """Named list files of held-out images, each scored separately."""
     extra: dict[str, ExtraSet] = Field(default={})

@@ -49,7 +49,7 @@ class Part:
     truth: Truth
     pool: Pool
     rows: Indices
-    """Where each image is in the pool. A slice shares the pool, and so the store, of its split."""
+    """Where each image is in the pool. Slices, folds and fractions share a pool, and so a store."""
 
     @classmethod
     def whole(cls, truth: Truth, pool: Pool) -> "Part":
@@ -75,12 +75,14 @@ class Part:
         )
 
     def view(self, images: Indices) -> "Part":
-        """The images at these ascending indices, in the same store."""
-        position = np.full(len(self), -1)
-        position[images] = np.arange(len(images))
-        truth = keep_boxes(self.truth, position[self.truth.image] >= 0)
+        """The images at these ascending indices, in the same store. An index may be repeated."""
+        starts = self.truth.image.searchsorted(np.arange(len(self) + 1))
+        counts = np.diff(starts)[images]
+        owners = np.arange(len(images)).repeat(counts)
+        shifts = starts[images] - (np.cumsum(counts) - counts)
+        truth = keep_boxes(self.truth, np.arange(len(owners)) + shifts[owners])
         names, sizes = pick(truth.names, images), truth.sizes[images]
-        truth = replace(truth, names=names, sizes=sizes, image=position[truth.image])
+        truth = replace(truth, names=names, sizes=sizes, image=owners)
         return Part(truth, self.pool, self.rows[images])
 
     def take(self, images: Indices) -> "Part":
@@ -89,7 +91,7 @@ class Part:
         return Part.whole(view.truth, Pool(view.files, view.contents))
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Dataset:
     source: str
     """The path, or `simulated`."""
@@ -104,6 +106,8 @@ class Dataset:
     notes: list[str]
     """Sentences for the user about what was dropped or decided."""
     audit: dict[str, Any]
+    folds: tuple["Dataset", ...] = ()
+    """With `data.folds`, the dataset as each fold has it. The fields above are the first's."""
 
 
 def pick(items: Sequence[str], indices: Indices) -> list[str]:
@@ -118,7 +122,7 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list
     return dict(groups)
 
 
-def keep_boxes(truth: Truth, keep: NDArray[np.bool_]) -> Truth:
+def keep_boxes(truth: Truth, keep: NDArray[np.bool_] | Indices) -> Truth:
     return replace(
         truth,
         image=truth.image[keep],

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from nets.errors import InputError
+from orchestrator.datasets.audit import describe_folds
 from orchestrator.datasets.cache import cached
 from orchestrator.datasets.copies import Copies
 from orchestrator.datasets.corpus import Corpus
@@ -17,8 +18,19 @@ from orchestrator.datasets.naming import has_versions, namesakes
 from orchestrator.datasets.options import SPLITS, DataOptions
 from orchestrator.datasets.parts import Indices, digest_of, pick
 from orchestrator.datasets.problems import Problem
-from orchestrator.datasets.splits import SHARES, Split, is_balanced, make_split
+from orchestrator.datasets.splits import (
+    SHARES,
+    Shares,
+    Split,
+    fold_shares,
+    folds_of,
+    is_balanced,
+    make_split,
+)
+from orchestrator.datasets.strata import count_classes
 from orchestrator.datasets.video import shuffled_frames
+
+NONE: Indices = np.zeros(0, np.int64)
 
 
 class Selection:
@@ -35,13 +47,14 @@ class Selection:
         self.files = corpus.everything.pool.files
         self.members = self._given()
         self.held_out = self._held_out()
+        given_test = self.members.get("test", NONE)
         self._restrict()
         self.everything = corpus.once_each(np.concatenate(list(self.members.values())))
         self.gallery = Gallery([corpus, *(other for other, _ in extras)])
         numbered = (
             i + start for (_, i), start in zip(extras, self.gallery.starts[1:], strict=False)
         )
-        self.extra = np.concatenate([np.zeros(0, np.int64), *numbered])
+        self.extra = np.concatenate([NONE, *numbered])
         """The extra sets' images, by their numbers in the gallery."""
         self.pairs: list[dict[str, str]] = []
         """The copies and overlaps between splits, for the audit."""
@@ -50,16 +63,26 @@ class Selection:
         own = np.unique(np.concatenate([self.held_out, *self.members.values()]))
         self.copies = Copies(self.gallery, own, options.duplicates == "exact")
         self.made = "train" in self.members and "val" not in self.members
-        if self.made:
+        self.stratified = False
+        """Whether a split was made by trading images between the splits to even out classes."""
+        folded = options.folds and "train" in self.members
+        if self.made and not (folded and "test" in self.members):
             self._make()
-        elif options.groups or options.split_seed:
+        elif not folded and (options.groups or options.split_seed):
             raise InputError(
                 f"data.groups and data.split_seed shape a made split, and {corpus.source} has its "
                 "own. Remove them, or set data.resplit=true."
             )
+        self.folds: list[Split] = []
+        """Each fold's `train` and `val`. `members` then has all of their images as `train`."""
+        if folded:
+            self._fold(np.union1d(given_test, self.members.get("test", NONE)))
         if extras:  # Only now, so that adding an extra set never changes a made split.
             self.copies = Copies(self.gallery, np.union1d(own, self.extra), self.copies.exact_only)
-        self._drop_leaks()
+        if self.folds:
+            self._drop_leaks_of_folds()
+        else:
+            self._drop_leaks(np.union1d(self.held_out, self.extra))
 
     def _given(self) -> dict[str, Indices]:
         """A dataset without splits is all `train` until a split is made."""
@@ -73,7 +96,7 @@ class Selection:
 
     def _held_out(self) -> Indices:
         held = [indices for split, indices in self.members.items() if split != "train"]
-        return np.concatenate([np.zeros(0, np.int64), *held])
+        return np.concatenate([NONE, *held])
 
     def _restrict(self) -> None:
         if not self.options.subset:
@@ -97,26 +120,50 @@ class Selection:
                 )
 
     def _make(self) -> None:
-        pool, options = self.members["train"], self.options
-        splits = [split for split in SPLITS if split == "train" or split not in self.members]
-        settings = (splits, options.groups, options.split_seed, self.copies.exact_only)
-        key = digest_of(self.gallery.digest, self.copies.used, pool, settings)
-        made = cached(self.cache / "splits", key, lambda: self._split(splits))
-        frames = made.pop("frames")
-        self.members |= {split: pool[indices] for split, indices in made.items() if len(indices)}
+        shares = {s: SHARES[s] for s in SPLITS if s == "train" or s not in self.members}
+        # One class is shared out well enough by chance, and so keeps the split that it always had.
+        several = count_classes(self.corpus.everything.view(self.members["train"]).truth) > 1
+        self.stratified = self.options.stratify and several
+        made, how = self._deal(shares, self.stratified)
+        self.members |= {split: indices for split, indices in made.items() if len(indices)}
         self.held_out = np.union1d(self.held_out, self._held_out())
-        ratio = ":".join(str(SHARES[split]) for split in splits)
-        if is_balanced(made) and all(map(len, made.values())):
-            outcome, reason = f"{ratio} into {', '.join(splits)}", ""
+        ratio = ":".join(map(str, shares.values()))
+        if is_balanced(made, shares) and all(map(len, made.values())):
+            outcome, reason = f"{ratio} into {', '.join(shares)}", ""
         else:
-            outcome = "into " + ", ".join(f"{len(made[split])} {split}" for split in splits)
+            outcome = "into " + ", ".join(f"{len(made[split])} {split}" for split in shares)
             reason = f" There are too few unrelated images or groups for {ratio}."
-        video = f", with {frames} video frames in contiguous blocks" if frames else ""
-        self.corpus.notes.append(
-            f"Split {len(pool)} images {outcome} (seed {options.split_seed}){video}.{reason}"
-        )
+        images = sum(map(len, made.values()))
+        self.corpus.notes.append(f"Split {images} images {outcome} {how}.{reason}")
 
-    def _split(self, splits: list[str]) -> dict[str, Any]:
+    def _fold(self, test: Indices) -> None:
+        """Deal the training and validation images into folds, less the copies of `test`."""
+        members, count = self.members, self.options.folds or 0
+        members["train"] = self.corpus.once_each(np.r_[members["train"], members.pop("val", NONE)])
+        if len(test):
+            self._drop_leaks(test)
+        made, how = self._deal(fold_shares(count), self.options.stratify)
+        pool, sizes = members["train"], [len(val) for val in made.values()]
+        if not all(sizes):
+            raise InputError(
+                f"data.folds: the {len(pool)} images of {self.corpus.source} hold too few "
+                f"unrelated images or groups for {count} folds. Use fewer, or change data.groups."
+            )
+        self.folds = folds_of(made)
+        self.corpus.notes.append(f"{describe_folds(sizes)} {how}.")
+
+    def _deal(self, shares: Shares, stratify: bool) -> tuple[Split, str]:
+        """The training images shared out, and words on how."""
+        pool, options = self.members["train"], self.options
+        settings = (shares, stratify, options.groups, options.split_seed, self.copies.exact_only)
+        key = digest_of(self.gallery.digest, self.copies.used, pool, settings)
+        made = cached(self.cache / "splits", key, lambda: self._split(shares, stratify))
+        frames = made.pop("frames")
+        how = f"(seed {options.split_seed}{', stratified' * stratify})"
+        how += f", with {frames} video frames in contiguous blocks" if frames else ""
+        return {split: pool[indices] for split, indices in made.items()}, how
+
+    def _split(self, shares: Shares, stratify: bool) -> dict[str, Any]:
         """Each split's positions among the training images, and the count of frames."""
         pool, gallery = self.members["train"], self.gallery
         names, prints = pick(gallery.names, pool), gallery.fingerprints[pool]
@@ -129,8 +176,10 @@ class Selection:
             alike, linked = lookalikes(prints), pool.searchsorted(self.copies.among(pool))
 
         def shuffles_video(made: Split) -> bool:
-            train = pool[made["train"]]
-            return len(shuffled_frames(gallery, train, np.setdiff1d(pool, train))) > 0
+            trains = (
+                pool[each["train"]] for each in ([made] if "train" in made else folds_of(made))
+            )
+            return any(len(shuffled_frames(gallery, t, np.setdiff1d(pool, t))) for t in trains)
 
         try:
             made, frames = make_split(
@@ -139,10 +188,11 @@ class Selection:
                 alike=alike,
                 linked=linked,
                 identical=identical,
-                splits=splits,
+                shares=shares,
                 groups=self.options.groups,
                 seed=self.options.split_seed,
                 shuffles_video=shuffles_video,
+                classes=self.corpus.everything.view(pool).truth if stratify else None,
             )
         except InputError as error:
             raise InputError(f"{self.corpus.source}: {error}") from None
@@ -155,26 +205,35 @@ class Selection:
             self.corpus.problems.append(Problem(leak.kind, file, None, message))
             self.pairs.append({"kind": leak.kind, "split": split, "file": file, "of": other})
 
-    def _drop_leaks(self) -> None:
-        """Drop training images that repeat validation, test or extra-set images."""
+    def _drop_leaks(self, held_out: Indices) -> None:
+        """Drop the training images that repeat any of these."""
         notes, members = self.corpus.notes, self.members
         if {"val", "test"} <= members.keys():
             leaks = find_leaks(self.copies, members["test"], members["val"], self.cache)
             self._report("test", leaks, "kept")
             if leaks:
                 notes.append(f"Test images that copy validation images: {counted(leaks)}.")
-        if "train" not in members:
-            return
-        train, held_out = members["train"], np.union1d(self.held_out, self.extra)
-        leaks = find_leaks(self.copies, train, held_out, self.cache)
+        if "train" in members:
+            members["train"] = self._mended(members["train"], held_out, given=not self.made)
+
+    def _drop_leaks_of_folds(self) -> None:
+        for number, fold in enumerate(self.folds):
+            held_out = np.union1d(fold["val"], self.extra)
+            fold["train"] = self._mended(fold["train"], held_out, where=f" in fold {number}")
+
+    def _mended(
+        self, train: Indices, held_out: Indices, *, given: bool = False, where: str = ""
+    ) -> Indices:
+        """`train` without its leaks. Only a `given` split can be beyond mending."""
+        notes, leaks = self.corpus.notes, find_leaks(self.copies, train, held_out, self.cache)
         if not leaks:
-            return
-        found = f"training copies of held-out images: {counted(leaks)}"
+            return train
+        found = f"training copies of held-out images{where}: {counted(leaks)}"
         own = [leak for leak in leaks if leak.original < len(self.files)]
         if self.options.duplicates == "keep":
             self._report("train", leaks, "kept")
             notes.append(f"Kept {found}. Scores are inflated.")
-        elif not self.made and (reason := why_unmendable(own, len(train))):
+        elif given and (reason := why_unmendable(own, len(train))):
             self._report("train", leaks, "kept")
             self.leak = (
                 f"The given split leaks, and dropping a few images cannot mend it: {reason}. To "
@@ -184,11 +243,12 @@ class Selection:
             notes.append(self.leak)
         elif len(leaks) == len(train):
             raise InputError(
-                f"{self.corpus.source}: every training image copies or overlaps a held-out one: "
-                f"{counted(leaks)}. Add other images or, to accept inflated scores, set "
+                f"{self.corpus.source}: every training image copies or overlaps a held-out one"
+                f"{where}: {counted(leaks)}. Add other images or, to accept inflated scores, set "
                 "data.duplicates=keep."
             )
         else:
             self._report("train", leaks, "dropped")
             notes.append(f"Dropped {found}.")
-            members["train"] = np.setdiff1d(train, [leak.image for leak in leaks])
+            return np.setdiff1d(train, [leak.image for leak in leaks])
+        return train

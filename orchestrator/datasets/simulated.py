@@ -1,5 +1,6 @@
 """Simulated SAR scenes: ships on a speckled sea, with coasts, piers and buildings to distract."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import cv2
@@ -111,9 +112,10 @@ def render(address: str) -> Image:
     return np.dstack([amplitude.clip(0, 255).astype(np.uint8)] * 3)
 
 
-def simulate(split: str, count: int) -> tuple[Part, Indices]:
-    """The first `count` scenes of a split, and which are inshore. The store renders the pixels."""
-    names = [f"{split}/{number:05d}" for number in range(count)]
+def simulate(counts: Mapping[str, int]) -> tuple[Part, Indices]:
+    """The first so many scenes of each split, and which are inshore. The store renders them."""
+    names = [f"{split}/{number:05d}" for split in counts for number in range(counts[split])]
+    count = len(names)
     addresses = [PREFIX + name for name in names]
     layouts = [_layout(address)[1:] for address in addresses]
     hulls = [hull for _, ships in layouts for hull in ships]

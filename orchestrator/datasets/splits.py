@@ -1,17 +1,20 @@
-"""A seeded 7:2:1 split that keeps related images together."""
+"""A seeded 7:2:1 split, or equal folds, with related images kept together."""
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from nets.errors import InputError
+from nets.samples import Truth
 from orchestrator.datasets.duplicates import Fingerprints
 from orchestrator.datasets.naming import bare, named_groups
 from orchestrator.datasets.parts import Indices, digest_of, grouped
+from orchestrator.datasets.strata import stratified
 from orchestrator.datasets.video import videos
 
 if TYPE_CHECKING:
@@ -21,7 +24,24 @@ SHARES = {"train": 7, "val": 2, "test": 1}
 BLOCKS = 20
 """Video is cut into blocks of a twentieth of the dataset: long, yet enough to share out 7:2:1."""
 Split = dict[str, Indices]
+Shares = Mapping[str, int]
+"""Each split's share of the images. The first takes those that the others leave."""
 Groups = list[list[int]]
+InLine = Callable[[list[int]], Groups]
+
+
+def fold_shares(folds: int) -> Shares:
+    return {f"fold {number}": 1 for number in range(folds)}
+
+
+def folds_of(made: Split) -> list[Split]:
+    """For each of these splits in turn: it as `val`, and all the others as `train`."""
+    pool = np.concatenate(list(made.values()))
+    return [{"train": np.setdiff1d(pool, val), "val": val} for val in made.values()]
+
+
+def _are_folds(shares: Shares) -> bool:
+    return "train" not in shares
 
 
 def make_split(
@@ -31,17 +51,18 @@ def make_split(
     alike: Indices,
     linked: Indices,
     identical: Indices,
-    splits: Sequence[str],
+    shares: Shares,
     groups: str | None,
     seed: int,
     shuffles_video: Callable[[Split], bool],
+    classes: Truth | None = None,
 ) -> tuple[Split, int]:
-    """The ascending indices in each of `splits`, and how many images were taken for video.
+    """The ascending indices in each split, and how many images were taken for video.
 
     `alike`, `linked` and `identical` are (P, 2) pairs: of images that look the same, of copies and
     overlapping images, and of equal files. The first of these ways that is sound is taken:
     keeping together all that look the same; those and the linked; only the linked; and cutting
-    the largest linked set.
+    the largest linked set. With the images' labels as `classes`, the split is stratified.
     """
     named = named_groups(names, groups) if groups else []
     # Roboflow's augmented versions of one image differ only in the hash that ends their names.
@@ -54,21 +75,21 @@ def make_split(
             "Add images, or change data.groups."
         )
     clips = videos(names, prints, {index for group in named for index in group})
-    length = max(2, math.ceil(len(names) / BLOCKS))
+    count = BLOCKS + (-BLOCKS % len(shares) if _are_folds(shares) else 0)
+    length = max(2, math.ceil(len(names) / count))
     blocks = [b for clip in clips for b in np.array_split(clip, math.ceil(len(clip) / length))]
     frames = sum(map(len, clips))
 
-    def shuffled(units: Iterable[list[int]]) -> Groups:
-        return sorted(units, key=lambda unit: digest_of(seed, names[unit[0]]))
+    dealt = partial(deal, names=names, shares=shares, seed=seed, classes=classes)
 
     for pairs in (alike, np.vstack([alike, linked]), linked):
         units = _units(_components(len(names), [*pairs.tolist(), *inseparable]), blocks)
-        made = _share_out(shuffled(units), splits)
+        made = dealt(units)
         where = np.zeros(len(names), np.int64)
         for number, members in enumerate(made.values()):
             where[members] = number
         together = (where[linked[:, 0]] == where[linked[:, 1]]).all()
-        if together and is_balanced(made) and not shuffles_video(made):
+        if together and is_balanced(made, shares) and not shuffles_video(made):
             return made, frames
     related = [*linked.tolist(), *inseparable, *(clip.tolist() for clip in clips)]
     graph, components = _graph(len(names), related), _components(len(names), related)
@@ -79,17 +100,32 @@ def make_split(
         line = _end_to_end(graph, first_of[unit[0]])
         return list({atom_of[index][0]: atom_of[index] for index in line}.values())
 
-    return _share_out(shuffled(components), splits, in_line), frames
+    return dealt(components, in_line=in_line), frames
 
 
-def is_balanced(made: Split) -> bool:
+def deal(
+    units: Iterable[list[int]],
+    *,
+    names: Sequence[str],
+    shares: Shares,
+    seed: int,
+    classes: Truth | None,
+    in_line: InLine | None = None,
+) -> Split:
+    """Share out units of images, in an order that the seed and their names decide."""
+    shuffled = sorted(units, key=lambda unit: digest_of(seed, names[unit[0]]))
+    made = _share_out([[*unit] for unit in shuffled], shares, in_line)
+    return stratified(made, shares, shuffled, classes) if classes else made
+
+
+def is_balanced(made: Split, shares: Shares) -> bool:
     """Whether each split has from half to twice its share, or as near as whole images allow."""
     count = sum(map(len, made.values()))
-    per_share = count / sum(SHARES[split] for split in made)
+    per_share = count / sum(shares.values())
     return all(
-        max(per_share * SHARES[split] // 2, count >= len(made) or split != "test")
+        max(per_share * shares[split] // 2, count >= len(made) or split != "test")
         <= len(members)
-        <= math.ceil(per_share * SHARES[split] * 2)
+        <= math.ceil(per_share * shares[split] * 2)
         for split, members in made.items()
     )
 
@@ -104,25 +140,28 @@ def _units(components: Groups, blocks: list[Indices]) -> Iterable[list[int]]:
     return units.values()
 
 
-def _share_out(
-    units: Groups, splits: Sequence[str], in_line: Callable[[list[int]], Groups] | None = None
-) -> Split:
-    """A held-out split takes each unit that brings it nearer its share. The rest is training.
+def _share_out(units: Groups, shares: Shares, in_line: InLine | None) -> Split:
+    """Each split but the first takes every unit that brings it nearer its share.
 
     If that leaves it short, `in_line` lays the largest unit out in pieces, and it takes one end.
     """
-    per_share = sum(map(len, units)) / sum(SHARES[split] for split in splits)
+    per_share = sum(map(len, units)) / sum(shares.values())
+    first, *others = shares
     members: dict[str, list[int]] = {}
-    for split in (split for split in splits if split != "train"):
-        share = per_share * SHARES[split]
+    # Folds are to be equal, so a large unit is cut to fit where a split would take or leave it.
+    to_fit = in_line is not None and _are_folds(shares)
+    for split in others:
+        if _are_folds(shares):  # Or their rounding would add up, and fall on the first.
+            per_share = sum(map(len, units)) / (len(shares) - len(members))
+        share = per_share * shares[split]
         taken = members[split] = []
         left = []
         for unit in units:
-            if len(taken) + len(unit) / 2 <= share:
+            if len(taken) + len(unit) / (1 if to_fit else 2) <= share:
                 taken += unit
             else:
                 left.append(unit)
-        if in_line and len(taken) < max(share // 2, 1):
+        if in_line and left and len(taken) < max(0.8 * share if to_fit else share // 2, 1):
             largest = max(left, key=len)
             free = set(largest)
             pieces = [piece for piece in in_line(largest) if piece[0] in free]
@@ -134,8 +173,8 @@ def _share_out(
             left.sort(key=len, reverse=True)
             taken += left.pop()
         units = left
-    members["train"] = [index for unit in units for index in unit]
-    return {split: np.array(sorted(members[split]), np.int64) for split in splits}
+    members[first] = [index for unit in units for index in unit]
+    return {split: np.array(sorted(members[split]), np.int64) for split in shares}
 
 
 def _graph(count: int, groups: Groups) -> "csr_array":

@@ -17,12 +17,12 @@ from orchestrator.datasets.parts import Part, map_classes
 from orchestrator.datasets.problems import Problem
 from orchestrator.storage.files import Result, TrialFiles
 from orchestrator.study.record import Study
-from orchestrator.trainers.detector.seen import in_split
+from orchestrator.trainers.detector.seen import UNSTRATIFIED_FORMAT, in_split
 from orchestrator.workspace import Workspace
 from orchestrator.yamlfile import parse_yaml
 
 ClassMap = dict[ClassName, ClassName | None]
-SPLIT_KEYS = {"resplit", "groups", "split_seed", "subset"}
+SPLIT_KEYS = {"resplit", "groups", "split_seed", "stratify", "subset"}
 
 
 @dataclass
@@ -114,6 +114,12 @@ def parse_class_map(text: str) -> ClassMap:
         raise InputError(
             f"--classes {text}: write it as '{{dataset name: model name, other: null}}'."
         ) from None
+
+
+def as_trained(options: DataOptions, weights_format: int | None) -> DataOptions:
+    """With the kind of made split that a model of this format knew, unless another is asked for."""
+    earlier = weights_format == UNSTRATIFIED_FORMAT and "stratify" not in options.model_fields_set
+    return options.model_copy(update={"stratify": False}) if earlier else options
 
 
 def choose_split(

@@ -5,13 +5,14 @@ import re
 from pathlib import Path
 
 from nets.errors import InputError
+from orchestrator.datasets.options import FRACTION_KEYS
 from orchestrator.study.layers import Layer, assignments, resolve
 from orchestrator.study.schema import NAME, NAME_RULE
 from orchestrator.trainers.consingan.options import MAX_IMAGES, RECORD
 from orchestrator.trainers.consingan.settings import GanSettings
 
 TAKEN = ("data.", "gan.", "synthetic.", "resources.threads", "resources.trials_per_gpu")
-SWEEP_ONLY = ("synthetic.images", "synthetic.kind", "synthetic.path")
+SWEEP_ONLY = ("synthetic.images", "synthetic.kind", "synthetic.path", "data.folds", *FRACTION_KEYS)
 
 
 def read_request(args: argparse.Namespace) -> tuple[str, GanSettings]:

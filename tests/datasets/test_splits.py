@@ -14,7 +14,7 @@ from orchestrator.datasets.duplicates import (
 )
 from orchestrator.datasets.load import load_dataset, survey
 from orchestrator.datasets.options import DataOptions
-from orchestrator.datasets.splits import make_split
+from orchestrator.datasets.splits import SHARES, make_split
 
 SPLITS = ("train", "val", "test")
 
@@ -36,7 +36,7 @@ def assign(names, copies=(), groups=None, seed=0, prints=None):
         alike=pairs,
         linked=pairs,
         identical=pairs[:0],
-        splits=SPLITS,
+        shares=SHARES,
         groups=groups,
         seed=seed,
         shuffles_video=lambda made: False,

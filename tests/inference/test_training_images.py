@@ -9,11 +9,12 @@ import pytest
 from PIL import Image
 
 from nets.errors import InputError
-from nets.models.weights import save_model
+from nets.models.weights import Header, save_model
 from orchestrator import evaluate
 from orchestrator.datasets.load import load_dataset
 from orchestrator.datasets.options import DataOptions
-from orchestrator.trainers.detector.seen import refuse_trained_on, seen_in
+from orchestrator.inference.subject import as_trained
+from orchestrator.trainers.detector.seen import refuse_trained_on, refuse_unlisted, seen_in
 
 
 def write(folder, numbers):
@@ -60,7 +61,12 @@ def listing(part):
 
 @pytest.mark.parametrize(
     ("path", "options"),
-    [("flat", {"split_seed": 5}), ("flat", {"groups": r"site\d"}), ("given", {"resplit": True})],
+    [
+        ("flat", {"split_seed": 5}),
+        ("flat", {"groups": r"site\d"}),
+        ("given", {"resplit": True}),
+        ("flat", {"folds": 3}),
+    ],
 )
 def test_a_model_is_scored_on_its_own_splits(trained_on, scored, path, options):
     dataset = trained_on(path, **options)
@@ -121,3 +127,35 @@ def test_starting_weights_pass_on_what_they_trained_on(trained_on):
         refuse_trained_on(seen, other, "first")
     both = set(first.train.contents) | set(other.train.contents)
     assert len(seen_in(other, seen).splits["train"]) == len(both)
+
+
+def two_classes(folder):
+    for number in (1, 3, 4, 6, 7):
+        Path(f"{folder}/site{number}-a.txt").write_text("1 .5 .5 .6 .6\n")
+    Path(f"{folder}/classes.txt").write_text("ship\npier\n")
+
+
+def test_a_model_of_the_earlier_split_meets_none_of_its_training_images(trained_on, scored):
+    two_classes("flat")
+    earlier, today = trained_on("flat", stratify=False), read("flat")
+    assert set(today.val.contents) & set(earlier.train.contents)
+    assert scored("flat", listing(earlier.val))["images"] == len(earlier.val)
+    with pytest.raises(InputError, match=r"data\.stratify=false"):
+        refuse_trained_on(seen_in(earlier, None), today, "earlier")
+    with pytest.raises(InputError, match=r"With data\.folds"):
+        refuse_trained_on(seen_in(earlier, None), read("flat", folds=2), "earlier")
+
+
+def test_weights_that_list_no_images_keep_to_the_split_that_they_knew(trained_on, model):
+    two_classes("flat")
+    options = DataOptions(path=str(Path("flat").resolve()))
+    earlier = load_dataset(as_trained(options, 1), Path("cache"))
+    assert earlier.digest == read("flat", stratify=False).digest != read("flat").digest
+    assert as_trained(options, 2) is options
+
+    header = Header(format=1, spec=model.spec.model_copy(update={"classes": earlier.classes}))
+    refuse_unlisted(header, earlier, "old")
+    for keys in ({}, {"folds": 2, "stratify": False}):
+        with pytest.raises(InputError, match="does not list its training images"):
+            refuse_unlisted(header, read("flat", **keys), "old")
+        refuse_unlisted(Header(format=1, spec=model.spec), read("flat", **keys), "of other data")

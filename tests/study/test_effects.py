@@ -17,7 +17,7 @@ from nets.models.weights import save_model
 from nets.training import trainer as training
 from nets.training.loop import fit
 from orchestrator.datasets.load import load_dataset
-from orchestrator.datasets.options import SPLITS
+from orchestrator.datasets.options import FRACTION_KEYS, SPLITS
 from orchestrator.datasets.store import open_samples
 from orchestrator.execution.machine import Node
 from orchestrator.execution.placement import place
@@ -156,6 +156,9 @@ OWN_TESTS = {
     "model.pretrained_backbone",
     "resources.compile",
     "data.drawn_on",
+    "data.stratify",
+    "data.folds",
+    *FRACTION_KEYS,
 }
 
 

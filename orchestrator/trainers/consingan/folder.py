@@ -30,7 +30,7 @@ class Origin(BaseModel):
 
     @classmethod
     def of(cls, train: Part, index: int) -> "Origin":
-        content, split = train.pool.contents[train.rows[index]], train.pool.digest
+        content, split = train.pool.contents[train.rows[index]], digest_of(train.contents)
         return cls(source=train.truth.names[index], source_content=content, training_split=split)
 
 
@@ -115,7 +115,9 @@ def read_generated(folder: Path, dataset: Dataset, cache: Path) -> tuple[Part, l
     notes = []
     if leaks := len(corpus.usable) - len(kept):
         notes.append(f"Left out {leaks} images of {folder}: their sources are not training images.")
-    if any(each.training_split != dataset.train.pool.digest for each in record.images.values()):
+    if {each.training_split for each in record.images.values()} - {
+        digest_of(dataset.train.contents)
+    }:
         notes.append(
             f"{folder} was made for another training split, so the detector that checked its "
             "labels may have seen images that are now held out. Synthesize again to be sure."

@@ -52,7 +52,7 @@ class StoredDetector(StoredModel):
         loaded = load_stored(name, file)
         spec = loaded.model.spec
         self.classes, self.image_size = spec.classes, spec.image_size
-        self.confidence, self.seen = loaded.confidence, loaded.seen
+        self.confidence, self.seen, self.format = loaded.confidence, loaded.seen, loaded.format
         device = wanted.device or default_device()
         self._predictor = Predictor(loaded.model, device, wanted.precision)
 

@@ -49,7 +49,7 @@ from orchestrator.trainers.detector.inherited import Inherited, former_source
 from orchestrator.trainers.detector.latency import timed
 from orchestrator.trainers.detector.metrics import METRICS
 from orchestrator.trainers.detector.notes import describe_samples, recipe_notes, warm_up_notes
-from orchestrator.trainers.detector.seen import refuse_trained_on
+from orchestrator.trainers.detector.seen import refuse_trained_on, refuse_unlisted
 from orchestrator.trainers.detector.settings import DetectorSettings, configuration_digest
 from orchestrator.trainers.detector.task import score_keys, scored_sets
 from orchestrator.trainers.latency import add_latencies
@@ -93,9 +93,11 @@ class DetectorTrainer(Trainer):
             raise InputError(
                 f"model.weights: {name} can start only a model of the trainer '{kind}'."
             )
-        seen = read_header(path).seen
-        if seen and self.plan.base.data.duplicates != "keep":
-            refuse_trained_on(seen, self.dataset, name)
+        if self.plan.base.data.duplicates != "keep":
+            if (header := read_header(path)).seen:
+                refuse_trained_on(header.seen, self.dataset, name)
+            else:
+                refuse_unlisted(header, self.dataset, name)
         return path, file_digest(path)
 
     def _code(self, spec: ModelSpec, loss: LossConfig) -> Code | None:
