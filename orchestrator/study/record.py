@@ -49,12 +49,16 @@ class Variant(BaseModel):
     """`parameters`, `parameters_folded`, `gflops`; once measured, `latency_ms` and `fps`."""
     blocks: Blocks = ()
     """Its model, for drawing."""
+    images: int = 0
+    """How many different images it trains on, with `data.fraction`. With folds, on average."""
 
 
 class Trial(BaseModel):
     identity: str
     variant: str
     seed: int
+    fold: int | None = None
+    """From 0, with `data.folds`."""
     stage: Stage = "compare"
     """`search` trials chose the finalists, so they are kept out of the verdicts."""
     status: Status = "pending"
@@ -117,6 +121,16 @@ class Study(BaseModel):
     variants: list[Variant] = []
     trials: list[Trial] = []
     search: Search | None = None
+    folds: int = 0
+    """With `data.folds`, how many trials each variant has for each seed."""
+    fraction_factor: str = ""
+    """The factor that varies `data.fraction`."""
+    datasets: dict[str, str] = {}
+    """In a study of several datasets: each one's own study, which has the variants and trials."""
+    part_of: str = ""
+    """In each of those: the name of the whole."""
+    dataset_count: int = 1
+    """In each of those: how many there are. Their intervals hold together."""
     dataset: str
     """Its path, or `simulated`."""
     dataset_digest: str
