@@ -90,7 +90,8 @@ def _prepared(study: Source, options: dict[str, Any], command: str = "") -> Iter
     from orchestrator.runner.preparation import Preparation
     from orchestrator.runner.session import open_session
 
-    with open_session(plan.name, plan.base.data, workspace, command=command, **options) as session:
+    data = plan.base.data if plan.has_data else None
+    with open_session(plan.name, data, workspace, command=command, **options) as session:
         prepared = Preparation(plan, session)
         prepared.show()
         session.cluster.check_paths(prepared.some_files(), workspace.datasets)

@@ -79,6 +79,12 @@ def _print_versions(registry: Registry) -> None:
     Console(markup=False, emoji=False).print(table)
 
 
+def _no_model(name: str, trainer: str) -> InputError:
+    return InputError(
+        f"'{name}' has no model to register: its trainer, {trainer}, makes none that can be served."
+    )
+
+
 def main(argv: list[str] | None = None) -> None:
     parser = _parser()
     args = parser.parse_args(argv)
@@ -94,15 +100,15 @@ def main(argv: list[str] | None = None) -> None:
         elif (number := args.version) is None:
             study = Study.load(args.workspace, args.name)
             if not study.registers:
-                raise InputError(
-                    f"'{study.name}' has no model to register: "
-                    f"its trainer, {study.trainer}, makes none that can be served."
-                )
+                raise _no_model(study.name, study.trainer)
             if args.run is None:
                 chosen = registry.run_of(_choose(study, args.variant, args.seed))
             else:
                 chosen = registry.run(args.run)
-            number, _ = registry.add(study, chosen, trainer_class(study.trainer).package)
+            variant = chosen.data.tags.get("variant", "")
+            if not (package := trainer_class(kind := study.trainer_of(variant)).package):
+                raise _no_model(variant, kind)
+            number, _ = registry.add(study, chosen, package)
         registry.move(args.alias, number)
         trial = registry.version(number).description
     print(f"models:/{args.name}@{args.alias} is version {number}: {trial}")

@@ -136,7 +136,8 @@ class Findings:
         return trial.status == "finished" and (has_metric or not self.study.baseline)
 
     def scale_of(self, metric: str) -> Scale:
-        return Scale.of(metric, np.array([t.metrics.get(metric, nan) for t in self.study.trials]))
+        scores = np.array([trial.metrics.get(metric, nan) for trial in self.study.trials])
+        return Scale.of(metric, scores, self.study.declared(metric).percent)
 
     @cached_property
     def guards(self) -> list[Guard]:

@@ -53,6 +53,11 @@ def is_fraction(metric: str) -> bool:
     return _noun(metric) in FRACTIONS
 
 
+def named_direction(metric: str) -> Direction | None:
+    noun = _noun(metric)
+    return "higher" if noun in HIGHER else "lower" if noun in LOWER else None
+
+
 def direction(metric: str, given: Direction | None, option: str) -> Direction:
     """`given`, or else what the name tells. `option` is how to give it, with `{}` for the value."""
     if given in ("higher", "lower"):
@@ -60,11 +65,11 @@ def direction(metric: str, given: Direction | None, option: str) -> Direction:
     choice = f"{option.format('higher')} or {option.format('lower')}"
     if given is not None:
         raise InputError(f"'{given}' is not a direction. Pass {choice}.")
-    if (noun := _noun(metric)) not in HIGHER | LOWER:
+    if (named := named_direction(metric)) is None:
         raise InputError(
             f"the name '{metric}' does not tell whether higher or lower is better. Pass {choice}."
         )
-    return "higher" if noun in HIGHER else "lower"
+    return named
 
 
 @dataclass(frozen=True)
@@ -78,9 +83,9 @@ class Scale:
     """Without a margin, seeds are not counted for differences below this."""
 
     @classmethod
-    def of(cls, metric: str, scores: NDArray) -> Self:
+    def of(cls, metric: str, scores: NDArray, percent: bool | None = None) -> Self:
         """Other values than fractions get four digits, and a hundredth of them is the smallest."""
-        if is_fraction(metric):
+        if is_fraction(metric) if percent is None else percent:
             return cls()
         known = np.abs(scores[np.isfinite(scores) & (scores != 0)])
         typical = float(np.median(known)) if known.size else 1.0

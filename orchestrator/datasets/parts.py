@@ -110,6 +110,30 @@ class Dataset:
     """With `data.folds`, the dataset as each fold has it. The fields above are the first's."""
 
 
+def _no_data() -> Dataset:
+    none, sizes = np.zeros(0, np.int64), np.zeros((0, 2), np.int64)
+    boxes, crowd = np.zeros((0, 4)), np.zeros(0, bool)
+    truth = Truth(
+        classes=(), names=(), sizes=sizes, image=none, boxes=boxes, labels=none, crowd=crowd
+    )
+    empty = Part.whole(truth, Pool((), ()))
+    return Dataset(
+        source="",
+        classes=(),
+        train=empty,
+        val=empty,
+        test=None,
+        sets={},
+        digest="",
+        notes=[],
+        audit={},
+    )
+
+
+NO_DATA = _no_data()
+"""Stands in where a study's trainer brings its own data."""
+
+
 def pick(items: Sequence[str], indices: Indices) -> list[str]:
     return [items[index] for index in indices.tolist()]
 

@@ -10,9 +10,10 @@ from orchestrator.datasets.simulated import PREFIX
 from orchestrator.execution.placement import Placement, place
 from orchestrator.runner import variants
 from orchestrator.runner.session import Session
+from orchestrator.runner.trainers import Trainers
 from orchestrator.study.plan import Plan
 from orchestrator.study.record import Study
-from orchestrator.trainers import trainer_class
+from orchestrator.study.settings import OpenSettings
 from orchestrator.trainers.contract import Needs
 
 MOST_LISTED = 24
@@ -24,7 +25,7 @@ class Preparation:
     def __init__(self, plan: Plan, session: Session) -> None:
         self.plan, self.session, self.dataset = plan, session, session.context.dataset
         hardware, workspace = session.cluster.hardware, session.context.workspace
-        self.trainer = trainer_class(plan.kind)(plan, self.dataset, hardware, workspace)
+        self.trainer = Trainers(plan, self.dataset, hardware, workspace)
         self.grid = variants.grid(self.trainer)
         # The extremes of a search are built too: to fail early, and to size the placement.
         self.extremes = variants.extremes(self.trainer)
@@ -59,7 +60,9 @@ class Preparation:
         if self.plan.demo:
             yield "The data are simulated SAR scenes, so this shows the workflow and is no result."
         elif self.plan.quick:
-            yield "Quick settings: a small model and a short schedule, for a first look."
+            own = isinstance(self.plan.base, OpenSettings)
+            what = "" if own else ": a small model and a short schedule"
+            yield f"Quick settings{what}, for a first look."
         yield from self.dataset.notes
         yield from self.trainer.notes(self.grid)
 
@@ -76,19 +79,24 @@ class Preparation:
                 f"{search.sampler} search of {' or '.join(budget)}, then {search.finalists} "
                 f"finalist(s) and the baseline × {seeds}"
             )
+        data = f"Data: {dataset.source}; {sizes} images; {len(dataset.classes)} class(es)."
         self.session.say(
             f"Study {plan.name}: {work}; {self.placement.describe()}.",
-            f"Data: {dataset.source}; {sizes} images; {len(dataset.classes)} class(es).",
+            *([data] if plan.has_data else []),
             self.trainer.summary(self.grid),
             *self.notes(),
         )
-        costs = {name: COSTS[name] for name in COSTS if name in self.grid[0].record.cost}
-        headings = (heading for heading, _ in costs.values())
+        records = [each.record for each in self.grid[:MOST_LISTED]]
+        columns = {
+            heading: [format(r.cost[name], form) if name in r.cost else "" for r in records]
+            for name, (heading, form) in COSTS.items()
+        }
+        columns["Starts"] = [record.initialisation for record in records]
+        columns = {heading: cells for heading, cells in columns.items() if any(cells)}
         crossed = "+".join(plan.factors) if len(plan.factors) > 1 and not search else ""
-        table = Table(crossed or "Variant", *headings, "Starts", box=None, header_style="bold")
-        for record in (each.record for each in self.grid[:MOST_LISTED]):
-            cells = (format(record.cost[name], form) for name, (_, form) in costs.items())
-            table.add_row(record.name, *cells, record.initialisation)
+        table = Table(crossed or "Variant", *columns, box=None, header_style="bold")
+        for record, *cells in zip(records, *columns.values(), strict=True):
+            table.add_row(record.name, *cells)
         if len(self.grid) > MOST_LISTED:
             table.add_row(f"and {len(self.grid) - MOST_LISTED} more")
         self.session.console.print(table)
@@ -110,7 +118,8 @@ class Preparation:
             question=space.question,
             notes=list(self.notes()),
             trainer=plan.kind,
-            registers=self.trainer.package is not None,
+            registers=any(each.package for each in self.trainer.by_kind.values()),
+            any_metric=plan.schema.metrics is None,
             metrics=list(self.trainer.metrics),
             metric=plan.metric,
             views=[view for view in offered[0] if all(view in each for each in offered)],

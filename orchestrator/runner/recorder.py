@@ -69,6 +69,8 @@ class Recorder:
         trial.training, trial.diverged = result.training, bool(result.diverged)
         self.study.notes += [note for note in result.notes if note not in self.study.notes]
         trial.metrics = dict(task.metrics(result))
+        if self.study.any_metric:
+            self.study.declare(trial.metrics)
         withheld = [name for name in trial.metrics if name.startswith("test/")]
         self._test_scores[task.identity] = {name: trial.metrics.pop(name) for name in withheld}
         return trial

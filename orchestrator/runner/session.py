@@ -13,6 +13,7 @@ from rich.console import Console
 from orchestrator import __version__
 from orchestrator.datasets.load import load_dataset
 from orchestrator.datasets.options import DataOptions
+from orchestrator.datasets.parts import NO_DATA
 from orchestrator.execution.cluster import Cluster
 from orchestrator.execution.placement import Placement
 from orchestrator.release import ROOT
@@ -62,7 +63,7 @@ class Session:
 @contextmanager
 def open_session(
     name: str,
-    data: DataOptions,
+    data: DataOptions | None,
     workspace: Workspace,
     *,
     command: str = "",
@@ -71,20 +72,24 @@ def open_session(
     address: str | None = None,
     **waiting: Any,
 ) -> Iterator[Session]:
-    """`name` is the study's, and `waiting` is how the `Cluster` waits for its nodes."""
+    """`name` is the study's, and `waiting` is how the `Cluster` waits for its nodes.
+
+    `data` is None for a trainer that brings its own.
+    """
     console = Console(
         file=output or sys.stdout, highlight=False, markup=False, emoji=False, force_jupyter=False
     )
     check_workspace(workspace)
     with Cluster(address, workspace.logs / f"{name}-ray.log", **waiting) as cluster:
-        what = "Running" if data.path else "No dataset named: simulated SAR scenes, quick settings,"
+        demo = data and not data.path
+        what = "No dataset named: simulated SAR scenes, quick settings," if demo else "Running"
         lines = [f"{what} on {cluster.describe()}.", *cluster.notes]
         if cluster.file and cluster.file.workspace != workspace:
             shown = cluster.file.workspace.root
             lines.append(f"The head's MLflow shows {shown}, not this workspace.")
         console.print("\n".join(lines), soft_wrap=True)
-        cluster.check_paths([data.path] if data.path else [], workspace.datasets)
-        dataset = load_dataset(data, workspace.datasets, progress=True)
+        cluster.check_paths([data.path] if data and data.path else [], workspace.datasets)
+        dataset = load_dataset(data, workspace.datasets, progress=True) if data else NO_DATA
         store = cluster.storage(fspath(storage) if storage else None, workspace.root)
         context = Context(dataset, workspace, store, gpu=bool(cluster.gpus))
         yield Session(cluster, context, console, command)

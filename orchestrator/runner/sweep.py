@@ -20,6 +20,7 @@ from orchestrator.runner.queue import Request, TaskQueue
 from orchestrator.runner.recorder import Recorder, recording
 from orchestrator.study.record import Study, optional
 from orchestrator.tracking.registry import register_champion
+from orchestrator.trainers import trainer_class
 
 
 class Sweep:
@@ -47,7 +48,7 @@ class Sweep:
             @cache
             def parts() -> Recorder:
                 name = self.study.name + self.trainer.parts["name"]
-                record = session.study(**self.trainer.parts | {"name": name})
+                record = session.study(**{**self.trainer.parts, "name": name})
                 return stack.enter_context(recording(record, self.context.workspace))
 
             queue = TaskQueue(self.context, recorder, parts, session.console, placement.at_once)
@@ -89,7 +90,8 @@ class Sweep:
         report = write_report(study, workspace)
         session.say("")
         print_summary(study, session.console)
-        if tracker.flush() and best and (package := type(self.trainer).package):
+        package = best and trainer_class(study.trainer_of(best.variant)).package
+        if tracker.flush() and best and package:
             session.say(register_champion(workspace, study, best, package))
         # Only now, since an upload that fails would hold up the registration.
         tracker.attach(report)
@@ -99,8 +101,11 @@ class Sweep:
     def _describe_inputs(self, folder: Path) -> None:
         """For the parent run. Made before training, since the dataset may be moved later."""
         plan, dataset, notes = self.prepared.plan, self.context.dataset, self.study.notes
-        with optional("The copies of the search-space file and the dataset's audit", notes):
+        with optional("The copy of the search-space file", notes):
             (folder / plan.path.name).write_bytes(plan.source)
+        if not plan.has_data:
+            return
+        with optional("The dataset's audit", notes):
             (folder / "audit.json").write_text(json.dumps(dataset.audit, indent=1))
         with optional("The contact sheet", notes):
             parts = {"train": dataset.train, "val": dataset.val}

@@ -32,7 +32,7 @@ def extremes(trainer: Trainer) -> list[Configuration]:
     for levels in plan.extremes():
         with suppress(InputError):
             found.append(trainer.describe(json.dumps(levels), levels))
-            used = {*plan.factors, *plan.variables(levels), *(key for key in levels if "." in key)}
+            used = {*plan.factors, *plan.variables(levels), *filter(plan.is_key, levels)}
             untried = [(n, value) for n, value in untried if n not in used or levels[n] != value]
     return found + [_using(trainer, name, value) for name, value in untried]
 

@@ -45,7 +45,7 @@ class Space:
         variables = self.plan.variables(levels)
         for name, dimension in self.dimensions.items():
             met = all(key in levels and levels[key] in met for key, met in dimension.when.items())
-            if met and ("." in name or name in variables):
+            if met and (self.plan.is_key(name) or name in variables):
                 params[name] = choose(name)
                 levels[name] = _level(dimension, params[name])
         return params, levels

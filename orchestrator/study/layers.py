@@ -30,11 +30,18 @@ class Layer:
 
     @classmethod
     def read(
-        cls, schema: type[Settings], origin: str, given: Mapping[str, Any], base: Path
+        cls,
+        schema: type[Settings],
+        origin: str,
+        given: Mapping[str, Any],
+        base: Path,
+        others: Sequence[type[Settings]] = (),
     ) -> Self:
-        """Keys may be dotted or nested."""
+        """Keys may be dotted or nested. Those that belong to one of the `others` are left out."""
         keys: dict[str, Any] = {}
         for key, value in schema.dotted(given):
+            if others and _is_anothers(key, value, schema, others):
+                continue
             if not schema.accepts(key):
                 raise InputError(f"{origin}: unknown key '{key}'. {schema.suggest(key)}")
             if key in keys:
@@ -92,7 +99,23 @@ class Layer:
             raise InputError(f"{self.origin}: {key}: cannot find {value!r}. Check it.") from None
 
 
-def assignments(schema: type[Settings], texts: Sequence[str], data: str | None = None) -> Layer:
+def _is_anothers(
+    key: str, value: Any, schema: type[Settings], others: Sequence[type[Settings]]
+) -> bool:
+    """A key goes to the trainers that declare it, or else to those that take keys of any name."""
+    if schema.declares(key, value):
+        return False
+    if any(other.declares(key, value) for other in others):
+        return True
+    return not schema.accepts(key) and any(other.accepts(key) for other in others)
+
+
+def assignments(
+    schema: type[Settings],
+    texts: Sequence[str],
+    data: str | None = None,
+    others: Sequence[type[Settings]] = (),
+) -> Layer:
     """The layer that `--set KEY=VALUE` options and the dataset argument make. Values are YAML."""
     given: dict[str, Any] = {}
     for text in texts:
@@ -114,7 +137,7 @@ def assignments(schema: type[Settings], texts: Sequence[str], data: str | None =
         if not data.strip():
             raise InputError("The dataset's path is empty. Give a folder or a file, or omit it.")
         given["data.path"] = data
-    return Layer.read(schema, "--set", given, Path.cwd())
+    return Layer.read(schema, "--set", given, Path.cwd(), others)
 
 
 def resolve(schema: type[Resolved], layers: Sequence[Layer]) -> Resolved:

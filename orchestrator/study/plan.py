@@ -7,15 +7,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from pydantic import JsonValue
 
 from nets.errors import InputError
 from orchestrator.study.dimensions import check_dimensions, substitute, typed, variables_in
 from orchestrator.study.file import StudyFile
-from orchestrator.study.layers import Layer, assignments, combine
+from orchestrator.study.layers import Layer, combine
+from orchestrator.study.record import Direction
 from orchestrator.study.schema import MAX_SEEDS, MAX_TRIALS, NAME, NAME_RULE, SearchSection
 from orchestrator.study.settings import Settings
+from orchestrator.study.stack import Stack
 
 Levels = Mapping[str, JsonValue]
 """A level for each factor, and a value for each sampled dimension of the search."""
@@ -40,24 +43,20 @@ class Plan:
 
     def __init__(self, file: StudyFile, overrides: Overrides) -> None:
         self.path, self.source, self.origin = file.path, file.source, file.origin
-        self.kind, self.schema, self.metric = file.kind, file.schema, file.metric
+        self.metric, self.kinds, self._file = file.metric, list(file.schemas), file
+        self.kind, self.schema = file.kind, file.schema
+        """The baseline's."""
         self.space = space = file.space
-        self._parsed: dict[tuple[str, str], object] = {}
-        self._given = assignments(self.schema, overrides.sets, overrides.data)
-        self._settings = self._layer("settings", space.settings)
-        quick = self._layer("quick", space.quick.model_extra or {})
-        for layer in (self._settings, quick, self._given):
-            layer.check()
-        self.demo = {**self._settings.keys, **self._given.keys}.get("data.path") is None
+        self.better: Direction = "lower" if space.direction == "min" else "higher"
+        """As the file says. A trainer may know otherwise of a metric that it declares."""
+        self._stacks = {
+            kind: Stack(file, kind, overrides.sets, overrides.data) for kind in self.kinds
+        }
+        self._first = first = self._stacks[self.kind]
+        self.has_data = any(stack.wants_data() for stack in self._stacks.values())
+        named = {**first.settings.keys, **first.given.keys}.get("data.path") is not None
+        self.demo = self.has_data and not named
         self.quick = self.demo or overrides.quick
-        if "data.path" in quick.keys:
-            raise InputError(
-                f"{quick.origin}: 'data.path' cannot differ in a quick run. Move it to settings, "
-                "or use data.subset here."
-            )
-        small = Layer(self.schema, "the quick settings", self.schema.quick(self._settings.keys))
-        adjustments = [small, quick] if self.quick else []
-        self._layers = [self._settings, *adjustments, self._given]
 
         name = overrides.name or space.name
         if not re.fullmatch(NAME, name):
@@ -66,22 +65,13 @@ class Plan:
         self.seeds, self.max_seeds = self._seed_counts(overrides)
         self.search = self._search(overrides)
         self.factors = {factor: list(levels) for factor, levels in space.factors.items()}
-        self._levels = {
-            factor: {
-                level: self._layer(f"factors.{factor}.{level}", keys)
-                for level, keys in levels.items()
-            }
-            for factor, levels in space.factors.items()
-        }
-        self._check_ownership()
-        check_dimensions(file, self.search.space if self.search else {}, self._levels)
+        dimensions = self.search.space if self.search else {}
+        self._variables = check_dimensions(file, dimensions)
+        for stack in self._stacks.values():
+            self._check_ownership(stack)
         self.baseline: Levels = {factor: levels[0] for factor, levels in self.factors.items()}
         self.base = self.settings(self.baseline)
         self._check_dataset()
-
-    def _layer(self, section: str, keys: Mapping[str, JsonValue]) -> Layer:
-        layer = Layer.read(self.schema, f"{self.origin}, {section}", keys, self.path.parent)
-        return replace(layer, parsed=self._parsed)
 
     def _seed_counts(self, overrides: Overrides) -> tuple[int, int | None]:
         space = self.space
@@ -110,42 +100,38 @@ class Plan:
                 f"{self.origin}: search has nothing to vary. Add search.space or factors."
             )
         trials = trials or (self.space.quick.trials if self.quick else None) or search.trials
-        space = {name: typed(self.schema, name, each) for name, each in search.space.items()}
+        space = dict(search.space)
+        for stack in self._stacks.values():
+            space = {name: typed(stack.settings, name, each) for name, each in space.items()}
         return search.model_copy(update={"trials": trials, "space": space})
 
     def _check_dataset(self) -> None:
         path = self.base.data.path
-        for key in self._given.keys:
+        for key in self._first.given.keys:
             if path and key.startswith("data.simulated"):
                 raise InputError(f"--set: '{key}' has no effect on a real dataset. Remove it.")
-        if path and "data.path" not in self._given.keys and not Path(path).exists():
+        if path and "data.path" not in self._first.given.keys and not Path(path).exists():
             raise InputError(
-                f"{self._settings.origin}: data.path: {path} does not exist. Correct it (a "
+                f"{self._first.settings.origin}: data.path: {path} does not exist. Correct it (a "
                 "relative path starts from this file's folder), or give --data PATH."
             )
 
-    def _check_ownership(self) -> None:
+    def _check_ownership(self, stack: Stack) -> None:
         """A varied key that does not add up has one owner: a second would silently override it."""
-        varied = [
-            (f"factors.{factor}", key)
-            for factor, levels in self._levels.items()
-            for layer in levels.values()
-            for key in layer.keys
-        ]
-        if self.search:
-            varied += [("search.space", key) for key in self.search.space if "." in key]
+        schema, sampled = stack.schema, self._sampled(stack, self.options())
+        varied = [(f"factors.{name}", key) for name, layer in stack.varied() for key in layer.keys]
+        varied += [("search.space", key) for key in sampled.keys]
         owners: dict[str, str] = {}
-        same = self.schema.instead_of
-        given = {same.get(key, key): key for key in self._given.keys}
+        same = schema.instead_of
+        given = {same.get(key, key): key for key in stack.given.keys}
         for owner, key in varied:
-            if key.startswith(self.schema.study_wide):
+            if key.startswith(schema.study_wide):
                 raise InputError(
                     f"{self.origin}, {owner}: '{key}' is the same for all variants of a study. "
                     "Move it to settings."
                 )
-            self._layer(owner, {key: None})  # Refuses an unknown key.
             key = same.get(key, key)
-            if owners.setdefault(key, owner) != owner and key not in self.schema.additive:
+            if owners.setdefault(key, owner) != owner and key not in schema.additive:
                 raise InputError(
                     f"{self.origin}: both {owners[key]} and {owner} vary '{key}'. Keep it in one."
                 )
@@ -155,18 +141,29 @@ class Plan:
                     "Change it there."
                 )
 
+    def is_key(self, name: str) -> bool:
+        """Whether one of a search's `options` is a key, and not a factor or a `$variable`."""
+        return name not in self.factors and ("." in name or name not in self._variables)
+
+    def _sampled(self, stack: Stack, levels: Mapping[str, Any]) -> Layer:
+        return stack.layer("search.space", {k: v for k, v in levels.items() if self.is_key(k)})
+
     def variables(self, levels: Levels) -> set[str]:
         """The `$names` that these factor levels use."""
-        return variables_in(
-            [self._levels[factor][str(levels[factor])].keys for factor in self.factors]
-        )
+        keys = [self._file.factors[factor][str(levels[factor])] for factor in self.factors]
+        return variables_in(keys) & self._variables
+
+    def kind_of(self, levels: Levels) -> str:
+        factor = self._file.choosing
+        return self.kind if factor is None else self._file.kinds[str(levels[factor])]
 
     def settings(self, levels: Levels) -> Settings:
-        layers = [self._levels[factor][str(levels[factor])] for factor in self.factors]
+        stack = self._stacks[self.kind_of(levels)]
+        layers = [stack.levels[factor][str(levels[factor])] for factor in self.factors]
         sampled = {key: value for key, value in levels.items() if key not in self.factors}
-        keys = {key: value for key, value in sampled.items() if "." in key}
         chosen = [replace(layer, keys=substitute(layer.keys, sampled)) for layer in layers]
-        return combine(self.schema, self._layers, [*chosen, self._layer("search.space", keys)])
+        varied = [*chosen, self._sampled(stack, sampled)]
+        return combine(stack.schema, stack.common(self.quick), varied)
 
     def grid(self) -> dict[str, Levels]:
         """The variants that are fixed in advance, by name: the baseline first."""
@@ -189,9 +186,11 @@ class Plan:
             grid[name] = dict(zip(self.factors, levels, strict=True))
         variants = [(levels, self.settings(levels)) for levels in grid.values()]
         self._check_effects([settings for _, settings in variants])
-        for factor, layers in self._levels.items():
-            for level, layer in layers.items():
-                self._check_level(layer, (each for at, each in variants if at[factor] == level))
+        for stack in self._stacks.values():
+            own = [(at, each) for at, each in variants if type(each) is stack.schema]
+            for factor, layers in stack.levels.items():
+                for level, layer in layers.items():
+                    _check_level(layer, (each for at, each in own if at[factor] == level))
         return grid
 
     def options(self) -> dict[str, Sequence[JsonValue]]:
@@ -212,9 +211,9 @@ class Plan:
         """The points that use this one of the `options` and stay closest to the baseline."""
         assert self.search
         space, options = self.search.space, self.options()
-        start = {key: values[0] for key, values in options.items() if "." not in key}
+        start = {key: values[0] for key, values in options.items() if not self.is_key(key)}
         conditions: list[dict[str, JsonValue]] = [{}]
-        if name in space and "." in name:
+        if self.is_key(name):
             when = space[name].when
             conditions = [
                 dict(zip(when, met, strict=True)) for met in itertools.product(*when.values())
@@ -222,9 +221,9 @@ class Plan:
         elif name in space:
             conditions = [
                 {factor: level}
-                for factor, levels in self._levels.items()
-                for level, layer in levels.items()
-                if name in variables_in(layer.keys)
+                for factor, levels in self._file.factors.items()
+                for level, keys in levels.items()
+                if name in variables_in(keys)
             ]
         for condition in conditions:
             yield {**start, **self.baseline, **condition, name: value}
@@ -238,21 +237,26 @@ class Plan:
                     found.append(self.settings(next(self.nearest(name, value))))
         return found
 
-    def _check_level(self, layer: Layer, variants: Iterator[Settings]) -> None:
-        keys = [key for key in layer.keys if key in self.schema.checked_by_level]
-        idle = self.schema.idle_keys(list(variants)) if keys else {}
-        if key := next((key for key in keys if key in idle), None):
-            raise InputError(f"{layer.origin}: '{key}' has no effect at this level. {idle[key]}.")
-
     def _check_effects(self, variants: list[Settings]) -> None:
-        idle = self.schema.idle_keys(variants)
-        # The quick settings may replace the model that the file's own settings were written for.
-        layers = [self._given] if self.quick else [self._settings, self._given]
-        layers += [layer for levels in self._levels.values() for layer in levels.values()]
-        given = [(layer.origin, key) for layer in layers for key in layer.keys]
-        given += [(f"{self.origin}, search.space", key) for key in self.options() if "." in key]
-        for origin, key in given:
-            if fix := idle.get(key):
+        """A key that several trainers share must affect one of them."""
+        idle: dict[tuple[str, str], list[str | None]] = {}
+        for stack in self._stacks.values():
+            fixes = stack.schema.idle_keys([v for v in variants if type(v) is stack.schema])
+            # The quick settings may replace the model that the file's own were written for.
+            layers = [stack.given] if self.quick else [stack.settings, stack.given]
+            layers += [layer for _, layer in stack.varied()]
+            for layer in [*layers, self._sampled(stack, self.options())]:
+                for key in layer.keys:
+                    idle.setdefault((layer.origin, key), []).append(fixes.get(key))
+        for (origin, key), advice in idle.items():
+            if all(advice):
                 raise InputError(
-                    f"{origin}: '{key}' has no effect on any variant of this study. {fix}."
+                    f"{origin}: '{key}' has no effect on any variant of this study. {advice[0]}."
                 )
+
+
+def _check_level(layer: Layer, variants: Iterator[Settings]) -> None:
+    keys = [key for key in layer.keys if key in layer.schema.checked_by_level]
+    idle = layer.schema.idle_keys(list(variants)) if keys else {}
+    if key := next((key for key in keys if key in idle), None):
+        raise InputError(f"{layer.origin}: '{key}' has no effect at this level. {idle[key]}.")

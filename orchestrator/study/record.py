@@ -1,6 +1,6 @@
 """What a sweep knows about itself: the input of tracking, analysis and reports."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Literal, Self
 
@@ -18,6 +18,12 @@ Direction = Literal["higher", "lower"]
 OVER_VIEWS = "views/"
 """Before a metric's name: its mean over the standard view and `Study.views`."""
 
+Shown = Literal["always", "if scored", "if ranking"]
+DETAILS = ("test/", "class/", "set/", "best_epoch/", OVER_VIEWS)
+"""Prefixes of a metric's values on other data or at another epoch."""
+MOST_SHOWN = 6
+"""Of the user's own metrics, in a table. The results have them all."""
+
 
 class Metric(BaseModel, frozen=True):
     """A score that a trainer reports, and how to read it."""
@@ -25,9 +31,11 @@ class Metric(BaseModel, frozen=True):
     name: str
     label: str
     better: Direction = "higher"
-    shown: Literal["always", "if scored", "if ranking"] = "if scored"
+    shown: Shown = "if scored"
     """When reports show it: `always` keeps its column in results.csv even while that is empty,
     and `if ranking` shows it only as the study's own metric."""
+    percent: bool | None = None
+    """It is a fraction from 0 to 1, shown in points. By default, its name tells."""
     validation: bool = False
     """It is measured on the validation split."""
     keep: float | None = None
@@ -41,6 +49,8 @@ class Variant(BaseModel):
     name: str
     levels: dict[str, JsonValue]
     """Each factor's level, and each searched key's value."""
+    trainer: str = ""
+    """Its trainer's kind. Empty in earlier formats, which had only the study's."""
     settings: dict[str, JsonValue]
     """Every resolved key, dotted."""
     initialisation: str
@@ -91,18 +101,20 @@ class Search(BaseModel):
 
 
 class Study(BaseModel):
-    format: Literal[2] = 2
+    format: Literal[3] = 3
     name: str
     question: str
     notes: list[str] = []
     """Sentences that a reader must see, such as that the data are simulated."""
     command: str
     trainer: str = ""
-    """Its kind, for information. Empty for results that were read from a file."""
+    """The baseline's kind, for information. Empty for results that were read from a file."""
     registers: bool = False
     """Its trials are models that can be registered."""
     metrics: list[Metric] = []
     """What the trainer declares, in the order of the report's columns."""
+    any_metric: bool = False
+    """Trials may give metrics that no trainer declares, which then join `metrics`."""
     metric: str
     """The one that ranks the variants."""
     better: Direction = "higher"
@@ -132,7 +144,7 @@ class Study(BaseModel):
     dataset_count: int = 1
     """In each of those: how many there are. Their intervals hold together."""
     dataset: str
-    """Its path, or `simulated`."""
+    """Its path, or `simulated`. Empty if the trainer brings its own data."""
     dataset_digest: str
     validation_digest: str
     hardware: str = ""
@@ -143,8 +155,10 @@ class Study(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _migrate(cls, record: Any) -> Any:
-        old = isinstance(record, dict) and record.get("format") == 1
-        return from_format_1(record) if old else record
+        if not isinstance(record, dict) or record.get("format") not in (1, 2):
+            return record
+        # Format 3 only adds fields.
+        return (from_format_1(record) if record["format"] == 1 else record) | {"format": 3}
 
     @model_validator(mode="after")
     def _take_direction(self) -> Self:
@@ -168,6 +182,19 @@ class Study(BaseModel):
     def deciding(self) -> str:
         """The key in `Trial.metrics` that verdicts, adaptive seeds and the champion go by."""
         return OVER_VIEWS + self.metric if self.deciding_views else self.metric
+
+    def declare(self, names: Iterable[str]) -> None:
+        """Add the new ones among a trial's metrics, in their own units."""
+        known = {metric.name for metric in self.metrics}
+        for name in names:
+            if name not in known and not name.startswith(DETAILS):
+                fits = sum(metric.percent is False for metric in self.metrics) < MOST_SHOWN
+                shown: Shown = "if scored" if fits else "if ranking"
+                self.metrics.append(Metric(name=name, label=name, percent=False, shown=shown))
+
+    def trainer_of(self, variant: str) -> str:
+        own = (each.trainer for each in self.variants if each.name == variant)
+        return next(own, "") or self.trainer
 
     def save(self, workspace: Workspace) -> None:
         with atomic(workspace.study_file(self.name)) as path:

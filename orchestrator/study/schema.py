@@ -125,9 +125,14 @@ class Quick(Section, extra="allow"):
     """In place of `search.trials`."""
 
 
-class TrainerSection(Section):
+class TrainerSection(Section, extra="allow"):
     kind: str | None = None
     """By default, the first trainer that has the `metric`."""
+
+    @property
+    def options(self) -> dict[str, JsonValue]:
+        """The trainer's own, such as `run`. Its settings have them as `trainer.run`."""
+        return self.model_extra or {}
 
 
 class SearchSpace(Section):
@@ -139,8 +144,10 @@ class SearchSpace(Section):
     """What each trial trains."""
     metric: str | None = None
     """The validation metric that ranks variants. By default, the trainer's own."""
-    margin: Annotated[float, Field(gt=0, lt=1)] | None = None
-    """Differences below this fraction do not matter: 0.005 is half a point."""
+    direction: Literal["max", "min"] | None = None
+    """Which way a metric of your own is better. By default, `max`."""
+    margin: Annotated[float, Field(gt=0)] | None = None
+    """Smaller differences do not matter. In the metric's unit: 0.005 is half a point of mAP."""
     seeds: Seeds = 3
     """Runs per variant."""
     max_seeds: Seeds | None = None

@@ -7,13 +7,15 @@ from typing import Any, ClassVar, Self
 from pydantic import BaseModel, JsonValue
 from pydantic.fields import FieldInfo
 
-from nets.config import Section
+from nets.config import Section, nested
 from nets.errors import nearest
 from orchestrator.datasets.options import DataOptions
 from orchestrator.study.schema import Resources
 
 SHARED = ("data.", "resources.")
 """The keys that every trainer has."""
+RESERVED = (*SHARED, "trainer.")
+"""No setting of the user's own can start with these."""
 NAMED = ("data.slices.", "data.extra.")
 """Keys below these are the user's own names."""
 
@@ -24,8 +26,8 @@ class Settings(Section):
     data: DataOptions = DataOptions()
     resources: Resources = Resources()
 
-    metrics: ClassVar[tuple[str, ...]] = ()
-    """Those that can rank variants."""
+    metrics: ClassVar[tuple[str, ...] | None] = ()
+    """Those that can rank variants. None allows any name."""
     default_metric: ClassVar[str] = ""
     costs: ClassVar[tuple[str, ...]] = ()
     """Those that a search can minimize or limit."""
@@ -49,6 +51,17 @@ class Settings(Section):
     @classmethod
     def accepts(cls, key: str) -> bool:
         return key in cls.known_keys() or key.startswith(NAMED)
+
+    @classmethod
+    def declares(cls, key: str, value: Any) -> bool:
+        """Whether it is one of the trainer's named keys, or a map of them."""
+        keys = [inner for inner, _ in cls.dotted({key: value})]
+        return all(each in cls.known_keys() or each.startswith(NAMED) for each in keys)
+
+    @classmethod
+    def wants_data(cls, keys: Mapping[str, Any]) -> bool:
+        """Whether a study with these keys trains on a dataset: if it names none, the demo's."""
+        return True
 
     @classmethod
     def takes_path(cls, key: str) -> bool:
@@ -113,6 +126,12 @@ class Settings(Section):
             return (
                 "Give the number of runs as 'seeds', in the file's top level or quick, or --seeds."
             )
+        if key == "trainer.kind":
+            return "Choose the trainer at the file's top level, or in a factor's level."
+        if key.startswith("trainer.") and nearest(key.removeprefix("trainer."), ["kind"]):
+            return "Did you mean 'kind'?"
+        if key.startswith("trainer.") and not cls.group("trainer"):
+            return "This trainer has no such option. Is trainer.kind missing?"
         if near := nearest(key, cls.known_keys()):
             return f"Did you mean '{near}'?"
         name = key.rpartition(".")[0] or key
@@ -121,6 +140,49 @@ class Settings(Section):
             keys = (each.removeprefix(f"{near}.").rstrip(".") for each in cls.group(near))
             return f"The keys under '{near}' are: {', '.join(sorted(set(keys)))}."
         return f"The groups of keys are {', '.join(sorted(groups))}: see docs/keys.md."
+
+
+class OpenSettings(Settings):
+    """For a trainer whose keys are the user's own, and not known in advance."""
+
+    given: dict[str, JsonValue] = {}
+    """Every key outside `RESERVED`, as it was written."""
+
+    metrics = None
+
+    @classmethod
+    def known_keys(cls) -> Mapping[str, FieldInfo]:
+        return {key: field for key, field in dotted_fields(cls).items() if key != "given"}
+
+    @classmethod
+    def accepts(cls, key: str) -> bool:
+        is_seed = key in ("seed", "seeds")
+        return super().accepts(key) or not (is_seed or f"{key}.".startswith(RESERVED))
+
+    @classmethod
+    def wants_data(cls, keys: Mapping[str, Any]) -> bool:
+        return any(key.startswith("data.") for key in keys)
+
+    @classmethod
+    def complete(cls, keys: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Beside a map `optim`, the key `optim.lr` sets that entry of it."""
+        given = {key: value for key, value in keys.items() if not key.startswith(RESERVED)}
+        for key in sorted(given, key=len):
+            top = next((k for k in given if key.startswith(f"{k}.")), None)
+            if top and isinstance(given[top], dict):
+                entry = {f"top{key.removeprefix(top)}": given.pop(key)}
+                given[top] = nested({"top": given[top]} | entry)["top"]
+        return {key: keys[key] for key in keys if key.startswith(RESERVED)} | {"given": given}
+
+    def keys(self, *prefixes: str) -> dict[str, JsonValue]:
+        keys = {key: value for key, value in super().keys("").items() if key != "given"}
+        return {k: value for k, value in (keys | self.given).items() if k.startswith(prefixes)}
+
+    @classmethod
+    def suggest(cls, key: str) -> str:
+        if f"{key}." in RESERVED:
+            return f"{super().suggest(key)} Give a setting of your own another name."
+        return super().suggest(key)
 
 
 @cache

@@ -35,8 +35,8 @@ def _finished(study: Study, identity: str) -> Trial | None:
 def objection(study: Study, trial: Trial, champion: Mapping[str, str]) -> str:
     """Why `trial` should not replace the version tagged `champion`, or "" if it should.
 
-    The weights must score higher, so the model being served never gets worse. Their variant's mean
-    must be no lower, so a lucky seed of a worse variant does not win. While the champion's trial is
+    The weights must score better, so the model being served never gets worse. Their variant's mean
+    must be no worse, so a lucky seed of a worse variant does not win. While the champion's trial is
     part of the study, its mean is taken over today's seeds.
     """
     if champion.get("validation_digest") != study.validation_digest:
@@ -47,9 +47,10 @@ def objection(study: Study, trial: Trial, champion: Mapping[str, str]) -> str:
     if not new or champion.get("metric") != study.metric:
         return f"the two have not both been ranked by {study.metric}"
     theirs, ours = float(champion["score"]), float(new["score"])
-    if not ours > theirs:
+    sign = 1 if study.better == "higher" else -1
+    if not sign * ours > sign * theirs:
         return f"its {study.metric} is {theirs:.4f}, against {ours:.4f}"
     theirs, ours = float(champion["variant_mean"]), float(new["variant_mean"])
-    if ours < theirs:
+    if sign * ours < sign * theirs:
         return f"its variant's mean {study.metric} is {theirs:.4f}, against {ours:.4f}"
     return ""

@@ -202,7 +202,7 @@ class Runs:
         """Returns the fingerprint, or "" if the run must be looked at again."""
         client, run_id, had = self._client, run.info.run_id, run.data
         status, metric = content.RUN_STATUS[snapshot.status], self._study.metric
-        if not (run.inputs and run.inputs.dataset_inputs):
+        if self._study.dataset and not (run.inputs and run.inputs.dataset_inputs):
             client.log_inputs(run_id, [self._dataset()])
         for batch in differences.batches(run, snapshot, self._study):
             client.log_batch(run_id, batch)

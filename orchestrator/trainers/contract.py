@@ -6,10 +6,11 @@ The task is sent to a worker, which runs it and leaves a `Result` in the storage
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar
+from types import MappingProxyType
+from typing import Any
 
 from nets.config import Precision
 from orchestrator.datasets.parts import Dataset
@@ -170,8 +171,8 @@ Alone = Callable[[Callable[[], Any]], Any]
 class Trainer(ABC):
     """One for each run of a study. Its settings are a class of their own: see `KINDS`."""
 
-    metrics: ClassVar[Sequence[Metric]]
-    parts: ClassVar[dict[str, Any]] = {}
+    metrics: Sequence[Metric] = ()
+    parts: Mapping[str, Any] = MappingProxyType({})
     """Fields of the `Study` that records its tasks' parts. `name` is added to the main study's."""
     package: Any = None
     """A static method that writes a trial as an MLflow model. Without it, nothing is registered."""

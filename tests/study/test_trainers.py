@@ -32,7 +32,7 @@ def test_the_trainer_and_the_metric_follow_each_other(plan, text, kind, metric):
     [
         ("trainer: {kind: consingen}", "Did you mean 'consingan'?"),
         ("trainer: {knd: detector}", "Did you mean 'kind'?"),
-        ("trainer: consingan", "It must be a map"),
+        ("trainer: [consingan]", "It must be a map"),
         ("metric: sfid", "Did you mean 'sifid'?"),
         ("trainer: {kind: detector}\nmetric: sifid", "not a metric of the detector trainer"),
         ("metric: sifid\nsearch: {trials: 2, minimize: [gflops]}", "does not measure 'gflops'"),

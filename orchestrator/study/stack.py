@@ -1,0 +1,62 @@
+"""A study's keys as one of its trainers reads them, layer by layer."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from pydantic import JsonValue
+
+from nets.errors import InputError
+from orchestrator.study.file import StudyFile
+from orchestrator.study.layers import Layer, assignments
+
+
+class Stack:
+    """`sets` and `data` are the command line's."""
+
+    def __init__(self, file: StudyFile, kind: str, sets: Sequence[str], data: str | None) -> None:
+        self._file, self.schema, space = file, file.schemas[kind], file.space
+        self._others = [schema for other, schema in file.schemas.items() if other != kind]
+        self._parsed: dict[tuple[str, str], Any] = {}
+        self.given = assignments(self.schema, sets, data, self._others)
+        options = {f"trainer.{key}": value for key, value in space.trainer.options.items()}
+        self.trainer = self.layer("trainer", options)
+        self.settings = self.layer("settings", space.settings)
+        self.quick = self.layer("quick", space.quick.model_extra or {})
+        for layer in (self.trainer, self.settings, self.quick, self.given):
+            layer.check()
+        if "data.path" in self.quick.keys:
+            raise InputError(
+                f"{self.quick.origin}: 'data.path' cannot differ in a quick run. Move it to "
+                "settings, or use data.subset here."
+            )
+        self.levels: dict[str, dict[str, Layer]] = {factor: {} for factor in file.factors}
+        """By factor and level, less the levels that choose another trainer."""
+        for factor, levels in file.factors.items():
+            chooses = factor == file.choosing
+            for level, keys in levels.items():
+                if not chooses or file.kinds[level] == kind:
+                    section = f"factors.{factor}.{level}"
+                    self.levels[factor][level] = self.layer(section, keys, shared=not chooses)
+
+    def layer(self, section: str, keys: Mapping[str, JsonValue], *, shared: bool = True) -> Layer:
+        """Of `shared` keys, those that belong to another of the study's trainers are left out."""
+        origin, others = f"{self._file.origin}, {section}", self._others if shared else ()
+        layer = Layer.read(self.schema, origin, keys, self._file.path.parent, others)
+        return replace(layer, parsed=self._parsed)
+
+    def common(self, quick: bool) -> list[Layer]:
+        """The layers under every variant's own."""
+        small = Layer(self.schema, "the quick settings", self.schema.quick(self.settings.keys))
+        return [self.trainer, self.settings, *([small, self.quick] if quick else []), self.given]
+
+    def varied(self) -> Iterator[tuple[str, Layer]]:
+        """Each level's layer, with its factor."""
+        for factor, levels in self.levels.items():
+            for layer in levels.values():
+                yield factor, layer
+
+    def wants_data(self) -> bool:
+        keys = {**self.trainer.keys, **self.settings.keys, **self.given.keys}
+        variants = [keys, *({**keys, **layer.keys} for _, layer in self.varied())]
+        return any(map(self.schema.wants_data, variants))
