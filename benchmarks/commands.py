@@ -4,15 +4,12 @@ The sweep is the placement study's 15 quick trials, cut to one small epoch. The 
 trials are copies of them, as 20 variants of 50 seeds and 30 epochs, with made-up scores.
 """
 
-import dataclasses
 import random
 import shutil
 import tempfile
 from pathlib import Path
 
 from benchmarks.measure import measure, module, parser_for, sets, show
-from nets.evaluation.matches import Matches
-from orchestrator.analysis.resampling import MOST_SEEDS
 from orchestrator.storage.files import TrialFiles
 from orchestrator.study.record import Study
 from orchestrator.workspace import Workspace
@@ -27,7 +24,6 @@ def enlarge(study: Study, workspace: Workspace) -> None:
     rng, names = random.Random(0), [f"variant-{number}" for number in range(VARIANTS)]
     (variant, *_), (trial, *_) = study.variants, study.trials
     source = TrialFiles.of(workspace, trial.identity)
-    matches = Matches.load(source.matches)
     study.name, study.seeds, study.baseline, study.trials = "large", SEEDS, names[0], []
     study.factors = {"attention": names}
     study.variants = [
@@ -41,10 +37,6 @@ def enlarge(study: Study, workspace: Workspace) -> None:
         study.trials.append(trial.model_copy(update=changes | {"identity": f"{number:020x}"}))
         files = TrialFiles.of(workspace, study.trials[-1].identity)
         shutil.copytree(source.figures, files.figures)
-        if seed < MOST_SEEDS:  # Resamples are cached by content, so no two files may be equal.
-            step = matches.step.copy()
-            step[-1] = number
-            dataclasses.replace(matches, step=step).save(files.matches)
     study.save(workspace)
 
 

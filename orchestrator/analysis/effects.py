@@ -1,15 +1,17 @@
 """Main effects and two-way interactions of crossed factors."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations, product
-from math import inf, isfinite, prod
+from math import inf, prod
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from orchestrator.analysis import intervals
 from orchestrator.analysis.grid import Grid
-from orchestrator.analysis.verdicts import Verdict, verdict
+from orchestrator.analysis.sequential import follow
+from orchestrator.analysis.verdicts import Verdict, bounds, verdict
 from orchestrator.study.record import Study
 
 
@@ -50,20 +52,25 @@ def effects(study: Study, grid: Grid) -> list[Effect]:
             sign = first[a] * second[b]
             contrasts[f"{a} × {b}"] = 4 * sign / np.abs(sign).sum()
 
-    # Later rounds go to variants picked by their scores, so only the first is a fair sample.
-    scores = grid.scores[:, : grid.looks[0]]
     weights = np.array(list(contrasts.values()))
-    values = np.where(
-        np.abs(weights) @ np.isnan(scores) > 0, np.nan, weights @ np.nan_to_num(scores)
-    )
-    varies = (intervals.student(scores, intervals.ALPHA).spread > 1e-12).any()
-    floor = intervals.rounding_noise(scores) * np.linalg.norm(weights, axis=1) / np.sqrt(2)
-    found = intervals.student(values, intervals.ALPHA / len(contrasts), floor if varies else inf)
+    # Scaled to be as noisy as a difference of two variants, so that they can share a variance.
+    scales = np.linalg.norm(weights, axis=1) / np.sqrt(2)
+    weights /= scales[:, None]
+
+    def contrast(rows: NDArray) -> NDArray:
+        missing = np.tensordot(np.abs(weights), np.isnan(rows), 1) > 0
+        return np.where(missing, np.nan, np.tensordot(weights, np.nan_to_num(rows), 1))
+
+    varies = (intervals.moments(grid.first_look).variance > 1e-24).any()
+    floor = np.full(len(weights), intervals.rounding_noise(grid.first_look) if varies else inf)
+    # Later seeds go to variants picked by their scores, so only the first are a fair sample.
+    rule = replace(grid.rule, last=grid.looks[0], common=False)
+    found = follow(grid.differences(contrast, floor), rule).found
     result = []
-    for name, mean, half_width, _, size in zip(
-        contrasts, *(a.tolist() for a in found), strict=True
-    ):
-        low, high = (mean - half_width, mean + half_width) if isfinite(half_width) else (-inf, inf)
+    for index, name in enumerate(contrasts):
+        mean, half_width = (float(scales[index] * each[index]) for each in found[:2])
+        low, high = bounds(mean, half_width)
         kind: Literal["main", "interaction"] = "main" if name in mains else "interaction"
-        result.append(Effect(kind, name, mean, low, high, verdict(low, high, grid.better), size))
+        decision = verdict(low, high, grid.better)
+        result.append(Effect(kind, name, mean, low, high, decision, int(found.size[index])))
     return result

@@ -110,9 +110,7 @@ class Findings:
         self.views = f"{len(study.views) + 1}-view" if study.deciding_views else ""
         self.deciding_label = f"{self.views} {self.label}".lstrip()
         self.scale = self.scale_of(study.metric)
-        self.comparisons = (
-            judge(self.grid, study.margin, self.scale.smallest) if study.baseline else []
-        )
+        self.comparisons = judge(self.grid) if study.baseline else []
         compared = {comparison.variant: comparison for comparison in self.comparisons}
         variants = {variant.name: variant for variant in study.variants}
         trials = defaultdict(list)
@@ -150,7 +148,7 @@ class Findings:
 
     def _guard(self, metric: Metric, keep: float) -> Guard:
         study = self.study.model_copy(update={"metric": metric.name, "better": metric.better})
-        judged = judge(Grid.of_study(study), None, self.scale_of(metric.name).smallest)
+        judged = judge(replace(Grid.of_study(study), stated_margin=0))
         comparisons = {comparison.variant: comparison for comparison in judged}
         reference, sign = self.baseline.mean(metric.name), 1 if metric.better == "higher" else -1
         worst = sign * reference - (1 - keep + 1e-12) * abs(reference)

@@ -1,17 +1,24 @@
 """One metric's scores, laid out by variant and seed."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from math import isfinite
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import inf, isfinite
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from orchestrator.analysis.intervals import rounds
-from orchestrator.study.record import Direction, Study
+from orchestrator.analysis.intervals import ALPHA, moments
+from orchestrator.analysis.measures import is_fraction
+from orchestrator.analysis.sequential import Differences, Rule
+from orchestrator.study.record import Direction, Study, Trial
 
 WAITING = ("pending", "running")
+MARGIN_OF_RANGE = 0.01
+"""The default margin of a score such as mAP: one point."""
+MARGIN_OF_BASELINE = 0.02
+"""That of any other metric, as a share of the baseline's mean."""
 
 
 @dataclass(frozen=True)
@@ -24,12 +31,56 @@ class Grid:
     lost: NDArray
     """(variants, seeds): the trial ended without a score."""
     looks: list[int]
-    """How many of the seeds each round of adaptive seeds has; all of them when seeds are fixed."""
+    """The numbers of seeds after which the study may stop. With fixed seeds there is one."""
     better: Direction
+    percent: bool = False
+    """The metric is a score such as mAP, which has a range."""
+    stated_margin: float | None = None
+    alpha: float = ALPHA
+    replicates: NDArray | None = None
+    """(variants, seeds, R): each trial's `replicates`, NaN where it has none."""
+    by_fold: NDArray | None = None
+    """(variants, seeds, folds) with cross-validation. `scores` are their means."""
 
     @property
     def ended(self) -> NDArray:
         return np.isfinite(self.scores) | self.lost
+
+    @property
+    def first_look(self) -> NDArray:
+        """Whatever the stopping rule needs is taken from these scores, so that it never moves."""
+        return self.scores[:, : self.looks[0]]
+
+    @cached_property
+    def flat(self) -> NDArray:
+        """(variants,): its scores ignore the seed, so they are one run repeated."""
+        return moments(self.first_look).variance < 1e-24
+
+    @cached_property
+    def span(self) -> float:
+        """The top of the metric's range, for scores given as fractions or as percentages."""
+        known = self.first_look[np.isfinite(self.first_look)]
+        tops = (1, 100) if self.percent and (known >= 0).all() else ()
+        return next((top for top in tops if (known <= top).all()), inf)
+
+    @cached_property
+    def margin(self) -> float:
+        """Smaller differences do not matter."""
+        if self.stated_margin is not None:
+            return self.stated_margin
+        if isfinite(self.span):
+            return MARGIN_OF_RANGE * self.span
+        return MARGIN_OF_BASELINE * abs(float(np.nan_to_num(moments(self.first_look[:1]).mean).sum()))
+
+    @property
+    def rule(self) -> Rule:
+        sign = 1 if self.better == "higher" else -1
+        return Rule(self.looks[0], self.looks[-1], self.margin, sign, self.alpha)
+
+    def differences(self, contrast: Callable[[NDArray], NDArray], floor: NDArray) -> Differences:
+        """`contrast` turns an array with a row per variant into one with a row per comparison."""
+        parts = (None if each is None else contrast(each) for each in (self.replicates, self.by_fold))
+        return Differences(contrast(self.scores), floor, *parts)
 
     @classmethod
     def of_runs(
@@ -43,14 +94,14 @@ class Grid:
         """From rows of variant, seed, status and score."""
         row = {name: index for index, name in enumerate(variants)}
         column = {seed: index for index, seed in enumerate(seeds)}
-        scores = np.full((len(variants), len(seeds)), np.nan)
+        scores = np.full((len(variants), max(len(seeds), 1)), np.nan)
         lost = np.zeros(scores.shape, bool)
         for variant, seed, status, score in runs:
             if status == "finished" and score is not None and isfinite(score):
                 scores[row[variant], column[seed]] = score
             elif status not in WAITING:
                 lost[row[variant], column[seed]] = True
-        looks = list(looks) or [max(len(seeds), 1)]
+        looks = list(looks) or [scores.shape[1]]
         return cls(list(variants), list(seeds), scores, lost, looks, better)
 
     @classmethod
@@ -60,15 +111,30 @@ class Grid:
         entered = {trial.variant for trial in trials}
         names = [v.name for v in study.variants if study.search is None or v.name in entered]
         seeds = {trial.seed for trial in trials}
-        looks = rounds(study.seeds, study.max_seeds) if study.max_seeds else []
+        looks = range(min(max(study.seeds, 2), study.max_seeds or 1), (study.max_seeds or 0) + 1)
         if looks:
             first = min(seeds, default=0)
-            seeds |= set(range(first, first + looks[-1]))
-        metric = study.deciding
-        return cls.of_runs(
+            seeds |= set(range(first, max(first + looks[0], max(seeds, default=0))))
+        metric, percent = study.deciding, study.declared(study.metric).percent
+        grid = cls.of_runs(
             list(dict.fromkeys([study.baseline, *names] if study.baseline else names)),
             ((t.variant, t.seed, t.status, t.metrics.get(metric)) for t in trials),
             sorted(seeds),
             study.better,
             looks,
         )
+        return replace(
+            grid,
+            percent=is_fraction(study.metric) if percent is None else percent,
+            stated_margin=study.margin,
+            replicates=grid._replicates(trials, metric),
+        )
+
+    def _replicates(self, trials: list[Trial], metric: str) -> NDArray | None:
+        known = {(t.variant, t.seed): t.replicates[metric] for t in trials if metric in t.replicates}
+        if not known:
+            return None
+        replicates = np.full((*self.scores.shape, len(next(iter(known.values())))), np.nan)
+        for row, column in np.argwhere(np.isfinite(self.scores)).tolist():
+            replicates[row, column] = known.get((self.variants[row], self.seeds[column]), np.nan)
+        return replicates

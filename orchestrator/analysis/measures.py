@@ -79,17 +79,15 @@ class Scale:
     factor: int = 100
     decimals: int = 2
     unit: str = " points"
-    smallest: float = 0.005
-    """Without a margin, seeds are not counted for differences below this."""
 
     @classmethod
     def of(cls, metric: str, scores: NDArray, percent: bool | None = None) -> Self:
-        """Other values than fractions get four digits, and a hundredth of them is the smallest."""
+        """Other values than fractions get four digits."""
         if is_fraction(metric) if percent is None else percent:
             return cls()
         known = np.abs(scores[np.isfinite(scores) & (scores != 0)])
         typical = float(np.median(known)) if known.size else 1.0
-        return cls(1, max(3 - floor(log10(typical)), 0), "", typical / 100)
+        return cls(1, max(3 - floor(log10(typical)), 0), "")
 
     def text(self, value: float | None, sign: str = "") -> str:
         if value is None or not isfinite(value):

@@ -1,64 +1,60 @@
-"""How much each difference would move on another validation set of the same size."""
+"""How far a trial's score would move on another validation set of the same size.
 
+This is Fay's balanced repeated replication (Judkins, 1990). The images are cut into blocks, and each
+replicate weights some blocks by 1.5 and the rest by 0.5. No image is ever left out, so a rare class
+stays in the mean, and the cost is that of `REPLICATES` scorings whatever the number of images.
+"""
+
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import ndtri
 from xxhash import xxh3_128_hexdigest
 
 from nets.evaluation.matches import Matches
+from nets.evaluation.names import METRICS
 from nets.files import atomic
-from orchestrator.analysis.findings import Findings, Standing
-from orchestrator.analysis.intervals import ALPHA
 from orchestrator.storage.files import TrialFiles
-from orchestrator.study.record import optional
+from orchestrator.study.record import Study, Trial, optional
 from orchestrator.workspace import Workspace
 
-RESAMPLES = 200
-MOST_VARIANTS = 8
-MOST_SEEDS = 5
+REPLICATES = 32
+"""A power of two."""
 
 
-def image_uncertainty(findings: Findings, workspace: Workspace) -> dict[str, float]:
-    """Half-widths of 95% intervals for the leading variants' differences from the baseline.
-
-    Every trial is scored on the same resamples, so what an image does to both models cancels.
-    Variants whose trials' matches are not in the workspace are left out.
-    """
-    widths = {}
-    with optional("The intervals over validation images", findings.study.notes):
-        for standing in findings.leaders(MOST_VARIANTS)[1:]:
-            means = _mean_differences(standing, findings.study.metric, workspace)
-            if np.isfinite(means).sum() > 1:
-                widths[standing.name] = float(ndtri(1 - ALPHA / 2) * np.nanstd(means, ddof=1))
-    return widths
-
-
-def _mean_differences(standing: Standing, metric: str, workspace: Workspace) -> NDArray:
-    """On each resample, over the first seeds whose matches both sides have. Empty without any."""
-    own, base = (
-        {trial.seed: TrialFiles.of(workspace, trial.identity).matches for trial in side.finished}
-        for side in standing.sides(metric)
-    )
-    seeds = [seed for seed in own if seed in base and own[seed].is_file() and base[seed].is_file()]
-    differences = [
-        _resampled(own[seed], metric, workspace) - _resampled(base[seed], metric, workspace)
-        for seed in seeds[:MOST_SEEDS]
-    ]
-    return np.mean(differences, 0) if differences else np.array([])
+def replicates(matches: Matches, metric: str) -> NDArray:
+    """(REPLICATES,) deviations, whose sample variance is the score's over validation sets."""
+    blocks = min(REPLICATES - 1, matches.images)
+    # Neighbours share a block, since frames of a video or tiles of a scene follow each other.
+    block = np.arange(matches.images) * blocks // matches.images
+    # Columns of a Hadamard matrix: any two blocks are raised together as often as apart.
+    signs = np.ones((1, 1), int)
+    while len(signs) < REPLICATES:
+        signs = np.kron([[1, 1], [1, -1]], signs)
+    scores = matches.resampled(metric, 2 + signs[:, 1 + block])
+    unbiased = blocks / max(blocks - 1, 1) * (REPLICATES - 1) / REPLICATES
+    return 2 * np.sqrt(unbiased) * (scores - scores.mean())
 
 
-def _resampled(source: Path, metric: str, workspace: Workspace) -> NDArray:
-    """Cached, since a finished trial never changes and reports are written again and again."""
-    cache = (
-        workspace.root / "resamples" / f"v1-{xxh3_128_hexdigest(source.read_bytes())}-{metric}.npy"
-    )
+def add_replicates(study: Study, trials: Sequence[Trial], workspace: Workspace) -> None:
+    """Give them to those of `trials` that lack them and have left their matches."""
+    metric, problems = study.metric, list[str]()
+    for trial in trials:
+        source = TrialFiles.of(workspace, trial.identity).matches
+        wanted = trial.stage == "compare" and metric in trial.metrics and metric in METRICS
+        if wanted and metric not in trial.replicates and source.is_file():
+            with optional("The intervals over validation images", problems):
+                if np.isfinite(values := _cached(source, metric, workspace)).all():
+                    trial.replicates[metric] = values.round(6).tolist()
+    study.notes += [note for note in problems[:1] if note not in study.notes]
+
+
+def _cached(source: Path, metric: str, workspace: Workspace) -> NDArray:
+    """A finished trial never changes, and many studies and runs may use it."""
+    digest = xxh3_128_hexdigest(source.read_bytes())
+    cache = workspace.root / "resamples" / f"v2-{digest}-{metric}.npy"
     if not cache.is_file():
-        matches = Matches.load(source)
-        # RandomState's stream is frozen, so cached resamples stay paired across NumPy releases.
-        chances = np.full(matches.images, 1 / matches.images)
-        counts = np.random.RandomState(0).multinomial(matches.images, chances, RESAMPLES)
         with atomic(cache) as path:
-            np.save(path, matches.resampled(metric, counts))
+            np.save(path, replicates(Matches.load(source), metric))
     return np.load(cache)

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 
 from nets.errors import InputError, suggest
-from orchestrator.study.record import Status
+from orchestrator.study.record import Stage, Status
 
 STATUSES: dict[Status, tuple[str, ...]] = {
     "finished": (
@@ -38,6 +38,12 @@ def read_status(text: str, place: str) -> Status:
             f"{place}: the status '{text}' is not known. Write one of {', '.join(STATUSES)}."
         )
     return _MEANINGS[word]
+
+
+def read_stage(text: str) -> Stage:
+    """Only our own results have stages. Any other word in such a column is another trainer's."""
+    stages: dict[str, Stage] = {"search": "search", "spare": "spare"}
+    return stages.get(text.strip().lower(), "compare")
 
 
 def canonical(name: str) -> str:

@@ -1,6 +1,6 @@
-"""Each variant against the baseline, and the seeds that could still change a verdict."""
+"""Each variant against the baseline, and against the best."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from math import inf, isfinite
 from typing import Literal
 
@@ -11,9 +11,16 @@ from numpy.typing import NDArray
 from nets.errors import InputError, suggest
 from orchestrator.analysis import intervals
 from orchestrator.analysis.grid import Grid
-from orchestrator.analysis.measures import Scale, direction
-from orchestrator.analysis.spellings import STATUS_COLUMNS, find_variant, read_status, unify
-from orchestrator.study.record import Direction, Study
+from orchestrator.analysis.measures import direction, is_fraction
+from orchestrator.analysis.sequential import Differences, Looks, Outcome, follow, seeds_needed
+from orchestrator.analysis.spellings import (
+    STATUS_COLUMNS,
+    find_variant,
+    read_stage,
+    read_status,
+    unify,
+)
+from orchestrator.study.record import Direction
 
 Verdict = Literal["better", "worse", "unclear"]
 
@@ -25,22 +32,31 @@ class Comparison:
     """Variant minus baseline; NaN if either has no score."""
     low: float
     high: float
-    """Both ends are infinite where there is no interval."""
+    """They cover the choice of seeds, and of images or folds. Infinite without an interval."""
     verdict: Verdict
     equivalent: bool
     """The interval lies inside the margin."""
+    settled: bool
+    """Better, worse or equivalent."""
+    dropped: bool
+    """Left unsettled, since it cannot gain the margin and another variant is better."""
     pairs: int
     seeds: list[int]
     """Those of the pairs. Every other difference of this variant is taken over them too."""
     survivors: bool
     """Trials of the variant or the baseline ended without a score, which may bias the rest."""
     seeds_needed: int | None
-    """For an undecided comparison, the seeds in all that would find a true `resolves`."""
+    """For an unsettled comparison, the seeds in all that would probably settle it."""
+    needs_images: bool
+    """Seeds would probably not settle it, but more validation images or folds could."""
+    image_half_width: float | None
+    """What endless seeds would leave of the half-width, because of the choice of images."""
     resolves: float | None
+    """For an unsettled comparison, the difference or the margin, whichever is larger."""
     pairing_gain: float | None
     """The width of the interval without pairing by seed, over its width with it."""
     look: int
-    """The round, from 0, that the interval belongs to."""
+    """The look, from 0, that the interval belongs to."""
     note: str
 
 
@@ -52,6 +68,7 @@ SCHEMA = pa.schema(
         "high": pa.float64(),
         "verdict": pa.string(),
         "equivalent": pa.bool_(),
+        "settled": pa.bool_(),
         "pairs": pa.int64(),
         "survivors": pa.bool_(),
         "seeds_needed": pa.int64(),
@@ -89,7 +106,7 @@ def compare(
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
         raise InputError(f"column '{metric}' must hold numbers: {error}") from None
     stages, statuses = _texts(table, "stage"), _texts(table, *STATUS_COLUMNS)
-    rows = [row for row, stage in enumerate(stages) if stage.strip().lower() != "search"]
+    rows = [row for row, stage in enumerate(stages) if read_stage(stage) == "compare"]
     given, seeds = _texts(table, "variant"), table["seed"].to_pylist()
     names = unify({row: given[row] for row in rows}, {row: (seeds[row],) for row in rows}, "row")
     baseline = find_variant(baseline, set(names.values()), "the table")
@@ -99,11 +116,12 @@ def compare(
     ]
     variants = list(dict.fromkeys([baseline, *names.values()]))
     grid = Grid.of_runs(variants, runs, sorted({seeds[row] for row in rows}), better)
-    return comparisons_table(judge(grid, margin, Scale.of(metric, grid.scores).smallest))
+    grid = replace(grid, percent=is_fraction(metric), stated_margin=margin)
+    return comparisons_table(judge(grid))
 
 
 def comparisons_table(comparisons: list[Comparison]) -> pa.Table:
-    return pa.Table.from_pylist([asdict(row) for row in comparisons], SCHEMA)
+    return pa.Table.from_pylist([vars(row) for row in comparisons], SCHEMA)
 
 
 def _texts(table: pa.Table, *names: str) -> list[str]:
@@ -121,92 +139,120 @@ def verdict(low: float, high: float, better: Direction) -> Verdict:
     return "better" if (low > 0) == (better == "higher") else "worse"
 
 
-def judge(grid: Grid, margin: float | None, smallest: float = Scale.smallest) -> list[Comparison]:
-    """The comparisons, each at the look that stopped it or else at its last complete one."""
-    baseline, others = grid.scores[0], grid.scores[1:]
-    # Only the first look, so that later rounds cannot change what stopped a comparison.
-    first_look = grid.scores[:, : grid.looks[0]]
-    floor = intervals.rounding_noise(first_look)
-    ended = grid.ended[1:] & grid.ended[0]
-    complete = np.sum([ended[:, :size].all(1) for size in grid.looks], 0)
-    # Scores that ignore the seed are one run repeated, which tells nothing about the noise.
-    flat = intervals.student(first_look, intervals.ALPHA).spread < 1e-12
-    floors = np.where(flat[1:] & flat[0], inf, floor)
-    found, looks = intervals.sequential(others - baseline, grid.looks, margin, floors, complete - 1)
-    rates = intervals.error_rates(grid.looks, len(others))
-    resolves = np.fmax(np.abs(found.mean), margin or smallest)
-    needed = intervals.seeds_needed(found.spread, resolves, rates[-1])
+def _against(grid: Grid, control: int) -> Differences:
+    """Each other variant minus the one in row `control`."""
+    flat = np.delete(grid.flat, control) & grid.flat[control]
+    floor = np.where(flat, inf, intervals.rounding_noise(grid.first_look))
+    return grid.differences(lambda rows: np.delete(rows, control, 0) - rows[control], floor)
 
+
+def _complete(grid: Grid, control: int) -> NDArray:
+    """For each other variant, its seeds before the first that it or `control` has yet to end."""
+    ended = np.delete(grid.ended, control, 0) & grid.ended[control]
+    return ended.cumprod(1).sum(1)
+
+
+def outcome(grid: Grid) -> Outcome:
+    """Where the stopping rule leaves each comparison, given the trials that have ended."""
+    differences, first = _against(grid, 0), grid.looks[0]
+    failed = grid.lost[:, :first].all(1)
+    hopeless = failed[1:] | failed[0]
+    if grid.by_fold is None:
+        hopeless |= np.isinf(differences.floor)
+    found = follow(differences, grid.rule, np.where(hopeless, first, _complete(grid, 0)))
+    return found._replace(stopped=found.stopped | hopeless)
+
+
+def judge(grid: Grid) -> list[Comparison]:
+    """The comparisons, each at the look that stopped it or else at its last complete one."""
+    if len(grid.variants) < 2:
+        return []
+    found, seeds, dropped, _ = outcome(grid)
+    needed, ended = seeds_needed(found, grid.rule), grid.ended[1:] & grid.ended[0]
+    floor = intervals.rounding_noise(grid.first_look)
     comparisons = []
     for index, name in enumerate(grid.variants[1:]):
-        look, pairs = int(looks[index]), int(found.size[index])
-        used = slice(grid.looks[look])
-        own, base = others[index, used], baseline[used]
-        difference, half_width = float(found.mean[index]), float(found.half_width[index])
+        used, pairs = slice(seeds[index]), int(found.size[index])
+        own, base = grid.scores[index + 1, used], grid.scores[0, used]
+        difference, half_width, least = (float(each[index]) for each in found[:3])
         shared = np.isfinite(own - base)
         gain, note = None, ""
         if isfinite(half_width):
-            unpaired = intervals.unpaired_half_width(own[shared], base[shared], rates[look], floor)
-            if np.allclose(own[shared], base[shared], 0, 1e-12):
+            if (np.abs(own - base)[shared] <= 1e-12).all():
                 note = "scores equal the baseline's on every seed, so the change may do nothing"
-            else:
-                gain = unpaired / half_width
-        elif np.isinf(floors[index]):
+            elif pairs > 1:
+                gain = _pairing_gain(own[shared], base[shared], floor)
+        elif grid.flat[index + 1] and grid.flat[0]:
             note = "no verdict, since scores do not change with the seed"
         elif not ended[index].any() and min(_count(own), _count(base)) > 1:
             difference = float(np.nanmean(own) - np.nanmean(base))
-            half_width = intervals.unpaired_half_width(own, base, rates[look], floor)
+            half_width = intervals.unpaired_half_width(own, base, grid.alpha / len(seeds), floor)
             note = "no seed is shared with the baseline, so the interval is unpaired"
         elif pairs:
             note = "no verdict, since one seed cannot tell a difference from seed noise"
         else:
             note = "no verdict, since no seed has a score for both it and the baseline"
-        bounded = isfinite(half_width)
-        low, high = (difference - half_width, difference + half_width) if bounded else (-inf, inf)
-        equivalent = max(-low, high) < (margin or 0)
-        undecided = bounded and pairs > 1 and low <= 0 <= high and not equivalent
+        low, high = bounds(difference, half_width)
+        decision, equivalent = verdict(low, high, grid.better), max(-low, high) < grid.margin
+        settled = equivalent or decision != "unclear"
+        open_ = isfinite(half_width) and pairs > 1 and not settled
+        if isfinite(half_width) and high - low > grid.span:
+            # The variant's own score cannot lie outside the metric's range.
+            level = float(np.nanmean(base[shared] if pairs else base))
+            low, high = max(low, -level), min(high, grid.span - level)
         comparisons.append(
             Comparison(
                 variant=name,
                 difference=difference,
                 low=low,
                 high=high,
-                verdict=verdict(low, high, grid.better),
+                verdict=decision,
                 equivalent=equivalent,
+                settled=settled,
+                dropped=bool(dropped[index]),
                 pairs=pairs,
                 seeds=[grid.seeds[column] for column in np.flatnonzero(shared)],
                 survivors=bool((grid.lost[[0, index + 1], used] & ended[index, used]).any()),
-                seeds_needed=max(int(needed[index]), pairs + 1) if undecided else None,
-                resolves=float(resolves[index]) if undecided else None,
+                seeds_needed=int(needed[index]) if open_ and needed[index] else None,
+                needs_images=open_ and not needed[index],
+                image_half_width=least if isfinite(least) else None,
+                resolves=max(abs(difference), grid.margin) if open_ else None,
                 pairing_gain=gain,
-                look=look,
+                look=int(seeds[index]) - grid.looks[0],
                 note=note,
             )
         )
     return comparisons
 
 
+def bounds(middle: float, half_width: float) -> tuple[float, float]:
+    return (middle - half_width, middle + half_width) if isfinite(half_width) else (-inf, inf)
+
+
+def _pairing_gain(own: NDArray, base: NDArray, floor: float) -> float:
+    *apart, paired = np.maximum(np.var([own, base, own - base], axis=1, ddof=1), floor**2)
+    return float(np.sqrt(sum(apart) / paired))
+
+
 def _count(scores: NDArray) -> int:
     return int(np.isfinite(scores).sum())
 
 
-def next_round(study: Study) -> list[tuple[str, int]]:
-    """The (variant, seed) pairs to train next, once every trial so far has ended.
+def contenders(grid: Grid, best: str) -> list[str]:
+    """The other variants with a score that are not clearly worse than `best`.
 
-    It replays the looks that the report replays, so both rest on the same intervals.
+    As in Hsu's comparisons with the best, `best` takes the baseline's place. The truly best
+    variant is then `best` or one of these in at least 95% of studies.
     """
-    if study.max_seeds is None or not study.baseline:
+    if len(grid.variants) < 2:
         return []
-    grid = Grid.of_study(study)
-    ended, scored = grid.ended, np.isfinite(grid.scores).any(1)
-    wanted = np.zeros_like(ended)
-    for row, comparison in enumerate(judge(grid, study.margin), start=1):
-        both = [0, row]
-        hopeless = (grid.lost[both].any(1) & ~scored[both]).any()
-        if comparison.verdict != "unclear" or comparison.equivalent or hopeless:
-            continue
-        size = next((size for size in grid.looks if not ended[both, :size].all()), 0)
-        wanted[both, :size] = True
-    return [
-        (grid.variants[row], grid.seeds[seed]) for seed, row in np.argwhere((wanted & ~ended).T)
-    ]
+    row, rule = grid.variants.index(best), grid.rule
+    found = Looks(_against(grid, row), rule).at(_complete(grid, row).clip(rule.first, rule.last))
+    behind = np.insert(found.clear & (rule.sign * found.mean < 0), row, True)
+    # The baseline's own comparisons already have verdicts, which this must not contradict.
+    verdicts = [comparison.verdict for comparison in judge(grid)]
+    if row:
+        behind[0] = verdicts[row - 1] == "better"
+    else:
+        behind[1:] = [each == "worse" for each in verdicts]
+    return [grid.variants[i] for i in np.flatnonzero(~behind & np.isfinite(grid.scores).any(1))]

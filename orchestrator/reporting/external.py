@@ -269,7 +269,7 @@ def _trial(path: Path, line: int, row: Row, status: str, metrics: dict[str, floa
         identity=f"line-{line}",
         variant=name,
         seed=int(seed),
-        stage="search" if row.get("stage", "").lower() == "search" else "compare",
+        stage=spellings.read_stage(row.get("stage", "")),
         status=spellings.read_status(status, f"{path}, line {line}"),
         error="" if "error" in metrics else row.get("error", ""),
         metrics={name: value for name, value in metrics.items() if isfinite(value)},

@@ -11,7 +11,6 @@ import pyarrow.parquet as pq
 
 from nets.files import atomic, write_texts
 from orchestrator.analysis.findings import Findings
-from orchestrator.analysis.resampling import image_uncertainty
 from orchestrator.reporting import tables
 from orchestrator.reporting.page import page
 from orchestrator.reporting.summary import summary_json
@@ -43,7 +42,7 @@ def write_report(study: Study, workspace: Workspace) -> Path:
     with atomic(folder / "results.csv") as path:
         _write_csv(results, path)
     findings = Findings(study)
-    widths = image_uncertainty(findings, workspace)
+    widths = image_half_widths(findings)
     texts = {
         PAGE: page(findings, workspace, widths),
         "table.md": tables.markdown(findings),
@@ -52,6 +51,11 @@ def write_report(study: Study, workspace: Workspace) -> Path:
     }
     write_texts(texts, folder)
     return folder
+
+
+def image_half_widths(findings: Findings) -> dict[str, float]:
+    widths = {each.variant: each.image_half_width for each in findings.comparisons}
+    return {name: width for name, width in widths.items() if width is not None}
 
 
 def summary_file(study: Study, widths: dict[str, float]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from orchestrator.analysis.findings import Findings
-from orchestrator.analysis.resampling import image_uncertainty
+from orchestrator.analysis.resampling import add_replicates
 from orchestrator.analysis.verdicts import comparisons_table
 from orchestrator.reporting import files, page
 from orchestrator.study.record import Study
@@ -22,6 +22,7 @@ class StudyResult:
 
     def __init__(self, study: Study, workspace: Workspace) -> None:
         self.record, self.workspace = study, workspace
+        add_replicates(study, study.trials, workspace)  # Earlier releases stored none.
 
     @property
     def name(self) -> str:
@@ -54,7 +55,7 @@ class StudyResult:
     @cached_property
     def summary(self) -> dict[str, Any]:
         """What `summary.json` holds."""
-        return files.summary_file(self.record, image_uncertainty(self._findings, self.workspace))
+        return files.summary_file(self.record, files.image_half_widths(self._findings))
 
     @cached_property
     def _findings(self) -> Findings:

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Mapping
 from math import isfinite
 
 from orchestrator.analysis.findings import Findings, Standing
-from orchestrator.analysis.intervals import MOST_SEEDS
 from orchestrator.analysis.measures import ABSENT, Scale
-from orchestrator.analysis.verdicts import Comparison, next_round
+from orchestrator.analysis.seeds import next_round
+from orchestrator.analysis.sequential import MOST_SEEDS
+from orchestrator.analysis.verdicts import Comparison
 from orchestrator.words import listing, plural
 
 
@@ -26,7 +27,7 @@ def needed_count(comparison: Comparison) -> str:
 
 
 def needs_text(comparison: Comparison | None, scale: Scale) -> str:
-    if not (comparison and comparison.resolves):
+    if not (comparison and comparison.seeds_needed and comparison.resolves):
         return ""
     gap = float(f"{scale.factor * comparison.resolves:.2g}")
     return f"{needed_count(comparison)} ({gap:g})"
@@ -68,7 +69,7 @@ def answer(findings: Findings) -> list[str]:
             lines = [f"{best.name} leads, but is not clearly better than the {baseline}."]
         lines.append(f"It scores {score}" + (f" ({gap})." if isfinite(found.difference) else "."))
         if found.equivalent:
-            lines.append(f"The gap is within the margin of {scale.amount(study.margin)}.")
+            lines.append(f"The gap is within the margin of {scale.amount(findings.grid.margin)}.")
         elif found.seeds_needed:
             lines.append(
                 f"About {needed_count(found)} seeds would resolve {scale.amount(found.resolves)}."
@@ -163,13 +164,15 @@ def legend(findings: Findings) -> list[str]:
     if comparisons:
         scope = plural(len(comparisons), "comparison")
         if len(looks := findings.grid.looks) > 1:
-            scope += f" and looks at {', '.join(map(str, looks))} seeds"
+            scope += f" and looks at {looks[0]} to {looks[-1]} seeds"
         lines.append(
             f"Δ is the difference in {findings.deciding_label} from the baseline on the seeds "
             f"that both have; its 95% intervals hold together over {scope}."
         )
     if any(comparison.equivalent for comparison in comparisons):
-        lines.append(f"≈ equivalent: within the margin of {findings.scale.amount(study.margin)}.")
+        lines.append(
+            f"≈ equivalent: within the margin of {findings.scale.amount(findings.grid.margin)}."
+        )
     if any(comparison.survivors for comparison in comparisons):
         lines.append("* on surviving seeds only: the variant or the baseline lost trials.")
     for metric in (guard.metric for guard in findings.guards):

@@ -70,6 +70,16 @@ class TaskQueue:
         while self._open:
             yield False
 
+    def one_ended(self) -> Iterator[bool]:
+        """Steps that wait until one more request is settled."""
+        before = len(self._open)
+        while 0 < len(self._open) >= before:
+            yield False
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._open)
+
     def blocked(self) -> int:
         """How many trials are waiting for a task that they require."""
         return sum(bool(each.variant and each.awaited) for each in self._open.values())

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 
 from nets.errors import InputError
 from nets.files import disk_full
+from orchestrator.analysis.resampling import add_replicates
 from orchestrator.runner.watchdog import beside_record, only_run_of
 from orchestrator.storage.files import Result
 from orchestrator.study.record import Stage, Status, Study, Trial, Variant
@@ -77,6 +78,8 @@ class Recorder:
 
     def mark(self, trial: Trial, status: Status, error: str = "") -> None:
         trial.status, trial.error = status, error
+        if status == "finished":
+            add_replicates(self.study, [trial], self.workspace)
         self.tracker.update(trial)
         if (now := time.monotonic()) >= self._next_save:
             self.study.save(self.workspace)

@@ -11,16 +11,17 @@ from typing import Any
 
 from orchestrator.analysis.findings import champion
 from orchestrator.analysis.rare_classes import rare_class_notes
-from orchestrator.analysis.verdicts import next_round
 from orchestrator.datasets.sheet import contact_sheet
 from orchestrator.reporting.files import write_report
 from orchestrator.reporting.summary import print_summary
 from orchestrator.runner.preparation import Preparation
 from orchestrator.runner.queue import Request, TaskQueue
 from orchestrator.runner.recorder import Recorder, recording
+from orchestrator.runner.seeding import seed_steps
 from orchestrator.study.record import Study, optional
 from orchestrator.tracking.registry import register_champion
 from orchestrator.trainers import trainer_class
+from orchestrator.trainers.contract import Configuration
 
 
 class Sweep:
@@ -56,21 +57,22 @@ class Sweep:
             session.train(queue, placement)
 
     def _steps(self, queue: TaskQueue) -> Iterator[bool]:
-        """Find a search's finalists, then compare the variants in rounds of seeds."""
+        """Find a search's finalists, then compare the variants seed by seed."""
         if section := self.prepared.plan.search:
             from orchestrator.runner.searching import SearchRun  # Optuna is slow to import.
 
             self._compared += yield from SearchRun(section, self.prepared, queue).steps()
         named = {each.record.name: each for each in self._compared}
-        # Seed by seed, so that a sweep stopped early still has whole pairs.
-        wanted = [(name, seed) for seed in range(self.study.seeds) for name in named]
-        while wanted:
-            for name, seed in wanted:
-                each = named[name]
-                task = replace(each.task(seed, each.epochs), views=tuple(self.study.views))
-                queue.submit(Request(task, each.record, seed))
-            yield from queue.drained()
-            wanted = next_round(self.study)
+        yield from seed_steps(
+            queue,
+            list(named),
+            lambda name, seed: self._submit(queue, named[name], seed),
+            max(self.prepared.placement.at_once, self.session.cluster.gpus),
+        )
+
+    def _submit(self, queue: TaskQueue, variant: Configuration, seed: int) -> None:
+        task = replace(variant.task(seed, variant.epochs), views=tuple(self.study.views))
+        queue.submit(Request(task, variant.record, seed))
 
     def _conclude(self, recorder: Recorder, inputs: Path) -> None:
         study, tracker, workspace = self.study, recorder.tracker, self.context.workspace

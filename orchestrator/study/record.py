@@ -13,7 +13,7 @@ from orchestrator.study.migration import from_format_1
 from orchestrator.workspace import Workspace
 
 Status = Literal["pending", "running", "finished", "pruned", "failed"]
-Stage = Literal["compare", "search"]
+Stage = Literal["compare", "search", "spare"]
 Direction = Literal["higher", "lower"]
 OVER_VIEWS = "views/"
 """Before a metric's name: its mean over the standard view and `Study.views`."""
@@ -70,7 +70,8 @@ class Trial(BaseModel):
     fold: int | None = None
     """From 0, with `data.folds`."""
     stage: Stage = "compare"
-    """`search` trials chose the finalists, so they are kept out of the verdicts."""
+    """`search` trials chose the finalists, so they are kept out of the verdicts. So are `spare`
+    ones, which an idle device trained ahead of a seed that was then not needed."""
     status: Status = "pending"
     error: str = ""
     diverged: bool = False
@@ -80,6 +81,9 @@ class Trial(BaseModel):
     `map50`, `map50_95`, ... Others are `class/<name>/<metric>`, `set/<name>/<metric>` for slices
     and extra sets, `test/<metric>`, `views/<metric>` and `best_epoch/<metric>`. Undefined ones are
     absent."""
+    replicates: dict[str, list[float]] = {}
+    """How far the score that decides moves when the validation images are reweighted. Every
+    trial has the same weights. See `analysis.resampling`."""
     history: list[dict[str, float]] = []
     """Per epoch: `epoch` (from 1), `lr`, `loss`, `loss/<term>`, `seconds`, and the bare metric
     names where that epoch was validated."""

@@ -12,7 +12,7 @@ from rich.console import Console
 from scipy import stats
 
 from orchestrator.analysis.findings import Findings, champion
-from orchestrator.analysis.verdicts import next_round
+from orchestrator.analysis.seeds import next_round
 from orchestrator.reporting import figures
 from orchestrator.reporting.files import write_report
 from orchestrator.reporting.summary import print_summary, summary_json

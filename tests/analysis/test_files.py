@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
+import orchestrator
 from nets.evaluation.detections import Detections
 from nets.evaluation.metrics import score
 from nets.samples import Truth
@@ -141,15 +142,18 @@ def test_images_are_resampled_in_pairs(make_study, workspace):
     )
     detections = Detections(image=image, boxes=boxes, scores=np.full(count, 0.9), labels=labels)
     found = {"base": 30, "same": 30, "more": 45}
-    study = make_study({name: [n / count] * 2 for name, n in found.items()})
+    study = make_study({name: [n / count, n / count + 0.001] for name, n in found.items()})
     for trial in study.trials:
         matches = score(truth, detections[: found[trial.variant]]).matches
         matches.save(TrialFiles.of(workspace, trial.identity).matches)
-    # A quarter of the images separate the two, so the difference is a binomial share.
-    expected = {"same": 0, "more": pytest.approx(1.96 * np.sqrt(0.25 * 0.75 / count), rel=0.15)}
+    study.save(workspace)  # As an earlier release did, without replicates.
+    # A quarter of the images separate the two. They are neighbours, so they count as 8 of 31 blocks.
+    spread = 2.36 * np.sqrt(0.25 * 0.75 / 30)
     for _ in ("computed", "cached"):
-        summary = json.loads((write_report(study, workspace) / "summary.json").read_text())
-        assert summary["image_half_widths"] == expected
+        report = orchestrator.load(study.name, workspace.root).report
+        summary = json.loads((report.parent / "summary.json").read_text())
+        assert summary["image_half_widths"] == {"same": 0, "more": pytest.approx(spread, rel=0.15)}
+        report.unlink()
 
 
 def test_reports_import_no_heavy_library():

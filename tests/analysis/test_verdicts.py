@@ -4,13 +4,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from scipy import stats
-from statsmodels.stats.power import TTestPower
-from statsmodels.stats.weightstats import DescrStatsW
 
-from benchmarks.verdicts import simulate
 from nets.errors import InputError
 from orchestrator.analysis import compare
-from orchestrator.analysis.intervals import ALPHA, error_rates, rounds, seeds_needed
 
 # Student's sleep data (Biometrika, 1908): ten patients, two drugs.
 FIRST = [0.7, -1.6, -0.2, -1.2, -0.1, 3.4, 3.7, 0.8, 0.0, 2.0]
@@ -43,13 +39,36 @@ def test_students_sleep_data_give_the_textbook_interval():
     assert row["pairing_gain"] == pytest.approx(0.849091 / 0.388959, rel=1e-4)
 
 
-def test_each_comparison_has_its_own_variance_and_a_share_of_the_error():
-    random = np.random.default_rng(0)
-    base = random.normal(0.5, 0.02, 6)
-    others = {f"v{i}": base + random.normal(0, 0.002 * 4**i, 6) for i in range(3)}
-    for name, row in compared(base=base, **others).items():
-        expected = DescrStatsW(others[name] - base).tconfint_mean(0.05 / 3)
-        assert (row["low"], row["high"]) == pytest.approx(expected, abs=1e-9)
+def test_a_variance_is_shrunk_towards_the_others():
+    pattern = np.array([-1, 0, 1, -1, 1]) / 100
+    base = np.array([0.51234567, 0.53, 0.47, 0.5, 0.49])
+    rows = compared(base=base, **{f"v{i}": base + i * pattern for i in (1, 2, 3)})
+    # Four degrees of freedom of its own, and a quarter of the others' eight.
+    expected = np.sqrt([(4 * 1 + 2 * 6.5), (4 * 4 + 2 * 5), (4 * 9 + 2 * 2.5)])
+    widths = np.array([row["high"] for row in rows.values()])
+    assert widths / widths[0] == pytest.approx(expected / expected[0])
+
+
+def test_a_wild_or_a_silent_variant_hardly_moves_the_others():
+    scores = np.random.default_rng(0).normal(0.5, 0.01, (5, 5))
+    calm = dict(zip(["base", "a", "b", "c"], scores, strict=False))
+    noise = scores[4] - 0.5
+
+    def widths(size):
+        rows = compared(**calm, odd=scores[0] + size * noise)
+        return np.array([row["high"] - row["low"] for row in rows.values()])
+
+    assert widths(1e4)[:3] == pytest.approx(widths(30)[:3])
+    assert (widths(30)[:3] < 2 * widths(1)[:3]).all()
+    assert (widths(1e-3)[:3] > 0.8 * widths(1)[:3]).all()
+    assert widths(1e-3)[3] < widths(1)[3] / 100
+
+
+def test_an_interval_is_no_wider_than_the_scores_range():
+    row = compared(base=[0.6, 0.8], other=[0.85, 0.45])["other"]
+    assert (row["low"], row["high"]) == pytest.approx((-0.7, 0.3))
+    row = compared(base=[60, 80], other=[85, 45])["other"]
+    assert (row["low"], row["high"]) == pytest.approx((-70, 30))
 
 
 def test_row_order_changes_nothing():
@@ -111,10 +130,13 @@ def test_an_interval_inside_the_margin_is_equivalent():
     assert not compared(0.0001, **scores)["other"]["equivalent"]
 
 
-@pytest.mark.parametrize("effect", [0.3, 0.8, 1.5])
-def test_seeds_needed_agree_with_a_power_analysis(effect):
-    expected = TTestPower().solve_power(effect, alpha=0.0125, power=0.8)
-    assert seeds_needed(np.array(1.0), np.array(effect), 0.0125) == pytest.approx(expected, abs=1.5)
+@pytest.mark.parametrize(("metric", "level", "margin"), [("map50", 0.3, 0.01), ("fid", 40, 0.8)])
+@pytest.mark.parametrize(("share", "equivalent"), [(0.9, True), (1.1, False)])
+def test_the_default_margin(metric, level, margin, share, equivalent):
+    base = level * np.array([0.9, 1, 1.1])
+    other = base + share * margin + margin * np.array([1e-3, -1.234e-3, 0])
+    table = table_of({"base": base, "other": other}).rename_columns({"score": metric})
+    assert compare(table, "base", metric)["equivalent"].to_pylist() == [equivalent]
 
 
 def test_bad_tables_are_refused():
@@ -125,24 +147,3 @@ def test_bad_tables_are_refused():
         compare(table, "base", "map50")
     with pytest.raises(InputError, match="seed 0 twice"):
         compare(pa.concat_tables([table, table]), "base", "score")
-
-
-def test_looks_end_at_the_maximum_and_spend_the_error_once():
-    for seeds in range(1, 12):
-        for most in range(seeds, 40):
-            sizes = rounds(seeds, most)
-            assert sizes == sorted(set(sizes))
-            assert sizes[-1] == most
-            assert 7 * sum(error_rates(sizes, 7)) == pytest.approx(ALPHA)
-
-
-@pytest.mark.parametrize("looks", [[3], [10], [3, 6, 12, 20]])
-@pytest.mark.parametrize("variants", [2, 8])
-@pytest.mark.parametrize("noisy", [None, -1])
-def test_simulated_error_stays_within_five_percent(looks, variants, noisy):
-    studies, random = 4000, np.random.default_rng(0)
-    slack = 3 * math.sqrt(0.05 * 0.95 / studies)
-    null = simulate(np.zeros(variants - 1), looks, studies, random, noisy)
-    assert 0.02 < null.false_verdicts < 0.05 + slack
-    shifted = simulate(np.linspace(1, 3, variants - 1), looks, studies, random, noisy, margin=1)
-    assert shifted.coverage > 0.95 - slack
