@@ -17,7 +17,7 @@ EQUAL, UNEQUAL = 0.9, 1.2
 """The shares of the error rate to aim at with equal noise, and with one side `NOISIER`."""
 NOISIER = 4
 SIMULATED_SEEDS = 32
-"""Later looks are tested at a level that falls as 1 / seeds, so all of them together cost little."""
+"""Later looks are tested at a level that falls as 1 / seeds, so that together they cost little."""
 STUDY_SCORES = 256
 """A study with more scores is simulated with fewer comparisons, and Bonferroni covers the rest."""
 SCORES = 2_000_000

@@ -70,7 +70,9 @@ class Grid:
             return self.stated_margin
         if isfinite(self.span):
             return MARGIN_OF_RANGE * self.span
-        return MARGIN_OF_BASELINE * abs(float(np.nan_to_num(moments(self.first_look[:1]).mean).sum()))
+        return MARGIN_OF_BASELINE * abs(
+            float(np.nan_to_num(moments(self.first_look[:1]).mean).sum())
+        )
 
     @property
     def rule(self) -> Rule:
@@ -79,7 +81,9 @@ class Grid:
 
     def differences(self, contrast: Callable[[NDArray], NDArray], floor: NDArray) -> Differences:
         """`contrast` turns an array with a row per variant into one with a row per comparison."""
-        parts = (None if each is None else contrast(each) for each in (self.replicates, self.by_fold))
+        parts = (
+            None if each is None else contrast(each) for each in (self.replicates, self.by_fold)
+        )
         return Differences(contrast(self.scores), floor, *parts)
 
     @classmethod
@@ -131,7 +135,9 @@ class Grid:
         )
 
     def _replicates(self, trials: list[Trial], metric: str) -> NDArray | None:
-        known = {(t.variant, t.seed): t.replicates[metric] for t in trials if metric in t.replicates}
+        known = {
+            (t.variant, t.seed): t.replicates[metric] for t in trials if metric in t.replicates
+        }
         if not known:
             return None
         replicates = np.full((*self.scores.shape, len(next(iter(known.values())))), np.nan)

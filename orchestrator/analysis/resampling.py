@@ -1,8 +1,8 @@
 """How far a trial's score would move on another validation set of the same size.
 
-This is Fay's balanced repeated replication (Judkins, 1990). The images are cut into blocks, and each
-replicate weights some blocks by 1.5 and the rest by 0.5. No image is ever left out, so a rare class
-stays in the mean, and the cost is that of `REPLICATES` scorings whatever the number of images.
+This is Fay's balanced repeated replication (Judkins, 1990). The images are cut into blocks, and
+each replicate weights some blocks by 1.5 and the rest by 0.5. No image is ever left out, so a rare
+class stays in the mean. The cost is that of `REPLICATES` scorings.
 """
 
 from collections.abc import Sequence

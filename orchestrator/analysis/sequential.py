@@ -131,6 +131,8 @@ class Looks:
             np.where(varies, folds - 1, 0),
             varies,
         )
+        if self.rule.first < self.rule.last:
+            alpha /= 2  # Part of this variance is the seeds', which every look draws anew.
         level = levels(np.array([folds]), count, folds, folds, alpha, common=self.rule.common)
         # Nadeau and Bengio's (2003) correction for the training images that folds share.
         factor = np.where(varies, _quantiles(freedom, level), 0) * np.sqrt(

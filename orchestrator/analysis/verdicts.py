@@ -155,7 +155,7 @@ def _complete(grid: Grid, control: int) -> NDArray:
 def outcome(grid: Grid) -> Outcome:
     """Where the stopping rule leaves each comparison, given the trials that have ended."""
     differences, first = _against(grid, 0), grid.looks[0]
-    failed = grid.lost[:, :first].all(1)
+    failed = np.count_nonzero(grid.lost[:, :first], 1) == first
     hopeless = failed[1:] | failed[0]
     if grid.by_fold is None:
         hopeless |= np.isinf(differences.floor)

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from nets.files import atomic, write_texts
 from orchestrator.analysis.findings import Findings
+from orchestrator.analysis.resampling import add_replicates
 from orchestrator.reporting import tables
 from orchestrator.reporting.page import page
 from orchestrator.reporting.summary import summary_json
@@ -41,6 +42,7 @@ def write_report(study: Study, workspace: Workspace) -> Path:
         pq.write_table(results, path)
     with atomic(folder / "results.csv") as path:
         _write_csv(results, path)
+    add_replicates(study, study.trials, workspace)
     findings = Findings(study)
     widths = image_half_widths(findings)
     texts = {

@@ -76,10 +76,6 @@ class TaskQueue:
         while 0 < len(self._open) >= before:
             yield False
 
-    @property
-    def busy(self) -> bool:
-        return bool(self._open)
-
     def blocked(self) -> int:
         """How many trials are waiting for a task that they require."""
         return sum(bool(each.variant and each.awaited) for each in self._open.values())

@@ -93,7 +93,7 @@ def test_a_study_that_doubled_its_seeds_is_judged_at_the_first_look_that_settles
     base = 0.4 + wobble(0, 0.02)
     results = {
         "base": base[:12],
-        "good": (base + 0.03 + wobble(1, 0.01))[:12],
+        "good": (base + 0.009 + wobble(1, 0.01))[:12],
         "bad": (base - 0.3 + wobble(2, 0.01))[:3],
     }
     study = make_study({k: list(v) for k, v in results.items()}, seeds=3, max_seeds=12)

@@ -147,7 +147,7 @@ def test_images_are_resampled_in_pairs(make_study, workspace):
         matches = score(truth, detections[: found[trial.variant]]).matches
         matches.save(TrialFiles.of(workspace, trial.identity).matches)
     study.save(workspace)  # As an earlier release did, without replicates.
-    # A quarter of the images separate the two. They are neighbours, so they count as 8 of 31 blocks.
+    # A quarter of the images separate the two. As neighbours, they count as 8 of 31 blocks.
     spread = 2.36 * np.sqrt(0.25 * 0.75 / 30)
     for _ in ("computed", "cached"):
         report = orchestrator.load(study.name, workspace.root).report

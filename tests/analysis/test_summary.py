@@ -92,6 +92,8 @@ def test_effects_are_paired_contrasts(make_study):
     assert [effect["name"] for effect in effects] == list(contrasts)
     for effect, values in zip(effects, contrasts.values(), strict=True):
         expected = stats.ttest_1samp(values, 0).confidence_interval(1 - 0.05 / 3)
-        assert (effect["low"], effect["high"]) == pytest.approx(tuple(expected))
+        assert effect["difference"] == pytest.approx(values.mean())
+        # The variance is shared, so the width is only near that of the effect's own interval.
+        assert 0.6 < (effect["high"] - effect["low"]) / (expected.high - expected.low) < 1.2
     study.trials[0].status = "failed"
     assert {effect["seeds"] for effect in summary_json(study)["effects"]} == {4}
