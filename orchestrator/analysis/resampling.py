@@ -21,6 +21,8 @@ from orchestrator.workspace import Workspace
 
 REPLICATES = 32
 """A power of two."""
+MOST_IMAGES = 4000
+"""In all views together. A larger set uses fewer views, which can only widen an interval."""
 
 
 def replicates(matches: Matches, metric: str) -> NDArray:
@@ -39,22 +41,25 @@ def replicates(matches: Matches, metric: str) -> NDArray:
 
 def add_replicates(study: Study, trials: Sequence[Trial], workspace: Workspace) -> None:
     """Give them to those of `trials` that lack them and have left their matches."""
-    metric, problems = study.metric, list[str]()
-    for trial in trials:
-        source = TrialFiles.of(workspace, trial.identity).matches
-        wanted = trial.stage == "compare" and metric in trial.metrics and metric in METRICS
-        if wanted and metric not in trial.replicates and source.is_file():
+    key, views, problems = study.deciding, study.deciding_views, list[str]()
+    for trial in trials if study.metric in METRICS else ():
+        if trial.stage != "compare" or key not in trial.metrics or key in trial.replicates:
+            continue
+        sources = TrialFiles.of(workspace, trial.identity).all_matches(views)
+        if all(source.is_file() for source in sources):
             with optional("The intervals over validation images", problems):
-                if np.isfinite(values := _cached(source, metric, workspace)).all():
-                    trial.replicates[metric] = values.round(6).tolist()
+                if np.isfinite(values := _cached(sources, study.metric, workspace)).all():
+                    trial.replicates[key] = values.round(6).tolist()
     study.notes += [note for note in problems[:1] if note not in study.notes]
 
 
-def _cached(source: Path, metric: str, workspace: Workspace) -> NDArray:
-    """A finished trial never changes, and many studies and runs may use it."""
-    digest = xxh3_128_hexdigest(source.read_bytes())
+def _cached(views: list[Path], metric: str, workspace: Workspace) -> NDArray:
+    """Their mean. A finished trial never changes, and many studies and runs may use it."""
+    digest = xxh3_128_hexdigest(b"".join(view.read_bytes() for view in views))
     cache = workspace.root / "resamples" / f"v2-{digest}-{metric}.npy"
     if not cache.is_file():
+        first = Matches.load(views[0])
+        kept = [first, *map(Matches.load, views[1 : MOST_IMAGES // first.images])]
         with atomic(cache) as path:
-            np.save(path, replicates(Matches.load(source), metric))
+            np.save(path, np.mean([replicates(matches, metric) for matches in kept], 0))
     return np.load(cache)
