@@ -3,7 +3,6 @@
 import ctypes
 import platform
 from contextlib import AbstractContextManager
-from pathlib import Path
 from typing import Literal
 
 import torch
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from nets.config import Precision
+from nets.processor import cpu_name, cpu_precision
 
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 
@@ -19,23 +19,17 @@ def default_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
-def _cpu_info(field: str) -> str:
-    info = Path("/proc/cpuinfo")
-    lines = info.read_text().splitlines() if info.exists() else []
-    return next((line.split(":", 1)[1].strip() for line in lines if line.startswith(field)), "")
-
-
 def device_name(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
-    return _cpu_info("model name") or f"{platform.machine()} CPU"
+    return cpu_name()
 
 
 def best_precision(device: torch.device) -> Precision:
     """The fastest format that the hardware computes natively. Emulated bf16 is slower than fp32."""
     if device.type == "cuda":
         return "bf16" if torch.cuda.get_device_capability(device)[0] >= 8 else "fp16"
-    return "bf16" if {"avx512_bf16", "amx_bf16"} & set(_cpu_info("flags").split()) else "fp32"
+    return cpu_precision()
 
 
 def chosen_precision(setting: Precision | Literal["auto"], device: torch.device) -> Precision:

@@ -20,6 +20,14 @@ class Scores:
     """`names.METRICS` by class name."""
     matches: Matches
 
+    def flat(self) -> dict[str, float]:
+        """The metrics, and each class's as `class/<name>/<metric>`."""
+        return self.metrics | {
+            f"class/{name}/{metric}": value
+            for name, metrics in self.per_class.items()
+            for metric, value in metrics.items()
+        }
+
 
 def score(truth: Truth, detections: Detections, confidence: float | None = None) -> Scores:
     """Precision, recall and F1 are taken at `confidence`, or else at the one with the best F1.

@@ -99,7 +99,9 @@ class Search:
         if name not in self._own and (places := self._places(name)):
             installed = {"site-packages", "dist-packages"} & set(places[0].parts)
             owners = _distributions().get(name, []) if installed or name in NEVER_OWN else []
-            if name in NEVER_OWN or (owners and not all(map(_built_from_source, owners))):
+            if name in NEVER_OWN or (
+                owners and not all(map(built_from_source, map(metadata.distribution, owners)))
+            ):
                 self.libraries |= {owner: metadata.version(owner) for owner in owners}
                 places = []
             self._own[name] = [str(place.parent) for place in places]
@@ -186,9 +188,9 @@ def _holds_product(folder: Path) -> bool:
 _distributions = cache(metadata.packages_distributions)
 
 
-def _built_from_source(distribution: str) -> bool:
+def built_from_source(distribution: metadata.Distribution) -> bool:
     """Whether it was installed from a folder or a repository, where its version proves nothing."""
-    origin = json.loads(metadata.distribution(distribution).read_text("direct_url.json") or "{}")
+    origin = json.loads(distribution.read_text("direct_url.json") or "{}")
     return bool({"dir_info", "vcs_info"} & origin.keys())
 
 

@@ -36,7 +36,7 @@ def export_splits(splits: Mapping[str, Part], folder: Path, progress: bool = Fal
     folder = folder.expanduser().resolve()
     sources = {parent(f) for part in splits.values() for f in part.files if f.startswith("/")}
     check_destination(folder, map(Path, sources))
-    stems = _stems(splits)
+    stems = exported_stems(splits)
     try:
         with _staged(folder) as staging:
             for split, part in splits.items():
@@ -108,7 +108,7 @@ def _staged(folder: Path) -> Iterator[Path]:
         ) from None
 
 
-def _stems(splits: Mapping[str, Part]) -> dict[str, list[str]]:
+def exported_stems(splits: Mapping[str, Part]) -> dict[str, list[str]]:
     """Each image's new name: its own, after the folders that set it apart, such as a clip's."""
     paths = {split: list(map(PurePosixPath, part.truth.names)) for split, part in splits.items()}
     folders = {path.parent.parts for own in paths.values() for path in own}

@@ -15,8 +15,6 @@ from logging.handlers import RotatingFileHandler
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-import torch
-
 from nets.config import Precision
 from nets.errors import InputError
 from orchestrator import release
@@ -102,7 +100,7 @@ class Cluster:
         elif (min_nodes or 1) > 1:
             raise InputError(f"--min-nodes {min_nodes}: no cluster is running here. Start one.")
         else:
-            counted = torch.cuda.device_count()
+            counted = gpus.visible()
             if fault := gpus.fault(counted):
                 raise InputError(f"This machine {fault}.")
             found = [probe(local_cpus(), counted)]

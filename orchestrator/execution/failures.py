@@ -10,10 +10,13 @@ from nets.files import disk_full
 from nets.usercode import located, users_line
 from orchestrator.execution.health import Device
 from orchestrator.storage.locks import Busy
+from orchestrator.trainers.contract import TrialError
 
-Kind = Literal["error", "device", "memory", "nccl", "disk", "died", "busy"]
+Kind = Literal["error", "program", "hung", "device", "memory", "nccl", "disk", "died", "busy"]
 """
 - `error`: the trial, or the node that it ran on, raised one.
+- `program`: the user's program failed, and not for a fault of its GPU.
+- `hung`: the user's program was silent for too long.
 - `device`: an error after which the process can never use its GPU again.
 - `memory`: the GPU's ran out.
 - `nccl`: its GPUs could not talk to each other.
@@ -27,6 +30,9 @@ _OUT_OF_MEMORY = re.compile(
     r"|CU(BLAS|DNN|FFT|SOLVER|SPARSE)\w*_ALLOC(ATION)?_FAILED|CUBLAS_STATUS_NOT_INITIALIZED",
     re.IGNORECASE,
 )
+_GPU_FAULT = re.compile(r"CUDA (driver |unknown )?error|AcceleratorError|CUDNN_STATUS|ECC error")
+TELLING_LINES = 12
+"""At the end of a program's output, which say why it failed."""
 
 
 class Failure(Exception):
@@ -49,6 +55,8 @@ class Failure(Exception):
             return cls("busy")
         if isinstance(error, InputError):
             return cls("error", str(error))
+        if isinstance(error, TrialError):
+            return cls._of_program(error, memory_advice)
         if disk_full(error):
             return cls("disk", str(error))
         text, whole = f"{type(error).__name__}: {error}", "".join(traceback.format_exception(error))
@@ -61,3 +69,12 @@ class Failure(Exception):
         kind: Kind = "device" if text.startswith("AcceleratorError") else "error"
         last = located(error) if users_line(error) else text
         return cls(kind, whole + last.splitlines()[0])
+
+    @classmethod
+    def _of_program(cls, error: TrialError, memory_advice: str) -> "Failure":
+        ending = "\n".join(str(error).splitlines()[-TELLING_LINES:])
+        if error.hung:
+            return cls("hung", str(error))
+        if _OUT_OF_MEMORY.search(ending):
+            return cls("memory", f"{error}\nOut of GPU memory. {memory_advice}".strip())
+        return cls("error" if _GPU_FAULT.search(ending) else "program", str(error))

@@ -6,8 +6,6 @@ import subprocess
 import warnings
 from pathlib import Path
 
-import torch
-
 from orchestrator.words import plural
 
 # remote/install.sh chooses a build by the same figures.
@@ -16,6 +14,18 @@ OLDEST_DRIVER = {12: 525, 13: 580}
 CUDA_12_BUILD = "torch<2.11"
 """From 2.11 on, pip's default build is for CUDA 13."""
 _NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
+_DEVICE_FILES = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd", "/dev/nvhost-gpu")
+"""Of NVIDIA's driver, of its form in WSL, of AMD's and of Jetson's."""
+
+
+def visible() -> int:
+    """The GPUs that PyTorch sees. Its import takes seconds, and is spared without a driver."""
+    if not (any(map(os.path.exists, _DEVICE_FILES)) or shutil.which("nvidia-smi")):
+        return 0
+    import torch
+
+    with warnings.catch_warnings(action="ignore"):  # `fault` says the same, with the remedy.
+        return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
 def cards() -> int:
@@ -36,9 +46,10 @@ def fault(offered: int) -> str:
     """PyTorch must be able to use the `offered` GPUs, and at least one if nvidia-smi lists any."""
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     drivers = [] if hidden else _drivers()
-    usable = _usable()
-    if usable >= max(offered, bool(drivers)):
+    if not (offered or drivers) or (usable := _usable()) >= max(offered, bool(drivers)):
         return ""
+    import torch
+
     return (
         f"has {plural(offered or len(drivers), 'GPU')}, of which PyTorch {torch.__version__} can "
         f"use {usable}. {remedy(drivers[0] if drivers else None, torch.version.cuda)}. "
@@ -78,8 +89,10 @@ def _drivers() -> list[str]:
 
 def _usable() -> int:
     """The GPUs that PyTorch can open and has kernels for. It takes none of their memory."""
-    with warnings.catch_warnings(action="ignore"):  # `fault` says the same, with the remedy.
-        count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    import torch
+
+    with warnings.catch_warnings(action="ignore"):
+        count = visible()
         built = [name[3:].rstrip("af") for name in torch.cuda.get_arch_list() if name[:3] == "sm_"]
         oldest = min((divmod(int(name), 10) for name in built), default=(0, 0))
         return sum(torch.cuda.get_device_capability(index) >= oldest for index in range(count))

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
-import torch
 
 from nets.config import Precision
-from nets.hardware import best_precision, default_device, device_name
+from nets.processor import cpu_name, cpu_precision
+from orchestrator.execution.gpus import visible
 
 
 @dataclass(frozen=True)
@@ -22,11 +22,14 @@ class Node:
 
 
 def probe(cpus: int, gpus: int) -> Node:
-    device = default_device()
-    if device.type == "cuda":
-        memory = torch.cuda.get_device_properties(device).total_memory
-    else:
+    if not visible():
         memory = min([psutil.virtual_memory().total, *_container_limit("memory.max")])
+        return Node(cpus, gpus, memory, cpu_name(), cpu_precision())
+    import torch
+
+    from nets.hardware import best_precision, device_name
+
+    memory = torch.cuda.get_device_properties(device := torch.device("cuda")).total_memory
     return Node(cpus, gpus, memory, device_name(device), best_precision(device))
 
 

@@ -9,6 +9,8 @@ import ray
 from ray import cloudpickle
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from orchestrator.trainers.contract import Stopped
+
 DRIVER = "driver"
 """Its address. A worker's is the id of its trial in Tune."""
 
@@ -19,9 +21,14 @@ class _Box:
 
     def __init__(self) -> None:
         self._messages: dict[str, list[bytes]] = {}
+        self._stopped: set[str] = set()
 
-    def put(self, address: str, message: bytes) -> None:
+    def put(self, address: str, message: bytes, sender: str = "") -> bool:
         self._messages.setdefault(address, []).append(message)
+        return sender in self._stopped
+
+    def stop(self, sender: str) -> None:
+        self._stopped.add(sender)
 
     def take(self, address: str) -> list[bytes]:
         return self._messages.pop(address, [])
@@ -38,6 +45,15 @@ class Mailbox:
 
     def send(self, address: str, *message: object) -> None:
         ray.get(self._box.put.remote(address, cloudpickle.dumps(message)))
+
+    def report(self, sender: str, news: dict[str, Any]) -> None:
+        """A worker's `Report`."""
+        if ray.get(self._box.put.remote(DRIVER, cloudpickle.dumps((sender, news)), sender)):
+            raise Stopped
+
+    def stop(self, address: str) -> None:
+        """That worker's next report raises `Stopped`."""
+        self._box.stop.remote(address)
 
     def receive(self, address: str) -> list[Any]:
         """Those that have come since the last call."""

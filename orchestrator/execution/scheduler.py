@@ -40,7 +40,8 @@ class Source(Protocol):
 
     def started(self, task: Task) -> None: ...
 
-    def advanced(self, task: Task, report: Mapping[str, Any]) -> None: ...
+    def advanced(self, task: Task, report: Mapping[str, Any]) -> bool:
+        """Returns whether the task should stop."""
 
     def postponed(self, task: Task, news: str, error: str) -> None:
         """It failed, and will be tried in another way."""
@@ -79,6 +80,8 @@ class Attempt:
     longest_silence: float = 0
     killed: Failure | None = None
     """Why the scheduler had it killed."""
+    unwanted: bool = False
+    """Its source would have it stop."""
 
 
 class Scheduler:
@@ -240,7 +243,7 @@ class Scheduler:
         else:
             if "part" in report or int(report.get("epochs", 0)) > state.epochs:
                 state.epochs, state.deaths = int(report.get("epochs", 0)), 0
-            self.source.advanced(state.task, report)
+            attempt.unwanted = self.source.advanced(state.task, report)
 
     def ended(self, attempt: Attempt, failure: Failure | None) -> None:
         self.attempts.discard(attempt)
@@ -257,6 +260,11 @@ class Scheduler:
         # With a URI for storage, the disk that is full is one node's.
         if failure.kind == "disk" and (folder := self.storage.local("")):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder))
+        # Another node may have what a program lacks. Each further wait for a hang costs as much.
+        if failure.kind == "hung" or (failure.kind == "program" and len(self._nodes) == 1):
+            self._health.blame(task.identity)
+            self._close(state, failure.message)
+            return
         state.deaths += failure.kind == "died"
         if failure.kind == "busy":
             state.busy_until = monotonic() + BUSY_SECONDS

@@ -64,8 +64,10 @@ class _Searcher(Searcher):
 
     def _catch_up(self) -> None:
         for trial_id, report in self._mailbox.receive(DRIVER):
-            if trial_id in self.attempts:
-                self.scheduler.heard(self.attempts[trial_id], report)
+            if attempt := self.attempts.get(trial_id):
+                self.scheduler.heard(attempt, report)
+                if attempt.unwanted:
+                    self._mailbox.stop(trial_id)
         if self._outcomes or time.monotonic() >= self._next_watch:
             self._next_watch = time.monotonic() + WATCH_SECONDS
             for device, pid in self.scheduler.watch(alive(), _devices_are_awaited):

@@ -12,8 +12,8 @@ from ray import tune
 
 from orchestrator.execution.failures import Failure
 from orchestrator.execution.health import Device
-from orchestrator.execution.mailbox import DRIVER, Mailbox
-from orchestrator.trainers.contract import Context, Report
+from orchestrator.execution.mailbox import Mailbox
+from orchestrator.trainers.contract import Context, Report, Stopped
 
 HEAD_CHECK_SECONDS = 5
 HOLDING_SECONDS = 0.5
@@ -23,7 +23,7 @@ def run_trial(config: dict[str, Any], context: Context, mailbox: Mailbox, scratc
     """Tune's function. A failure is reported and not raised, which would cost the warm actor."""
     _end_with_head()
     ((task, size, avoid),) = mailbox.receive(config["id"])
-    report, failure = partial(mailbox.send, DRIVER, config["id"]), None
+    report, failure = partial(mailbox.report, config["id"]), None
     context = replace(context, threads=size.threads, workers=size.workers)
     if not size.train and own_device().among(avoid):
         report({"device": own_device(), "declined": True})
@@ -38,6 +38,8 @@ def run_trial(config: dict[str, Any], context: Context, mailbox: Mailbox, scratc
         else:
             check_in(report)
             task.run(context, report)
+    except Stopped:
+        pass
     except Exception as error:
         failure = Failure.of(error, task.memory_advice())
     tune.report({"failure": failure})

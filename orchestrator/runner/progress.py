@@ -119,7 +119,9 @@ class Progress:
             history = work.trial.history if work.trial else []
             scores = (f"{row[metric]:.3f}" for row in reversed(history) if metric in row)
             loss = f"{history[-1]['loss']:.4f}" if history and "loss" in history[-1] else ""
-            epoch = f"{work.done:.1f}/{work.task.epochs}" if work.steps else "starting"
+            total = work.task.epochs
+            epoch = f"{work.done:.1f}/{total}" if total else f"{work.done:g}"
+            epoch = epoch if work.steps else "starting" if work.task.epoch_cost else "running"
             table.add_row(Text(work.label), epoch, loss, next(scores, ""))
         counts = Counter(trial.status for trial in list(self.study.trials))
         tally = ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))

@@ -5,6 +5,7 @@ import uuid
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console
@@ -26,6 +27,9 @@ class Request(Work):
     stage: Stage = "compare"
     then: Callable[[Trial, Result], None] | None = None
     """Called when it is done. It must mark the trial's status, unless that diverged."""
+    loses: Callable[[Trial], bool] | None = None
+    """Asked whenever its history grows. If so it is stopped, and `then` is called as if done."""
+    lost: bool = False
     awaited: set[str] = field(default_factory=set)
     """The identities of the tasks that it requires, until each is done."""
     parts: dict[str, Part] = field(default_factory=dict)
@@ -119,7 +123,8 @@ class TaskQueue:
         store = TrialStore(self.context.storage, identity)
         folder = TrialFiles.of(self.context.workspace, identity).folder
         if (folder / RESULT).exists() and not store.storage.exists(store.name(RESULT)):
-            store.publish(folder, *sorted(folder.rglob("[!.]*.*"), key=lambda p: p.name == RESULT))
+            files = filter(Path.is_file, folder.rglob("[!.]*"))
+            store.publish(folder, *sorted(files, key=lambda path: path == folder / RESULT))
 
     def _settle(self, request: Request, result: Result) -> None:
         trial = request.trial
@@ -162,7 +167,7 @@ class TaskQueue:
             self.recorder.mark(trial, "running")
         self.progress.started(request)
 
-    def advanced(self, task: Task, report: Mapping[str, Any]) -> None:
+    def advanced(self, task: Task, report: Mapping[str, Any]) -> bool:
         request, rows = self._open[task.identity], report.get("rows")
         if part := request.parts.get(report.get("part", "")):
             self._record_part(part, running=True)
@@ -173,6 +178,8 @@ class TaskQueue:
             # A resumed trial starts from its checkpoint, which may be before the last row seen.
             trial.history = [*trial.history[: int(report["epochs"]) - len(rows)], *rows]
             self.recorder.mark(trial, "running")
+            request.lost = request.lost or bool(request.loses and request.loses(trial))
+        return request.lost
 
     def postponed(self, task: Task, news: str, error: str) -> None:
         if trial := self._open[task.identity].trial:
@@ -186,7 +193,7 @@ class TaskQueue:
         request = self._open.pop(task.identity)
         result, trial, label = self.enter(request), request.trial, request.label
         self.crashes_in_a_row = self.crashes_in_a_row + 1 if error else 0
-        if done := task.is_done(result):
+        if done := task.is_done(result) or request.lost:
             self._settle(request, result)
         else:
             error = self._logged(task, error or "It left no result.")

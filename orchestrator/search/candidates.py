@@ -50,6 +50,8 @@ class Assessment:
     digest: str
     cost: dict[str, float]
     rungs: list[int]
+    pauses: bool = True
+    """Otherwise it would have to start again to go on, so once pruned it stays so."""
 
 
 @dataclass
@@ -184,6 +186,7 @@ class Search:
         if len(self.candidates) <= self._inherited:
             return None
         pruned = (each for each in self.candidates if each.state == "pruned")
+        pruned = (each for each in pruned if each.assessment.pauses)
         admitted = (each for each in pruned if self._rungs[each.until].admits(each.number))
         return max(admitted, key=lambda each: (len(each.standings), each.last[0]), default=None)
 
@@ -258,17 +261,18 @@ class Search:
     def allows(self, cost: dict[str, float]) -> bool:
         return all(cost[name] <= most for name, most in self.section.limits.items())
 
-    def reached(self, candidate: Candidate, standing: Standing | None) -> None:
+    def reached(self, candidate: Candidate, standing: Standing | None, prune: bool = True) -> None:
         """Record its result at epoch `candidate.until`, and decide its `state`.
 
         Without a standing it goes on to the next rung, and counts for no other trial at this one.
+        Without `prune` it goes on whatever its standing, as one that has already finished does.
         """
         epoch = candidate.until
         if epoch == candidate.assessment.rungs[-1]:
             candidate.state = "finished"
         elif standing:
             self._rungs[epoch].add(candidate.number, standing)
-            if not self._rungs[epoch].admits(candidate.number):
+            if prune and not self._rungs[epoch].admits(candidate.number):
                 candidate.state = "pruned"
         candidate.standings.append(standing)
         self._store(candidate)

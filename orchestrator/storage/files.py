@@ -31,6 +31,12 @@ class TrialFiles:
         """Predictions drawn on validation images, the same ones for every trial of a study."""
         self.matches = folder / "matches.safetensors"
         """The validation split's `nets.evaluation.Matches`, for resampling images."""
+        self.out = folder / "out"
+        """The own folder of a program that trains it."""
+        self.log = folder / "output.log"
+        """That program's output."""
+        self.artifacts = folder / "artifacts"
+        """Further files for the trial's MLflow run."""
 
     def view(self, name: str) -> Path:
         """The matches on another view of the validation images."""

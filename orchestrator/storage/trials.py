@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.storage.backend import Storage
-from orchestrator.storage.files import RESULT, Result
+from orchestrator.storage.files import RESULT, Result, TrialFiles
 from orchestrator.storage.locks import is_locked, locked
 from orchestrator.storage.mounts import refresh_tree
 
@@ -47,7 +47,8 @@ class TrialStore:
                 folder.mkdir(parents=True, exist_ok=True)
                 for pattern in (".partial-*", ".tmp*"):  # The second is safetensors' own.
                     for abandoned in folder.rglob(pattern):
-                        abandoned.unlink(missing_ok=True)
+                        if not abandoned.is_relative_to(TrialFiles(folder).out):
+                            abandoned.unlink(missing_ok=True)
             yield
 
     def drop_checkpoints(self) -> None:

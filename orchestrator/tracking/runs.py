@@ -214,6 +214,9 @@ class Runs:
             tags[FILES] = self._upload(run, snapshot)
         if status == "RUNNING":
             tags[ORIGIN] = self._origin
+        elif (files := TrialFiles.of(self._workspace, snapshot.trial.identity)).log.is_file():
+            for path in filter(Path.exists, (files.log, files.code, files.artifacts)):
+                upload(client, self._workspace, run_id, path)
         for key in had.tags.keys() & {key for key, value in tags.items() if not value}:
             client.delete_tag(run_id, key)
         if status != run.info.status:
@@ -244,7 +247,7 @@ class Runs:
         if FILES in run.data.tags or content.REUSED_FROM in run.data.tags:
             return run.data.tags.get(FILES, "figures")
         if not files.weights.is_file():
-            return ""
+            return "log" if files.log.is_file() else ""
         for file in filter(Path.is_file, (files.code, files.weights)):
             upload(self._client, self._workspace, run.info.run_id, file)
         return "weights"

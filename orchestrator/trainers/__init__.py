@@ -30,6 +30,14 @@ KINDS = {
         settings="orchestrator.trainers.consingan.settings:GanSettings",
         trainer="orchestrator.trainers.consingan.trainer:GanTrainer",
     ),
+    "command": Kind(
+        settings="orchestrator.trainers.programs.settings:CommandSettings",
+        trainer="orchestrator.trainers.programs.command:CommandTrainer",
+    ),
+    "function": Kind(
+        settings="orchestrator.trainers.programs.settings:FunctionSettings",
+        trainer="orchestrator.trainers.programs.function:FunctionTrainer",
+    ),
 }
 """By `trainer.kind`. The first is the default."""
 

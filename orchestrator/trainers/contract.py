@@ -25,7 +25,21 @@ from orchestrator.workspace import Workspace
 Report = Callable[[dict[str, Any]], None]
 """How a running task shows that it is alive. It may add the `epochs` done with the new `rows` of
 its history, or the identity of a `part` that has advanced. Connected workers must all call it
-equally often, and it returns when they all have."""
+equally often, and it returns when they all have. It raises `Stopped` if the task should end."""
+NOT_FINITE = "not_finite/"
+"""In a row of a history, this before a metric's name says that it was NaN or infinite."""
+
+
+class Stopped(Exception):
+    """The sweep has no more use for the task. Only one that does not pause is ever stopped."""
+
+
+class TrialError(Exception):
+    """The user's program failed. The message is its output, and then a line that says how."""
+
+    def __init__(self, message: str, *, hung: bool = False) -> None:
+        super().__init__(message)
+        self.hung = hung
 
 
 @dataclass(frozen=True)
@@ -138,7 +152,10 @@ class Configuration(ABC):
     key: str
     """Equal for two variants that are the same trial. Unlike `digest`, it is quick to get."""
     epochs: int = 1
-    """With 1, a search judges it only at its end."""
+    """With 1, a search judges it only at its end. One that does not pause may give 0: unknown."""
+    pauses: bool = True
+    """Whether a task ends at its `until`, for a later one to continue. Otherwise each task trains
+    to the end, and a search stops it if it loses."""
     warmup_epochs: float = 0
     views: Sequence[str] = ()
     """Names of other views of the validation images that its trials can be scored on. A study

@@ -5,17 +5,25 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 from orchestrator.datasets.load import load_dataset
+from orchestrator.datasets.parts import NO_DATA
 from orchestrator.runner import variants
+from orchestrator.runner.trainers import Trainers
 from orchestrator.storage.backend import Storage
-from orchestrator.trainers import KINDS, read_plan, trainer_class
+from orchestrator.trainers import KINDS, read_plan
 from orchestrator.trainers.contract import Context, Hardware
 from orchestrator.workspace import Workspace
 
 SCENES = {"data.simulated": {"train": 8, "val": 4, "test": 4}}
+TOY = {
+    "metric": "score",
+    "settings": {"rate": 1},
+    "factors": {"rate": {"usual": {}, "high": {"rate": 2}}},
+}
 STUDIES = {
     "detector": {
         "quick": {
@@ -31,6 +39,9 @@ STUDIES = {
         | {"gan.filters": 8, "synthetic.sources": 2},
         "factors": {"rate": {"usual": {}, "low": {"gan.lr": 0.0001}}},
     },
+    "command": TOY
+    | {"trainer": {"kind": "command", "run": ["python", "toy.py", "{rate}", "{seed}", "{out}"]}},
+    "function": TOY | {"trainer": {"kind": "function", "call": "toy:main"}},
 }
 
 
@@ -49,11 +60,14 @@ def start(request, tmp_path, monkeypatch):
     )
     monkeypatch.setattr("orchestrator.trainers.consingan.generators.SMALLEST_SIDE", 1)
 
+    shutil.copy(Path(__file__).parent / "toy" / "toy.py", tmp_path)
+    monkeypatch.chdir(tmp_path)
+
     def make(name="runs"):
         kind, workspace = request.param, Workspace(tmp_path / name)
         plan = read_plan({"trainer": {"kind": kind}, "settings": SCENES} | STUDIES[kind])
-        dataset = load_dataset(plan.base.data, workspace.datasets)
-        trainer = trainer_class(kind)(plan, dataset, Hardware("CPU", False, "fp32"), workspace)
+        dataset = load_dataset(plan.base.data, workspace.datasets) if plan.has_data else NO_DATA
+        trainer = Trainers(plan, dataset, Hardware("CPU", False, "fp32"), workspace)
         context = Context(dataset, workspace, Storage.at(str(workspace.root)))
         return trainer, variants.grid(trainer), context
 

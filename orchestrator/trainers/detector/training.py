@@ -12,7 +12,7 @@ import torch
 
 from nets.errors import InputError
 from nets.evaluation.figures import draw_figures
-from nets.evaluation.metrics import Scores, score
+from nets.evaluation.metrics import score
 from nets.evaluation.names import DEFAULT_CONFIDENCE
 from nets.evaluation.predictor import Predictor
 from nets.evaluation.views import VIEWS
@@ -194,7 +194,7 @@ class _Run:
                     with optional("A trial's figures", self.result.notes):
                         draw_figures(samples, detections, scores, files.figures)
                     self.store.publish(self.folder, files.matches, *files.figures.glob("*"))
-                stored[key] = _flat(scores)
+                stored[key] = scores.flat()
             # Validation comes first, and its threshold holds for the other sets.
             confidence = stored[key].get("confidence", DEFAULT_CONFIDENCE)
 
@@ -226,11 +226,3 @@ class _Run:
         self.clock = now
         self.result.write(self.folder)
         self.store.publish(self.folder, self.folder / RESULT)
-
-
-def _flat(scores: Scores) -> dict[str, float]:
-    return scores.metrics | {
-        f"class/{name}/{metric}": value
-        for name, metrics in scores.per_class.items()
-        for metric, value in metrics.items()
-    }

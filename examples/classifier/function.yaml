@@ -1,0 +1,7 @@
+name: width
+question: Does a wider network classify the spirals better?
+trainer: {kind: function, call: "function:main"}
+metric: accuracy
+settings: {width: 6, lr: 0.01, epochs: 9}
+factors:
+  width: {narrow: {}, wide: {width: 64}}

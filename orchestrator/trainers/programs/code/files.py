@@ -1,0 +1,101 @@
+"""The user's files as a study first saw them, however they are edited while it runs."""
+
+import glob
+import os
+from dataclasses import dataclass
+from functools import cache
+from itertools import islice
+from pathlib import Path
+
+from nets.errors import InputError
+from nets.files import write_texts
+from nets.usercode.snapshot import checksum
+from orchestrator.study.identity import digest, file_digest
+from orchestrator.trainers.programs.code.kinds import is_source, is_study, walk
+from orchestrator.trainers.programs.code.mentions import Mentions, mentions
+
+SMALL_BYTES = 10 << 20
+"""A larger file counts by its content too, but is not copied."""
+MOST_FILES = 10_000
+"""A folder or a pattern with more is taken for a dataset, and does not count."""
+Stamp = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class File:
+    checksum: str
+    stamp: Stamp
+    """Its size and the time of its last change."""
+    executable: bool
+
+    @property
+    def size(self) -> int:
+        return self.stamp[0]
+
+
+def stamp(path: Path) -> Stamp | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns
+
+
+def checksum_of(path: Path, cache_folder: Path) -> str:
+    """A large file is read once for each time that it changes."""
+    status = path.stat()
+    if status.st_size <= SMALL_BYTES:
+        return checksum(path.name, path.read_bytes())
+    key = [str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
+    if not (known := cache_folder / f"file-{digest(key)}.txt").exists():
+        write_texts({known.name: file_digest(path)}, cache_folder)
+    return known.read_text()
+
+
+class Files:
+    """Every answer is remembered, since a search describes variants while trials already run."""
+
+    def __init__(self, cache_folder: Path) -> None:
+        self._cache_folder = cache_folder
+        self._contents: dict[Path, bytes] = {}
+        self.is_file, self.is_folder = cache(os.path.isfile), cache(os.path.isdir)
+        self.is_study, self.below, self.matching = cache(is_study), cache(_below), cache(_matching)
+        self.file, self.mentions = cache(self._file), cache(self._mentions)
+        self.sources = cache(lambda folder: list(filter(is_source, walk(folder))))
+
+    def content(self, path: Path) -> bytes:
+        """Of a small file."""
+        if path not in self._contents:
+            content = path.read_bytes()
+            if checksum(path.name, content) != self.file(path).checksum:
+                raise InputError(f"{path} changed while it was being read. Run the command again.")
+            self._contents[path] = content
+        return self._contents[path]
+
+    def _file(self, path: Path) -> File:
+        try:
+            status, found = path.stat(), checksum_of(path, self._cache_folder)
+        except OSError as error:
+            raise InputError(f"{path} cannot be read ({error.strerror}).") from None
+        return File(found, (status.st_size, status.st_mtime_ns), bool(status.st_mode & 0o100))
+
+    def _mentions(self, path: Path) -> Mentions:
+        small = self.file(path).size <= SMALL_BYTES
+        return mentions(path, self.content(path)) if small else Mentions()
+
+
+def _below(folder: Path, results: bool = False) -> list[Path] | None:
+    """None if they are too many."""
+    found = list(islice(walk(folder, results=results), MOST_FILES + 1))
+    return found if len(found) <= MOST_FILES else None
+
+
+def _matching(folder: Path, pattern: str) -> list[Path] | None:
+    names = glob.iglob(pattern, root_dir=folder, recursive=True)  # noqa: PTH207 - may be absolute
+    found = [normal(folder / name) for name in islice(names, MOST_FILES + 1)]
+    return sorted(found) if len(found) <= MOST_FILES else None
+
+
+def normal(path: Path) -> Path:
+    """Without `..`. Links are kept, as the program will find them."""
+    return Path(os.path.normpath(path))
