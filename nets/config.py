@@ -296,8 +296,8 @@ class TrainConfig(Section):
     ema_ramp: float = Field(default=2000, gt=0)
     """Time constant, in optimiser steps, with which the decay approaches its final value."""
     ema_reach: float | None = Field(default=None, gt=0, le=1)
-    """The average reaches back this share of the steps so far, in place of the two keys above.
-    Setting either of them unsets a recipe's value for this one."""
+    """The average reaches back this share of the steps so far, and its batch-norm statistics are
+    measured afresh at the end. Setting either key above unsets a recipe's value."""
     validate_every: int = Field(default=1, ge=1)
     """Epochs between validations. The last epoch is always validated."""
     precision: Literal["auto"] | Precision = "auto"

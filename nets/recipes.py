@@ -73,7 +73,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         "train.cooldown": 0.7,
         "train.weight_decay": 0.12,
         "train.warmup_epochs": 0.5,
-        "train.ema_reach": 0.08,
+        "train.ema_reach": 0.16,
         "loss.object_gain": 2.4,
     },
     "ssd": _COMPARISON

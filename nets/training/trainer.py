@@ -22,7 +22,7 @@ from nets.models.seeding import seeded
 from nets.models.starting import Start, start_from
 from nets.models.yolo import Yolo
 from nets.samples import Image, Samples, Targets
-from nets.training import adaptation
+from nets.training import adaptation, norms
 from nets.training.anchors import fit_anchors
 from nets.training.flat import FlatState
 from nets.training.layout import Composer, Layout
@@ -261,10 +261,21 @@ class Trainer:
                 statistics /= self.workers
             if "muon" in self.optimizers:  # Unlike devices round its matrix products differently.
                 dist.broadcast(self.state.values, 0)
+        if self.config.train.ema_reach and self.epoch + 1 == self.config.train.epochs:
+            self.measure_norms()
         self.epoch += 1
         means = (totals * self.micro_batch / batches.size).tolist()
         losses = {f"loss/{name}": mean for name, mean in zip(terms, means, strict=True)}
         return {"lr": rates.lr, "loss": sum(means), **losses, **self._gains()}
+
+    def measure_norms(self) -> None:
+        """Those of the average. Each worker does so on the same images, the last epoch's first."""
+        epoch = self.config.train.epochs - 1
+        parts = self.micro_batches(epoch).reshape(-1, self.micro_batch)
+        parts = parts[: -(-norms.IMAGES // self.micro_batch)]
+        batches = (self.augmented(part, epoch, number)[0] for number, part in enumerate(parts))
+        with autocast(self.device, self.precision):
+            norms.measure_norms(self.average, self.model, map(self.passes.images.copy_, batches))
 
     def _gains(self) -> dict[str, float]:
         sites = self.average.attention.items() if isinstance(self.average, Yolo) else ()

@@ -176,6 +176,8 @@ EDITS = [
         "[skip, self.strided(x)]",
         ["plugs", "network yolov7-", "levels yolov7-", "adaptation"],
     ),
+    ("training/schedule.py", "(1 + config.ema_reach", "(2 + config.ema_reach", ["average"]),
+    ("training/norms.py", "1 / count", "0.5", ["average"]),
 ]
 REFACTORINGS = [
     ("losses/boxes.py", "(hull - pair.union) / hull", "1 - pair.union / hull"),

@@ -143,11 +143,25 @@ def test_only_sprint_averages_by_reach_and_the_official_keys_overrule_it():
         keys = {f"train.{key}": value for key, value in keys.items()} | {"train.recipe": recipe}
         return Schedule(configure(keys).train, images=100).ema_weight(400)
 
-    assert weight("sprint") == 1 / (1 + 0.08 * 400)
+    assert weight("sprint") == 1 / (1 + 0.16 * 400)
     assert weight("sprint", ema_reach=None) == weight("short") == 1 - 0.999 * (1 - math.exp(-0.1))
     assert weight("sprint", ema_decay=0.5) == weight("short", ema_decay=0.5)
     assert weight("sprint", ema_ramp=20) == weight("short", ema_ramp=20) != weight("short")
     assert weight("p5") == weight("tiny") == 1 - 0.9999 * (1 - math.exp(-0.2))
+
+
+def test_such_an_average_ends_with_the_statistics_of_its_own_weights(make_trainer):
+    trainer = make_trainer({"train.ema_reach": 0.5})
+    frozen = list(trainer.model.get_submodule("neck.p3").modules())[-1].eval()
+    assert isinstance(frozen, torch.nn.BatchNorm2d)
+    trained(trainer)
+    layer = next(each for each in trainer.average.modules() if hasattr(each, "bn"))
+    parts = enumerate(trainer.micro_batches(1).reshape(-1, 4))
+    outputs = torch.stack([layer.conv(trainer.augmented(p, 1, n)[0]) for n, p in parts])
+    torch.testing.assert_close(layer.bn.running_mean, outputs.mean((0, 1, 3, 4)))
+    torch.testing.assert_close(layer.bn.running_var, outputs.var((1, 3, 4)).mean(0))
+    assert not list(trainer.average.get_submodule("neck.p3").modules())[-1].running_mean.any()
+    assert not any(module.training for module in trainer.average.modules())
 
 
 def test_flattening_keeps_values_and_makes_kernels_channels_last():

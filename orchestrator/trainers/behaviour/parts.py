@@ -79,7 +79,7 @@ def _detector_parts(config: DetectorConfig) -> Iterator[tuple[str, Probe]]:
         # Muon's own probe is clipped at every step, and so is blind to the size of the limit.
         yield "optimizer sgd cosine", partial(training.optimizer, "sgd", False)
     if train.ema_reach:
-        yield "average by reach", partial(training.optimizer, "sgd", False, 0.5)
+        yield "average by reach", training.average_by_reach
     yield "resizing", training.resizing
     yield "augmentation", training.augmentation
     for key in NOISES:

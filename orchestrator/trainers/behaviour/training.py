@@ -19,6 +19,7 @@ from nets.models.starting import Start
 from nets.models.weights import match
 from nets.models.yolo import Yolo
 from nets.samples import Samples, Targets, Truth
+from nets.training import norms
 from nets.training.adaptation import LOADED_RATE, NEW_RATE, STEPS, adapt
 from nets.training.anchors import fit_anchors
 from nets.training.layout import Composer
@@ -110,14 +111,12 @@ def _trainer(anchors: Any = "default", **train: Any) -> Trainer:
     return Trainer(config, 0, _samples(), torch.device("cpu"))
 
 
-def optimizer(kind: str, cooldown: bool, ema_reach: float | None = None) -> Fingerprint:
+def optimizer(kind: str, cooldown: bool) -> Fingerprint:
     """The training loop with its schedule, decay, clipping and average, minimising a known bowl.
 
     A detector's own loss would amplify rounding, and tie this fingerprint to the network's.
     """
-    trainer = _trainer(
-        optimizer=kind, cooldown=0.6 if cooldown else None, clip_norm=12, ema_reach=ema_reach
-    )
+    trainer = _trainer(optimizer=kind, cooldown=0.6 if cooldown else None, clip_norm=12)
     # The first two layers have a weight, a scale and a bias each.
     weights = dict(trainer.model.get_submodule("backbone.stem").named_parameters())
     with torch.no_grad():
@@ -139,6 +138,19 @@ def optimizer(kind: str, cooldown: bool, ema_reach: float | None = None) -> Fing
         "weights": summary((weights[name] for name in sorted(weights)), FLOAT32),
         "average": summary((average[name] for name in sorted(weights)), FLOAT32),
     } | {key: summary([[row[key] for row in rows]], FLOAT32) for key in ("lr", "loss")}
+
+
+def average_by_reach() -> Fingerprint:
+    """Its weights, and the statistics that it ends with, apart from any network or augmentation."""
+    trainer: Any = _trainer(ema_reach=0.5)
+    trainer.model, trainer.average = (torch.nn.BatchNorm2d(3) for _ in range(2))
+    trainer.augmented = lambda *draw: (fixed(str(draw[1:]), 2, 3, 1, 1) + draw[0].mean(), TARGETS)
+    trainer.measure_norms()
+    return {
+        "weights": summary([[trainer.schedule.ema_weight(step) for step in (1, 9)]], FLOAT64),
+        "statistics": summary([trainer.average.running_mean], FLOAT32),
+        "images": summary([[norms.IMAGES]], FLOAT64),
+    }
 
 
 def adaptation() -> Fingerprint:
