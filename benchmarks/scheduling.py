@@ -166,8 +166,9 @@ class Rehearsal:
             tracker if tracked else nullcontext(),
             patch.object(DetectorConfiguration, "task", stand_in),
             patch.object(prepared.session.cluster, "start"),
+            self.sweep.queue(Recorder(self.study, workspace, tracker)) as queue,
         ):
-            self.sweep.train(Recorder(self.study, workspace, tracker))
+            prepared.session.train([queue], prepared.placement)
 
 
 def sleep(seconds_per_pflop: float, spans: Path, task: Task, context: Context, epoch: int) -> None:

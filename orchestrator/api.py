@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nets.errors import InputError, suggest
+from orchestrator.reporting.datasets import DatasetsResult
 from orchestrator.reporting.result import StudyResult
 from orchestrator.shipped import find_space
 from orchestrator.study.plan import Overrides
@@ -17,7 +18,7 @@ from orchestrator.words import redact
 from orchestrator.workspace import Workspace, require_local_disk
 
 if TYPE_CHECKING:
-    from orchestrator.runner.preparation import Preparation
+    from orchestrator.runner.whole import WholeStudy
 
 Source = str | PathLike | Mapping[str, Any]
 Folder = str | PathLike | Workspace
@@ -38,9 +39,7 @@ def run(study: Source, *, command: str = "", **options: Any) -> StudyResult:
     given = [repr(study), *(f"{key}={options[key]!r}" for key in options if key != "output")]
     command = command or redact(f"orchestrator.run({', '.join(given)})")
     with _prepared(study, options, command) as prepared:
-        from orchestrator.runner.sweep import Sweep
-
-        return StudyResult(Sweep(prepared).run(), prepared.session.context.workspace)
+        return prepared.run()
 
 
 def check(study: Source, **options: Any) -> dict[str, Any]:
@@ -56,7 +55,8 @@ def load(name: str, workspace: Folder = "runs") -> StudyResult:
     Raises `InputError` if the workspace has no such study.
     """
     workspace = _workspace(workspace)
-    return StudyResult(Study.load(workspace, name), workspace)
+    study = Study.load(workspace, name)
+    return (DatasetsResult if study.datasets else StudyResult)(study, workspace)
 
 
 def _workspace(given: Folder) -> Workspace:
@@ -77,7 +77,7 @@ def _overrides(
 
 
 @contextmanager
-def _prepared(study: Source, options: dict[str, Any], command: str = "") -> Iterator["Preparation"]:
+def _prepared(study: Source, options: dict[str, Any], command: str = "") -> Iterator["WholeStudy"]:
     known = PLAN_OPTIONS + SESSION_OPTIONS
     for name in (name for name in options if name not in known):
         raise InputError(f"Unknown option '{name}'. {suggest(name, known)}")
@@ -87,12 +87,11 @@ def _prepared(study: Source, options: dict[str, Any], command: str = "") -> Iter
     if plan.search:
         require_local_disk(workspace.optuna_database)
 
-    from orchestrator.runner.preparation import Preparation
     from orchestrator.runner.session import open_session
+    from orchestrator.runner.whole import WholeStudy
 
-    data = plan.base.data if plan.has_data else None
+    data = plan.base.data if plan.has_data and not plan.datasets else None
     with open_session(plan.name, data, workspace, command=command, **options) as session:
-        prepared = Preparation(plan, session)
+        prepared = WholeStudy(plan, session)
         prepared.show()
-        session.cluster.check_paths(prepared.some_files(), workspace.datasets)
         yield prepared

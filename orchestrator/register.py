@@ -50,9 +50,11 @@ def _choose(study: Study, variant: str | None, seed: int | None) -> Trial:
     if seed is None:
         trial = champion(study.model_copy(update={"trials": finished}))
     else:
-        trial = next((each for each in finished if each.seed == seed), None)
+        own = [each for each in finished if each.seed == seed]
+        folds = study.model_copy(update={"trials": own})  # With folds, the median one.
+        trial = champion(folds) if len(own) > 1 else next(iter(own), None)
     if trial is None:
-        seeds = ", ".join(str(each.seed) for each in finished) or "none"
+        seeds = ", ".join(dict.fromkeys(str(each.seed) for each in finished)) or "none"
         raise InputError(
             f"The variant '{variant}' has no such finished trial. Its finished seeds: {seeds}."
         )
@@ -79,6 +81,12 @@ def _print_versions(registry: Registry) -> None:
     Console(markup=False, emoji=False).print(table)
 
 
+def _refuse_several(study: Study) -> None:
+    if study.datasets:
+        names = ", ".join(study.datasets.values())
+        raise InputError(f"'{study.name}' has a model for each of its datasets. Name one: {names}.")
+
+
 def _no_model(name: str, trainer: str) -> InputError:
     return InputError(
         f"'{name}' has no model to register: its trainer, {trainer}, makes none that can be served."
@@ -91,6 +99,8 @@ def main(argv: list[str] | None = None) -> None:
     if args.seed is not None and args.variant is None:
         parser.error("--seed needs --variant")
 
+    if args.workspace.study_file(args.name).is_file():
+        _refuse_several(Study.load(args.workspace, args.name))
     with Registry.open(args.workspace, args.name) as registry:
         if args.list:
             _print_versions(registry)

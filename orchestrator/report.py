@@ -56,11 +56,11 @@ def main(argv: list[str] | None = None) -> None:
 
     from orchestrator.api import load
     from orchestrator.reporting.external import read_results
-    from orchestrator.reporting.files import PAGE, write_report
-    from orchestrator.reporting.summary import print_summary
+    from orchestrator.reporting.files import PAGE
+    from orchestrator.reporting.result import StudyResult
 
     if args.results is None:
-        study = load(args.name, args.workspace).record
+        result = load(args.name, args.workspace)
     else:
         study = read_results(
             args.results,
@@ -76,13 +76,14 @@ def main(argv: list[str] | None = None) -> None:
             args.workspace.report(study.name) == args.results.resolve().parent
         ):
             study.name += "-imported"
+        result = StudyResult(study, args.workspace)
     with file_errors("The report cannot be written. Pass another --workspace."):
-        folder = write_report(study, args.workspace)
+        folder = result.write_report()
     if args.json:
         written = json.loads((folder / "summary.json").read_bytes())
         print(json.dumps(written | {"report": str(folder)}, indent=2))
     else:
-        print_summary(study, Console())
+        result.print_summary(Console())
         print(f"Report: {folder / PAGE}")
 
 

@@ -58,7 +58,6 @@ def main() -> int:
         return submit(args, reproducing_command())
 
     from orchestrator import api
-    from orchestrator.reporting.summary import summary_json
 
     output = sys.stderr if args.json else sys.stdout
     if TYPED_COMMAND in os.environ and not args.dry_run:
@@ -76,9 +75,9 @@ def main() -> int:
         print("Stopped. Run the same command to continue from the checkpoints.", file=output)
         return INTERRUPTED
     if args.json:
-        print(json.dumps(summary_json(result.record), indent=2))
+        print(json.dumps(result.summary, indent=2))
     # A search expects some of its candidates to diverge.
-    faults = (t for t in result.record.trials if t.stage == "compare" or not t.diverged)
+    faults = (t for t in result.trials if t.stage == "compare" or not t.diverged)
     return TRIALS_FAILED if any(trial.status == "failed" for trial in faults) else 0
 
 

@@ -25,14 +25,21 @@ class Standing:
     finished: list[Trial]
     """Those with a score in the study's metric."""
     missing: int
-    """Planned seeds that have no trial at all."""
+    """Planned trials that were never begun."""
     comparison: Comparison | None
     """None for the baseline."""
     baseline: "Standing | None"
+    stranded: int = 0
+    """Scored trials that are not in `finished`, since another fold of their seed has no score."""
 
     @property
     def name(self) -> str:
         return self.variant.name
+
+    @property
+    def seeds(self) -> int:
+        """How many have a score."""
+        return len({trial.seed for trial in self.finished})
 
     def values(self, metric: str) -> list[float]:
         return [value for t in self.finished if isfinite(value := t.metrics.get(metric, nan))]
@@ -77,7 +84,8 @@ class Standing:
     def counts(self) -> Counter[str]:
         """Trials by status. `unscored` ones finished without the study's metric."""
         counts: Counter[str] = Counter(trial.status for trial in self.trials)
-        counts["unscored"] = counts["finished"] - len(self.finished)
+        counts["unscored"] = counts["finished"] - len(self.finished) - self.stranded
+        counts["left out with their seed"] = self.stranded
         counts["finished"] = len(self.finished)
         counts["missing"] = self.missing
         return +counts
@@ -121,12 +129,14 @@ class Findings:
         for name in self.grid.variants:
             if name in variants:
                 own = trials[name]
-                finished = [trial for trial in own if self.scored(trial)]
-                missing = max(study.seeds - len(own), 0) if own or not study.search else 0
+                scored, folds = [trial for trial in own if self.scored(trial)], study.folds or 1
+                per_seed = Counter(trial.seed for trial in scored)
+                finished = [trial for trial in scored if per_seed[trial.seed] >= folds]
+                missing = max(study.seeds * folds - len(own), 0) if own or not study.search else 0
                 comparison = compared.get(name)
                 baseline = self.standings[0] if self.standings and comparison else None
                 standing = Standing(variants[name], own, finished, missing, comparison, baseline)
-                self.standings.append(standing)
+                self.standings.append(replace(standing, stranded=len(scored) - len(finished)))
 
     def scored(self, trial: Trial) -> bool:
         """Where nothing is ranked, a trial counts without the study's metric too."""

@@ -90,23 +90,29 @@ class Grid:
     def of_runs(
         cls,
         variants: Sequence[str],
-        runs: Iterable[tuple[str, int, str, float | None]],
+        runs: Iterable[tuple[str, int, str, float | None, int]],
         seeds: Sequence[int],
         better: Direction,
         looks: Sequence[int] = (),
+        folds: int = 0,
     ) -> Self:
-        """From rows of variant, seed, status and score."""
+        """From rows of variant, seed, status, score and fold, which is 0 without `folds`.
+
+        A seed has a score only if all of its folds have, since some folds are harder than others.
+        """
         row = {name: index for index, name in enumerate(variants)}
         column = {seed: index for index, seed in enumerate(seeds)}
-        scores = np.full((len(variants), max(len(seeds), 1)), np.nan)
-        lost = np.zeros(scores.shape, bool)
-        for variant, seed, status, score in runs:
+        by_fold = np.full((len(variants), max(len(seeds), 1), folds or 1), np.nan)
+        ended = np.zeros(by_fold.shape, bool)
+        for variant, seed, status, score, fold in runs:
+            place = row[variant], column[seed], fold
+            ended[place] = status not in WAITING
             if status == "finished" and score is not None and isfinite(score):
-                scores[row[variant], column[seed]] = score
-            elif status not in WAITING:
-                lost[row[variant], column[seed]] = True
-        looks = list(looks) or [scores.shape[1]]
-        return cls(list(variants), list(seeds), scores, lost, looks, better)
+                by_fold[place] = score
+        scores = by_fold.mean(-1)
+        lost, looks = ended.all(-1) & np.isnan(scores), list(looks) or [scores.shape[1]]
+        grid = cls(list(variants), list(seeds), scores, lost, looks, better)
+        return replace(grid, by_fold=by_fold) if folds else grid
 
     @classmethod
     def of_study(cls, study: Study) -> Self:
@@ -122,16 +128,18 @@ class Grid:
         metric, percent = study.deciding, study.declared(study.metric).percent
         grid = cls.of_runs(
             list(dict.fromkeys([study.baseline, *names] if study.baseline else names)),
-            ((t.variant, t.seed, t.status, t.metrics.get(metric)) for t in trials),
+            ((t.variant, t.seed, t.status, t.metrics.get(metric), t.fold or 0) for t in trials),
             sorted(seeds),
             study.better,
             looks,
+            study.folds,
         )
         return replace(
             grid,
             percent=is_fraction(study.metric) if percent is None else percent,
             stated_margin=study.margin,
-            replicates=grid._replicates(trials, metric),
+            alpha=ALPHA / study.dataset_count,
+            replicates=None if study.folds else grid._replicates(trials, metric),
         )
 
     def _replicates(self, trials: list[Trial], metric: str) -> NDArray | None:

@@ -42,7 +42,7 @@ def replicates(matches: Matches, metric: str) -> NDArray:
 def add_replicates(study: Study, trials: Sequence[Trial], workspace: Workspace) -> None:
     """Give them to those of `trials` that lack them and have left their matches."""
     key, views, problems = study.deciding, study.deciding_views, list[str]()
-    for trial in trials if study.metric in METRICS else ():
+    for trial in trials if study.metric in METRICS and not study.folds else ():
         if trial.stage != "compare" or key not in trial.metrics or key in trial.replicates:
             continue
         sources = TrialFiles.of(workspace, trial.identity).all_matches(views)

@@ -6,7 +6,9 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 
 from nets.errors import InputError, suggest
+from orchestrator.datasets.options import MAX_FOLDS
 from orchestrator.study.record import Stage, Status
+from orchestrator.words import listing
 
 STATUSES: dict[Status, tuple[str, ...]] = {
     "finished": (
@@ -105,6 +107,28 @@ def unify(names: Mapping[int, str], runs: Mapping[int, tuple], where: str) -> di
                     "Keep one row for each run."
                 )
     return commonest(names.values())
+
+
+def read_folds(
+    runs: Mapping[int, tuple], folds: Mapping[int, str], datasets: Iterable[str], where: str
+) -> dict[int, int]:
+    """Each row's fold from 0, if `runs` repeat and the table names several folds. Else empty.
+
+    `runs` are the rows' variants and seeds, and the others are the cells of those columns.
+    """
+    if len(set(runs.values())) == len(runs):
+        return {}
+    if len(names := list(dict.fromkeys(datasets))) > 1:
+        raise InputError(
+            f"{where} has runs on several datasets ({listing(names)}), whose scores cannot be "
+            "paired. Keep the rows of one."
+        )
+    numbers = {name: n for n, name in enumerate(dict.fromkeys(map(canonical, folds.values())))}
+    if len(numbers) < 2:
+        return {}
+    if "" in numbers or len(numbers) > MAX_FOLDS:
+        raise InputError(f"{where}: every run needs a fold, and there may be {MAX_FOLDS} of them.")
+    return {row: numbers[canonical(fold)] for row, fold in folds.items()}
 
 
 def find_variant(name: str, variants: Collection[str], where: str) -> str:

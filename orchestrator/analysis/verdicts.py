@@ -16,6 +16,7 @@ from orchestrator.analysis.sequential import Differences, Looks, Outcome, follow
 from orchestrator.analysis.spellings import (
     STATUS_COLUMNS,
     find_variant,
+    read_folds,
     read_stage,
     read_status,
     unify,
@@ -89,9 +90,9 @@ def compare(
 ) -> pa.Table:
     """Each other variant's difference from `baseline`, with simultaneous 95% intervals.
 
-    `table` has one row per run: `variant`, `seed`, the metric and optionally `status`. A null or
-    NaN score counts as a failed run. `better` is needed where the metric's name does not tell
-    whether higher or lower is. The result's columns are those of `SCHEMA`.
+    `table` has one row per run: `variant`, `seed`, the metric and optionally `status` and `fold`.
+    A null or NaN score counts as a failed run. `better` is needed where the metric's name does not
+    tell whether higher or lower is. The result's columns are those of `SCHEMA`.
     """
     for column in ("variant", "seed", metric):
         if column not in table.column_names:
@@ -108,14 +109,20 @@ def compare(
     stages, statuses = _texts(table, "stage"), _texts(table, *STATUS_COLUMNS)
     rows = [row for row, stage in enumerate(stages) if read_stage(stage) == "compare"]
     given, seeds = _texts(table, "variant"), table["seed"].to_pylist()
-    names = unify({row: given[row] for row in rows}, {row: (seeds[row],) for row in rows}, "row")
+    labels, datasets = _texts(table, "fold"), _texts(table, "dataset")
+    pairs = {row: (given[row], seeds[row]) for row in rows}
+    folds = read_folds(pairs, {row: labels[row] for row in rows}, datasets, "the table")
+    repeats = {row: (seeds[row], folds.get(row)) for row in rows}
+    names = unify({row: given[row] for row in rows}, repeats, "row")
+    states = {row: read_status(statuses[row], f"row {row}") for row in rows}
     baseline = find_variant(baseline, set(names.values()), "the table")
     runs = [
-        (names[given[row]], seeds[row], read_status(statuses[row], f"row {row}"), scores[row])
-        for row in rows
+        (names[given[row]], seeds[row], states[row], scores[row], folds.get(row, 0)) for row in rows
     ]
     variants = list(dict.fromkeys([baseline, *names.values()]))
-    grid = Grid.of_runs(variants, runs, sorted({seeds[row] for row in rows}), better)
+    grid = Grid.of_runs(
+        variants, runs, sorted({seeds[row] for row in rows}), better, folds=len(set(folds.values()))
+    )
     grid = replace(grid, percent=is_fraction(metric), stated_margin=margin)
     return comparisons_table(judge(grid))
 

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 from nets.config import Section
 
 SPLITS = ("train", "val", "test")
+MAX_FOLDS = 50
 FRACTION_KEYS = ("data.fraction", "data.fraction_seed", "data.equal_updates")
 """The only `data.*` keys that may differ between the variants of a study."""
 
@@ -76,7 +77,7 @@ class DataOptions(Section):
     """Give each class its share of a made split and of each fold. Release 0.4.0 did not."""
     groups: str | None = None
     """Regular expression on image paths. Images with equal captures stay in one made split."""
-    folds: int | None = Field(default=None, ge=2, le=50)
+    folds: int | None = Field(default=None, ge=2, le=MAX_FOLDS)
     """Cross-validate on this many folds of the training and validation images."""
     fraction: float = Field(default=1.0, gt=0, le=1)
     """Share of the training images to use. Smaller shares are subsets of larger ones."""

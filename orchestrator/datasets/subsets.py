@@ -32,9 +32,13 @@ class Subset:
         seed = seed if options.fraction_seed is None else options.fraction_seed
         return replace(self, fraction=options.fraction, seed=seed, repeated=options.equal_updates)
 
+    def images(self, whole: int) -> int:
+        """How many it takes of so many training images."""
+        return max(round(self.fraction * whole), 1)
+
     def of(self, whole: Dataset) -> Dataset:
         dataset = whole.folds[self.fold] if whole.folds else whole
-        if (count := max(round(self.fraction * len(dataset.train)), 1)) >= len(dataset.train):
+        if (count := self.images(len(dataset.train))) >= len(dataset.train):
             return dataset
         made = _MADE.setdefault(whole, {})
         if self not in made:

@@ -24,7 +24,7 @@ def run_trial(config: dict[str, Any], context: Context, mailbox: Mailbox, scratc
     _end_with_head()
     ((task, size, avoid),) = mailbox.receive(config["id"])
     report, failure = partial(mailbox.report, config["id"]), None
-    context = replace(context, threads=size.threads, workers=size.workers)
+    context = replace(context.on(task.subset), threads=size.threads, workers=size.workers)
     if not size.train and own_device().among(avoid):
         report({"device": own_device(), "declined": True})
         while True:  # Until the scheduler stops it.

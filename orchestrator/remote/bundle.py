@@ -40,6 +40,8 @@ class Bundle:
             if "." in name:
                 self._move_choices(name, name)
         content["settings"] = self._section("settings", space.settings)
+        for name, keys in space.datasets.items():
+            content["datasets"][name] = self._section(f"datasets.{name}", keys)
         if quick := space.quick.model_extra:
             own = {key: value for key, value in content["quick"].items() if key not in quick}
             content["quick"] = own | self._section("quick", quick)

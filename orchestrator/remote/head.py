@@ -21,9 +21,9 @@ from orchestrator.cli import INTERRUPTED, run
 from orchestrator.execution.cluster_file import ClusterFile
 from orchestrator.remote import jobs
 from orchestrator.remote.submission import submit
-from orchestrator.study.record import Study
+from orchestrator.study.record import Study, Trial
 from orchestrator.tracking import server as ui
-from orchestrator.workspace import require_local_disk
+from orchestrator.workspace import Workspace, require_local_disk
 
 LOST = 1
 MLFLOW_STOP_SECONDS = 30
@@ -123,12 +123,20 @@ def report(cluster: ClusterFile, name: str) -> None:
             add(archive, [(folder, "")])
 
 
+def _trials(workspace: Workspace, name: str) -> list[Trial]:
+    """Those of all its datasets. None before the study's record is first written."""
+    if not workspace.study_file(name).exists():
+        return []
+    study = Study.load(workspace, name)
+    return study.trials + [t for each in study.datasets.values() for t in _trials(workspace, each)]
+
+
 def status(cluster: ClusterFile) -> None:
     workspace, sweeps, running = cluster.workspace, _submitted(cluster), jobs.running()
     for name, folder in sweeps.items():
         code = jobs.exit_code(folder)
         state = "lost" if code is None else f"exit code {code}"
-        trials = Study.load(workspace, name).trials if workspace.study_file(name).exists() else []
+        trials = _trials(workspace, name)
         counts = sorted(Counter(trial.status for trial in trials).items())
         tally = ", ".join(f"{count} {kind}" for kind, count in counts) or "no trials yet"
         print(f"{name}: {'running' if name in running else state}; {tally}")

@@ -82,9 +82,15 @@ def read_results(
     for line, row in rows.items():
         metrics = {name: scores[name][line] / scales[name] for name in names}
         trials[line] = _trial(path, line, row, row.get(status, ""), metrics)
+    repeats = {line: (t.variant, t.seed) for line, t in trials.items() if t.stage == "compare"}
+    datasets = (row.get("dataset", "") for row in rows.values() if "dataset" in columns)
+    labels = {line: rows[line]["fold"] for line in repeats if "fold" in columns}
+    folds = spellings.read_folds(repeats, labels, datasets, str(path))
+    for line, fold in folds.items():
+        trials[line].fold = fold
     chosen = spellings.unify(
         {line: trial.variant for line, trial in trials.items()},
-        {line: (trial.seed, trial.stage) for line, trial in trials.items()},
+        {line: (trial.seed, trial.stage, trial.fold) for line, trial in trials.items()},
         f"{path}, line",
     )
     level_spellings = {f: spellings.commonest(row[f] for row in rows.values()) for f in factors}
@@ -108,7 +114,7 @@ def read_results(
     if not compared:
         raise InputError(f"{path} holds only search trials. Retrain the finalists on fresh seeds.")
     baseline = spellings.find_variant(baseline or next(iter(variants)), variants, str(path))
-    if len(variants) * len({trial.seed for trial in compared}) > MOST_CELLS:
+    if len(variants) * len({(t.seed, t.fold) for t in compared}) > MOST_CELLS:
         raise InputError(f"{path} has over {MOST_CELLS:,} variants × seeds. Split the file.")
 
     notes = [f"The scores were read from {path.name}, so their protocol is that trainer's."]
@@ -131,7 +137,8 @@ def read_results(
         metric=metric,
         better=better,
         margin=margin,
-        seeds=sum(trial.variant == baseline for trial in compared),
+        seeds=len({trial.seed for trial in compared if trial.variant == baseline}),
+        folds=len(set(folds.values())),
         baseline=baseline,
         factors=levels,
         variants=list(variants.values()),

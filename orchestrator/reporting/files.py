@@ -37,11 +37,7 @@ def write_report(study: Study, workspace: Workspace) -> Path:
     The page shows the JPEG and PNG pictures that are in the folder already.
     """
     folder = workspace.report(study.name)
-    results = results_table(study)
-    with atomic(folder / "results.parquet") as path:
-        pq.write_table(results, path)
-    with atomic(folder / "results.csv") as path:
-        _write_csv(results, path)
+    write_results(results_table(study), folder)
     add_replicates(study, study.trials, workspace)
     findings = Findings(study)
     widths = image_half_widths(findings)
@@ -53,6 +49,13 @@ def write_report(study: Study, workspace: Workspace) -> Path:
     }
     write_texts(texts, folder)
     return folder
+
+
+def write_results(results: pa.Table, folder: Path) -> None:
+    with atomic(folder / "results.parquet") as path:
+        pq.write_table(results, path)
+    with atomic(folder / "results.csv") as path:
+        _write_csv(results, path)
 
 
 def image_half_widths(findings: Findings) -> dict[str, float]:
@@ -74,6 +77,7 @@ def results_table(study: Study) -> pa.Table:
     columns = {
         "variant": pa.array([trial.variant for trial in trials], pa.string()),
         "seed": pa.array([trial.seed for trial in trials], pa.int64()),
+        **({"fold": pa.array([trial.fold for trial in trials], pa.int64())} if study.folds else {}),
         "status": pa.array([trial.status for trial in trials], pa.string()),
         "run_id": pa.array([trial.run_id for trial in trials], pa.string()),
     }
@@ -81,6 +85,10 @@ def results_table(study: Study) -> pa.Table:
         columns[name] = pa.array([trial.metrics.get(name) for trial in trials], pa.float64())
     for name in _keys(variant.cost for variant in variants):
         columns[name] = pa.array([variant.cost.get(name) for variant in variants], pa.float64())
+    if any(variant.images for variant in variants):
+        columns["training_images"] = pa.array(
+            [each.images or None for each in variants], pa.int64()
+        )
     for name, kind in TRIAL_COLUMNS.items():
         if name in metrics:  # Another trainer's metric may be called `error` or `seconds`.
             continue

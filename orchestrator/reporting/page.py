@@ -12,8 +12,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from nets.diagram.svg import Gallery
 from orchestrator import words
 from orchestrator.analysis.findings import Findings, Standing
+from orchestrator.analysis.fractions import curves
 from orchestrator.analysis.measures import Scale
 from orchestrator.reporting import charts, figures, tables, wording
+from orchestrator.reporting.fractions import fraction_charts
 from orchestrator.storage.files import TrialFiles
 from orchestrator.study.record import Metric, optional
 from orchestrator.workspace import Workspace
@@ -23,7 +25,7 @@ BEST_SEARCHED = 10
 MEDIA_TYPES = {".jpg": "image/jpeg", ".jpeg": "image/jpeg", ".png": "image/png"}
 
 
-def _template(name: str) -> Template:
+def template(name: str) -> Template:
     environment = Environment(
         loader=PackageLoader("orchestrator.reporting"),
         autoescape=True,
@@ -39,10 +41,10 @@ def _template(name: str) -> Template:
 
 def opening(findings: Findings) -> str:
     """The question, the answer and the table, to be set into another page such as a notebook."""
-    return _template("notebook.html.j2").render(_opening_values(findings))
+    return template("notebook.html.j2").render(opening_values(findings))
 
 
-def _opening_values(findings: Findings) -> dict[str, Any]:
+def opening_values(findings: Findings) -> dict[str, Any]:
     listed = findings.standings
     if findings.study.baseline and len(listed) > 12:
         listed = [findings.baseline, *(s for s in findings.ranked if s is not findings.baseline)]
@@ -75,14 +77,18 @@ def page(findings: Findings, workspace: Workspace, image_widths: dict[str, float
         for side in (-1, 1)
         if found.variant in image_widths
     ]
+    by_fraction = curves(study, findings.grid)
     examples, pictures = [], []
     with optional("The example detections", study.notes):
         examples = _examples(findings, workspace)
     with optional("The pictures", study.notes):
         pictures = _pictures(workspace.report(study.name))
-    return _template("report.html.j2").render(
-        _opening_values(findings),
+    return template("report.html.j2").render(
+        opening_values(findings),
         shown=shown,
+        colours=COLOURS,
+        fraction_curves=by_fraction,
+        fraction_charts=fraction_charts(findings, by_fraction[:COLOURS]),
         difference_axis=_axis(findings.comparisons, scale.factor, bars),
         effects=sorted(findings.effects, key=lambda e: e.kind != "main" and e.verdict == "unclear"),
         effect_axis=_axis(findings.effects, scale.factor, []),
@@ -145,7 +151,9 @@ def _test_scores(findings: Findings) -> tables.Columns:
         return {}
     columns = {
         "Variant": [tables.Cell(row.name) for row in rows],
-        "Seeds": [tables.Cell(str(len(row.values(key)))) for row in rows],
+        "Seeds": [
+            tables.Cell(str(len(row.values(key)) // (findings.study.folds or 1))) for row in rows
+        ],
         **tables.score_columns(findings, rows, "test/"),
     }
     if seeds:
@@ -163,7 +171,7 @@ def _examples(findings: Findings, workspace: Workspace) -> list[tuple[str, str]]
             path = TrialFiles.of(workspace, trial.identity).examples
             role = "Champion" if standing is findings.best else "Baseline"
             if path.is_file():
-                caption = f"{role}: {standing.name}, seed {trial.seed}"
+                caption = f"{role}: {standing.name}, {trial.which}"
                 examples.append((caption, _data_url(path)))
     return examples
 

@@ -5,12 +5,14 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+from rich.console import Console
 
 from orchestrator.analysis.findings import Findings
 from orchestrator.analysis.resampling import add_replicates
 from orchestrator.analysis.verdicts import comparisons_table
 from orchestrator.reporting import files, page
-from orchestrator.study.record import Study
+from orchestrator.reporting.summary import print_summary
+from orchestrator.study.record import Study, Trial
 from orchestrator.workspace import Workspace
 
 
@@ -47,10 +49,22 @@ class StudyResult:
     def report(self) -> Path:
         """The path of the page, which is first written if it is missing or out of date."""
         path = self.workspace.report(self.name) / files.PAGE
-        stored = self.workspace.study_file(self.name)
-        if not path.exists() or (stored.exists() and stored.stat().st_mtime > path.stat().st_mtime):
-            files.write_report(self.record, self.workspace)
+        records = map(self.workspace.study_file, [self.name, *self.record.datasets.values()])
+        changed = max((file.stat().st_mtime for file in records if file.exists()), default=0)
+        if not path.exists() or changed > path.stat().st_mtime:
+            self.write_report()
         return path
+
+    @property
+    def trials(self) -> list[Trial]:
+        return self.record.trials
+
+    def write_report(self) -> Path:
+        """Write the report's files anew, and return their folder."""
+        return files.write_report(self.record, self.workspace)
+
+    def print_summary(self, console: Console) -> None:
+        print_summary(self.record, console)
 
     @cached_property
     def summary(self) -> dict[str, Any]:
@@ -62,7 +76,7 @@ class StudyResult:
         return Findings(self.record)
 
     def __repr__(self) -> str:
-        trials = len(self.record.trials)
+        trials = len(self.trials)
         return f"StudyResult(name={self.name!r}, trials={trials}, champion={self.champion!r})"
 
     def _repr_html_(self) -> str:

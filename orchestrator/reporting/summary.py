@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from orchestrator.analysis.findings import Findings, Guard, Standing
+from orchestrator.analysis.fractions import curves
 from orchestrator.reporting import tables, wording
 from orchestrator.reporting.tables import Cell, Columns
 from orchestrator.study.record import Study
@@ -30,7 +31,7 @@ def print_summary(study: Study, console: Console) -> None:
     shown = findings.leaders(MOST_ROWS)
     names = [Text(standing.name) for standing in shown]
     if study.baseline:
-        console.print(_variants_table(findings, shown, console.width))
+        console.print(variants_table(findings, shown, console.width))
     else:
         console.print(_table("Variant", names, tables.score_columns(findings, shown)))
     for guard in findings.guards:
@@ -70,7 +71,7 @@ def _table(heading: str, names: list[Text], columns: Columns) -> Table:
     return table
 
 
-def _variants_table(findings: Findings, shown: list[Standing], width: int) -> Table:
+def variants_table(findings: Findings, shown: list[Standing], width: int) -> Table:
     scale, found = findings.scale, [standing.comparison for standing in shown]
     scores = (tables.score_cell(standing, findings.study.metric, scale) for standing in shown)
     columns = tables.seeds_column(shown)
@@ -101,7 +102,7 @@ def _wrapped(name: str, width: int) -> str:
 def summary_json(study: Study) -> dict[str, Any]:
     """Scores such as mAP are fractions. Whatever is undefined, as an interval may be, is null."""
     findings = Findings(study)
-    trial = findings.champion
+    trial, naming = findings.champion, {"variant", "seed", "fold", "identity", "run_id"}
     summary = {
         "format": 1,
         "name": study.name,
@@ -114,7 +115,7 @@ def summary_json(study: Study) -> dict[str, Any]:
         "better": study.better,
         "margin": study.margin,
         "baseline": study.baseline or None,
-        "champion": trial and trial.model_dump(include={"variant", "seed", "identity", "run_id"}),
+        "champion": trial and trial.model_dump(include=naming, exclude_none=True),
         "trials": dict(Counter(trial.status for trial in study.trials)),
         "reused": sum(trial.reused for trial in study.trials),
         "seconds": sum(trial.seconds for trial in study.trials),
@@ -124,6 +125,8 @@ def summary_json(study: Study) -> dict[str, Any]:
         "comparisons": findings.comparisons,
         "guards": [_guard_json(guard) for guard in findings.guards],
         "effects": findings.effects,
+        "folds": study.folds or None,
+        "fractions": curves(study, findings.grid),
         "search": study.search and study.search.model_dump(),
         "parent_run_id": study.parent_run_id,
     }

@@ -152,6 +152,8 @@ def latex(findings: Findings) -> str:
     scores, verdicts, costs = paper_table(findings, findings.standings)
     notes = " ".join([*footnotes(findings), *wording.caveats(findings)])
     title = findings.study.question or findings.study.name
+    if whole := findings.study.part_of:
+        title += f" ({findings.study.name.removeprefix(f'{whole}-')})"
     parts = [
         (scores, "Scores"),
         (verdicts | costs, "Differences and cost" if costs else "Differences"),

@@ -18,7 +18,8 @@ def tally(counts: Mapping[str, int]) -> str:
 
 
 def seeds_text(standing: Standing) -> str:
-    done, planned = len(standing.finished), standing.counts.total()
+    folds = len({trial.fold for trial in standing.trials}) or 1
+    done, planned = standing.seeds, standing.counts.total() // folds
     return str(done) if done == planned else f"{done}/{planned}"
 
 
@@ -55,7 +56,7 @@ def answer(findings: Findings) -> list[str]:
         score += f", and {scale.text(best.mean(findings.deciding))} in the {findings.views} mean"
     found = best.comparison
     if not findings.comparisons:
-        lines = [f"{best.name} scores {score}, over {plural(len(best.finished), 'seed')}."]
+        lines = [f"{best.name} scores {score}, over {plural(best.seeds, 'seed')}."]
     elif found is None:
         lines = [f"The {baseline} stays the champion, with {score}."]
     else:
@@ -151,7 +152,8 @@ def legend(findings: Findings) -> list[str]:
     study, comparisons = findings.study, findings.comparisons
     percent = findings.scale.factor == 100
     scores = "Validation scores" if study.declared(study.metric).validation else "Scores"
-    lines = [f"{scores}{' in percent' * percent}, mean ± standard deviation over seeds."]
+    over = f"seeds and {study.folds} folds" if study.folds else "seeds"
+    lines = [f"{scores}{' in percent' * percent}, mean ± standard deviation over {over}."]
     if not study.baseline:
         return lines if any(len(s.finished) > 1 for s in findings.standings) or percent else []
     if study.better == "lower" or not percent:
@@ -165,6 +167,8 @@ def legend(findings: Findings) -> list[str]:
         scope = plural(len(comparisons), "comparison")
         if len(looks := findings.grid.looks) > 1:
             scope += f" and looks at {looks[0]} to {looks[-1]} seeds"
+        scope += f" on each of {study.dataset_count} datasets" * (study.dataset_count > 1)
+        scope += ", and allow for the training images that folds share" * bool(study.folds)
         lines.append(
             f"Δ is the difference in {findings.deciding_label} from the baseline on the seeds "
             f"that both have; its 95% intervals hold together over {scope}."

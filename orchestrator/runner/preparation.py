@@ -1,6 +1,6 @@
 """Everything that is settled, checked and shown before a sweep trains anything."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rich.table import Table
@@ -29,13 +29,17 @@ class Preparation:
         self.grid = variants.grid(self.trainer)
         # The extremes of a search are built too: to fail early, and to size the placement.
         self.extremes = variants.extremes(self.trainer)
-        self.trials = len(self.grid) * plan.seeds
+        self.trainer.check_folds(self.grid)
+        repeats = plan.seeds * (plan.folds or 1)
+        self.trials = len(self.grid) * repeats
         if search := plan.search:
-            self.trials = (search.trials or 0) + (search.finalists + 1) * plan.seeds
-        self.placement = self._place()
+            self.trials = (search.trials or 0) + (search.finalists + 1) * repeats
+        self.placement = self.place([self])
 
-    def _place(self) -> Placement:
-        needs, search = [each.needs() for each in self.grid + self.extremes], self.plan.search
+    def place(self, sharing: Sequence["Preparation"]) -> Placement:
+        """`sharing` are all that use the devices: itself, or each dataset of its study."""
+        needs = [each.needs() for one in sharing for each in one.grid + one.extremes]
+        search = self.plan.search
         return place(
             self.session.cluster.nodes,
             self.plan.base.resources,
@@ -44,7 +48,7 @@ class Preparation:
                 gflops=max(each.gflops for each in needs),
                 shares=max(each.shares for each in needs),
             ),
-            trials=self.session.cluster.cpus if search else self.trials,
+            trials=self.session.cluster.cpus if search else sum(each.trials for each in sharing),
             exclusive=search is not None and "latency_ms" in search.minimize,
         )
 
@@ -64,6 +68,8 @@ class Preparation:
             what = "" if own else ": a small model and a short schedule"
             yield f"Quick settings{what}, for a first look."
         yield from self.dataset.notes
+        if self.plan.folds and self.plan.search:
+            yield "The search uses the first fold. Its finalists are compared on every fold."
         yield from self.trainer.notes(self.grid)
 
     def show(self) -> None:
@@ -71,6 +77,7 @@ class Preparation:
         parts = {"training": dataset.train, "validation": dataset.val, "test": dataset.test}
         sizes = ", ".join(f"{len(part.truth.names)} {name}" for name, part in parts.items() if part)
         seeds = f"{plan.seeds}{f' to {plan.max_seeds}' if plan.max_seeds else ''} seed(s)"
+        seeds += f" × {plan.folds} folds" if plan.folds else ""
         work = f"{len(self.grid)} variant(s) × {seeds}"
         if search := plan.search:
             budget = [f"{search.trials} configurations"] * bool(search.trials)
@@ -79,7 +86,8 @@ class Preparation:
                 f"{search.sampler} search of {' or '.join(budget)}, then {search.finalists} "
                 f"finalist(s) and the baseline × {seeds}"
             )
-        data = f"Data: {dataset.source}; {sizes} images; {len(dataset.classes)} class(es)."
+        sizes += " images in the first fold" if plan.folds else " images"
+        data = f"Data: {dataset.source}; {sizes}; {len(dataset.classes)} class(es)."
         self.session.say(
             f"Study {plan.name}: {work}; {self.placement.describe()}.",
             *([data] if plan.has_data else []),
@@ -91,6 +99,7 @@ class Preparation:
             heading: [format(r.cost[name], form) if name in r.cost else "" for r in records]
             for name, (heading, form) in COSTS.items()
         }
+        columns["Images"] = [f"{record.images:,}" if record.images else "" for record in records]
         columns["Starts"] = [record.initialisation for record in records]
         columns = {heading: cells for heading, cells in columns.items() if any(cells)}
         crossed = "+".join(plan.factors) if len(plan.factors) > 1 and not search else ""
@@ -108,6 +117,8 @@ class Preparation:
     def as_json(self) -> dict[str, Any]:
         records = (each.record for each in self.grid)
         rows = [{"name": r.name, **r.cost, "initialisation": r.initialisation} for r in records]
+        for row, each in zip(rows, self.grid, strict=True):
+            row |= {"training_images": each.record.images} if each.record.images else {}
         return {"name": self.plan.name, "trials": self.trials, "variants": rows}
 
     def study(self) -> Study:
@@ -129,4 +140,8 @@ class Preparation:
             baseline=self.grid[0].record.name,
             factors={} if plan.search else plan.factors,
             variants=[each.record for each in self.grid],
+            folds=plan.folds,
+            fraction_factor="" if plan.search else plan.fraction_factor,
+            part_of=plan.part_of,
+            dataset_count=len(plan.datasets) or 1,
         )

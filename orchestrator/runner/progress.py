@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 
 from rich.console import Console, Group, RenderableType
@@ -36,29 +36,22 @@ class Work:
     def label(self) -> str:
         if not (trial := self.trial):
             return self.task.label
-        return trial.variant if trial.stage == "search" else f"{trial.variant}, seed {trial.seed}"
+        return trial.variant if trial.stage == "search" else f"{trial.variant}, {trial.which}"
 
 
 class Progress:
     """Shows `works`, which its owner keeps up to date. The live table reads them on a thread."""
 
     def __init__(
-        self, console: Console, study: Study, works: Mapping[str, Work], at_once: int
+        self, console: Console, study: Study, works: Mapping[str, Work], at_once: float
     ) -> None:
         self.console, self.study, self._works, self._at_once = console, study, works, at_once
         self._seconds = self._done = 0.0
         """Time spent, and epochs done weighted by their cost."""
         self._search = ""
         self._estimated = False
-
-    def live(self) -> Live:
-        return Live(
-            console=self.console,
-            get_renderable=self._render,
-            transient=True,
-            refresh_per_second=1,
-            redirect_stdout=False,
-        )
+        self.prefix = ""
+        """Starts what it says, where it is one of several."""
 
     def started(self, work: Work) -> None:
         if not (work.running or work.trial):
@@ -82,7 +75,7 @@ class Progress:
         work.steps += epochs > 0  # Fitting new blocks before the first epoch is no step.
         if not self._estimated and (left := self._time_left()):
             self._estimated = True
-            self.console.print(f"Estimate, from the first steps: {left}.")
+            self.console.print(f"{self.prefix}Estimate, from the first steps: {left}.")
 
     def announce(self, trial: Trial, label: str) -> None:
         metric = self.study.metric
@@ -99,7 +92,9 @@ class Progress:
         self.tell(outcome, label)
 
     def tell(self, news: str, label: str = "") -> None:
-        self.console.print(Text(f"  {label}: {news}" if label else news), soft_wrap=True)
+        self.console.print(
+            Text(f"  {self.prefix}{label}: {news}" if label else news), soft_wrap=True
+        )
 
     def _time_left(self) -> str:
         if self._seconds < SECONDS_FOR_AN_ESTIMATE * self._at_once or not self._done:
@@ -111,7 +106,7 @@ class Progress:
         left = [(work.task.until - work.done) * work.task.epoch_cost for work in works]
         return f"about {duration(max([sum(left) / self._at_once, *left]) * pace)} left"
 
-    def _render(self) -> RenderableType:
+    def render(self) -> RenderableType:
         metric = self.study.metric
         table = Table("Trial", "Epoch", "Loss", metric, box=None, header_style="bold")
         running = [work for work in list(self._works.values()) if work.running]
@@ -126,5 +121,16 @@ class Progress:
         counts = Counter(trial.status for trial in list(self.study.trials))
         tally = ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
         return Group(
-            table, Text(self._search + "; ".join(filter(None, [tally, self._time_left()])))
+            table,
+            Text(self.prefix + self._search + "; ".join(filter(None, [tally, self._time_left()]))),
         )
+
+
+def live(shown: Sequence[Progress]) -> Live:
+    return Live(
+        console=shown[0].console,
+        get_renderable=lambda: Group(*(each.render() for each in shown)),
+        transient=True,
+        refresh_per_second=1,
+        redirect_stdout=False,
+    )

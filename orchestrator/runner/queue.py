@@ -44,7 +44,7 @@ class TaskQueue:
         recorder: Recorder,
         parts: Callable[[], Recorder],
         console: Console,
-        at_once: int,
+        at_once: float,
     ) -> None:
         self.context, self.recorder, self._parts = context, recorder, parts
         self.crashes_in_a_row = 0
@@ -87,10 +87,10 @@ class TaskQueue:
     def enter(self, request: Request) -> Result:
         """Bring the records up to date with what is stored of the task."""
         task, variant = request.task, request.variant
-        result = task.result(self.context)
+        result = task.result(self.context.on(task.subset))
         request.parts = {part.task.identity: part for part in task.parts()}
         for part in request.parts.values():
-            self._record_part(part)
+            self._record_part(part, task)
         if variant:
             request.trial = self.recorder.enter(task, variant, request.seed, request.stage, result)
         return result
@@ -106,14 +106,14 @@ class TaskQueue:
         if done:
             self._settle(request, result)
             return
-        task.prepare(self.context)
+        task.prepare(self.context.on(task.subset))
         training = result.training if result.history else uuid.uuid4().hex
         request.task, request.done = replace(task, training=training), len(result.history)
         if trial:
             trial.reused, trial.training = bool(result.scores), training
         self._open[task.identity] = request
         for required in task.requires():
-            self.submit(Request(required))
+            self.submit(Request(replace(required, subset=task.subset)))
             request.awaited |= {required.identity} & self._open.keys()
         if not request.awaited:
             (self._ready.appendleft if first else self._ready.append)(request.task)
@@ -136,8 +136,8 @@ class TaskQueue:
         if trial and request.then:
             request.then(trial, result)
 
-    def _record_part(self, part: Part, *, running: bool = False) -> None:
-        recorder, result = self._parts(), part.task.result(self.context)
+    def _record_part(self, part: Part, whole: Task, *, running: bool = False) -> None:
+        recorder, result = self._parts(), part.task.result(self.context.on(whole.subset))
         trial = recorder.enter(part.task, part.variant, part.seed, "compare", result)
         self._share_earlier_work(part.task.identity)
         if not part.task.is_done(result):
@@ -148,6 +148,11 @@ class TaskQueue:
             if not trial.reused:
                 scores = ", ".join(f"{name} {value:.3g}" for name, value in trial.metrics.items())
                 self.progress.tell(trial.error or scores, part.task.label)
+
+    @property
+    def has_ready(self) -> bool:
+        """Whether it has a task without asking its steps for more."""
+        return bool(self._ready)
 
     def has_work(self) -> bool:
         while not self._ready:
@@ -170,7 +175,7 @@ class TaskQueue:
     def advanced(self, task: Task, report: Mapping[str, Any]) -> bool:
         request, rows = self._open[task.identity], report.get("rows")
         if part := request.parts.get(report.get("part", "")):
-            self._record_part(part, running=True)
+            self._record_part(part, task, running=True)
             self.progress.advanced(request)
         if "epochs" in report:
             self.progress.advanced(request, report["epochs"])

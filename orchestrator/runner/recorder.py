@@ -21,14 +21,22 @@ SAVING_SHARE = 0.01
 """The study's file is rewritten after each change, unless that takes more of the time than this."""
 
 
+def check_name(study: Study, workspace: Workspace) -> None:
+    """A study replaces the record of its name, and so must be a later run of the same."""
+    stored = study
+    with suppress(InputError):  # It is new, or damaged and about to be rewritten.
+        stored = Study.load(workspace, study.name)
+    if stored.trainer not in ("", study.trainer):
+        raise InputError(f"'{study.name}' is a study of another trainer. Choose another --name.")
+    if stored.part_of != study.part_of:
+        whose = f"one dataset of '{stored.part_of}'" if stored.part_of else "a study of its own"
+        raise InputError(f"'{study.name}' is already {whose}. Choose another --name.")
+
+
 @contextmanager
 def recording(study: Study, workspace: Workspace) -> Iterator["Recorder"]:
     """However it ends, the record is saved and the MLflow runs are closed."""
-    stored = ""
-    with suppress(InputError):  # It is new, or damaged and about to be rewritten.
-        stored = Study.load(workspace, study.name).trainer
-    if stored not in ("", study.trainer):
-        raise InputError(f"'{study.name}' is a study of another trainer. Choose another --name.")
+    check_name(study, workspace)
     reserve = beside_record(workspace, study.name, ".reserve")
     try:
         with only_run_of(study.name, workspace), Tracker(workspace, study) as tracker:
@@ -63,7 +71,7 @@ class Recorder:
             self.study.variants.append(variant)
         if (trial := self.trials.get(task.identity)) is None:
             trial = Trial(identity=task.identity, variant=variant.name, seed=seed, stage=stage)
-            trial.reused = True
+            trial.reused, trial.fold = True, task.subset.fold if self.study.folds else None
             self.trials[task.identity] = trial
             self.study.trials.append(trial)
         trial.history, trial.seconds, trial.device = result.history, result.seconds, result.device

@@ -60,7 +60,7 @@ class SearchRun:
 
     def _request(self, candidate: Candidate) -> Request:
         found = self._configuration(candidate)
-        task = found.task(SEARCH_SEED, candidate.until, self.section.minimize)
+        task = self.trainer.task(found, SEARCH_SEED, candidate.until, self.section.minimize)
         request = partial(Request, task, found.record, SEARCH_SEED, "search")
         if found.pauses:
             return request(partial(self._reached, candidate))

@@ -2,9 +2,9 @@
 
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike, fspath
 from typing import Any, TextIO
 
@@ -13,11 +13,13 @@ from rich.console import Console
 from orchestrator import __version__
 from orchestrator.datasets.load import load_dataset
 from orchestrator.datasets.options import DataOptions
-from orchestrator.datasets.parts import NO_DATA
+from orchestrator.datasets.parts import NO_DATA, Dataset, digest_of
 from orchestrator.execution.cluster import Cluster
 from orchestrator.execution.placement import Placement
 from orchestrator.release import ROOT
+from orchestrator.runner.progress import live
 from orchestrator.runner.queue import TaskQueue
+from orchestrator.runner.turns import Turns
 from orchestrator.study.record import Study
 from orchestrator.tracking.server import check_workspace
 from orchestrator.trainers.contract import Context
@@ -39,25 +41,38 @@ class Session:
     def study(self, **fields: Any) -> Study:
         """A new record, which says what it ran on."""
         dataset = self.context.dataset
+        digests = dataset.digest, dataset.val.digest
+        if folds := dataset.folds:
+            digests = digest_of([f.digest for f in folds]), digest_of([f.val.digest for f in folds])
         return Study(
             command=self.command,
             dataset=dataset.source,
-            dataset_digest=dataset.digest,
-            validation_digest=dataset.val.digest,
+            dataset_digest=digests[0],
+            validation_digest=digests[1],
             hardware=self.cluster.describe(),
             code_version=code_version(),
             **fields,
         )
 
-    def train(self, queue: TaskQueue, placement: Placement) -> None:
+    def for_each(self, datasets: Mapping[str, DataOptions]) -> dict[str, "Session"]:
+        """By name, a session on each of these datasets. They share the cluster and the storage."""
+        workspace = self.context.workspace
+        loaded = {name: _load(each, self.cluster, workspace) for name, each in datasets.items()}
+        return {
+            name: replace(self, context=replace(self.context, dataset=dataset, datasets=loaded))
+            for name, dataset in loaded.items()
+        }
+
+    def train(self, queues: Sequence[TaskQueue], placement: Placement) -> None:
         """Ray starts only if some task is not stored yet."""
-        if not queue.has_work():
+        if not any(queue.has_work() for queue in queues):
             return
         self.cluster.start()
         from orchestrator.execution.tuning import run_tasks
 
-        with queue.progress.live(), self.cluster.log.open("a") as log, redirect_stdout(log):
-            run_tasks(queue, self.context, placement)
+        shown = live([queue.progress for queue in queues])
+        with shown, self.cluster.log.open("a") as log, redirect_stdout(log):
+            run_tasks(Turns(queues), self.context, placement)
 
 
 @contextmanager
@@ -74,7 +89,7 @@ def open_session(
 ) -> Iterator[Session]:
     """`name` is the study's, and `waiting` is how the `Cluster` waits for its nodes.
 
-    `data` is None for a trainer that brings its own.
+    `data` is None for a trainer that brings its own, and for a study of several datasets.
     """
     console = Console(
         file=output or sys.stdout, highlight=False, markup=False, emoji=False, force_jupyter=False
@@ -88,11 +103,15 @@ def open_session(
             shown = cluster.file.workspace.root
             lines.append(f"The head's MLflow shows {shown}, not this workspace.")
         console.print("\n".join(lines), soft_wrap=True)
-        cluster.check_paths([data.path] if data and data.path else [], workspace.datasets)
-        dataset = load_dataset(data, workspace.datasets, progress=True) if data else NO_DATA
+        dataset = _load(data, cluster, workspace)
         store = cluster.storage(fspath(storage) if storage else None, workspace.root)
         context = Context(dataset, workspace, store, gpu=bool(cluster.gpus))
         yield Session(cluster, context, console, command)
+
+
+def _load(data: DataOptions | None, cluster: Cluster, workspace: Workspace) -> Dataset:
+    cluster.check_paths([data.path] if data and data.path else [], workspace.datasets)
+    return load_dataset(data, workspace.datasets, progress=True) if data else NO_DATA
 
 
 def code_version() -> str:

@@ -2,8 +2,8 @@
 
 import json
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -16,7 +16,7 @@ from orchestrator.reporting.files import write_report
 from orchestrator.reporting.summary import print_summary
 from orchestrator.runner.preparation import Preparation
 from orchestrator.runner.queue import Request, TaskQueue
-from orchestrator.runner.recorder import Recorder, recording
+from orchestrator.runner.recorder import Recorder, check_name, recording
 from orchestrator.runner.seeding import seed_steps
 from orchestrator.study.record import Study, optional
 from orchestrator.tracking.registry import register_champion
@@ -30,7 +30,9 @@ class Sweep:
         self.context, self.study = self.session.context, prepared.study()
         self._compared = list(prepared.grid)
 
-    def run(self) -> Study:
+    @contextmanager
+    def recorded(self) -> Iterator[tuple[Recorder, Path]]:
+        """Its recorder, and the folder of the files that describe its inputs."""
         checked = self.prepared.grid + self.prepared.extremes
         self.session.say(*self.trainer.start(checked, self.context))
         with (
@@ -38,11 +40,10 @@ class Sweep:
             recording(self.study, self.context.workspace) as recorder,
         ):
             self._describe_inputs(Path(inputs))
-            self.train(recorder)
-            self._conclude(recorder, Path(inputs))
-        return self.study
+            yield recorder, Path(inputs)
 
-    def train(self, recorder: Recorder) -> None:
+    @contextmanager
+    def queue(self, recorder: Recorder) -> Iterator[TaskQueue]:
         session, placement = self.session, self.prepared.placement
         with ExitStack() as stack:
 
@@ -52,9 +53,12 @@ class Sweep:
                 record = session.study(**{**self.trainer.parts, "name": name})
                 return stack.enter_context(recording(record, self.context.workspace))
 
-            queue = TaskQueue(self.context, recorder, parts, session.console, placement.at_once)
+            at_once = placement.at_once / self.study.dataset_count
+            queue = TaskQueue(self.context, recorder, parts, session.console, at_once)
+            if dataset := self.prepared.plan.dataset:
+                queue.progress.prefix = f"{dataset}: "
             queue.follow(self._steps(queue))
-            session.train(queue, placement)
+            yield queue
 
     def _steps(self, queue: TaskQueue) -> Iterator[bool]:
         """Find a search's finalists, then compare the variants seed by seed."""
@@ -71,10 +75,13 @@ class Sweep:
         )
 
     def _submit(self, queue: TaskQueue, variant: Configuration, seed: int) -> None:
-        task = replace(variant.task(seed, variant.epochs), views=tuple(self.study.views))
-        queue.submit(Request(task, variant.record, seed))
+        for fold in range(self.study.folds or 1):
+            task = self.trainer.task(variant, seed, variant.epochs, fold=fold)
+            queue.submit(
+                Request(replace(task, views=tuple(self.study.views)), variant.record, seed)
+            )
 
-    def _conclude(self, recorder: Recorder, inputs: Path) -> None:
+    def conclude(self, recorder: Recorder, inputs: Path) -> None:
         study, tracker, workspace = self.study, recorder.tracker, self.context.workspace
         session, best = self.session, champion(study)
         recorder.reveal_test_scores({study.baseline, best.variant} if best else set())
@@ -85,20 +92,23 @@ class Sweep:
 
         finished = {trial.variant for trial in study.trials if trial.status == "finished"}
         trained = [each for each in self._compared if each.record.name in finished]
-        study.notes += rare_class_notes(study, self.context.dataset.val.truth)
+        if not study.folds:  # Folds already validate on every box.
+            study.notes += rare_class_notes(study, self.context.dataset.val.truth)
         self.trainer.finish(study, trained, self.context, inputs, alone)
         tracker.flush()
         study.save(workspace)
         report = write_report(study, workspace)
-        session.say("")
-        print_summary(study, session.console)
+        if not study.part_of:
+            session.say("")
+            print_summary(study, session.console)
         package = best and trainer_class(study.trainer_of(best.variant)).package
         if tracker.flush() and best and package:
             session.say(register_champion(workspace, study, best, package))
         # Only now, since an upload that fails would hold up the registration.
         tracker.attach(report)
         tracker.attach(inputs, "inputs")
-        session.say(f"Report: {report / 'report.html'}")
+        if not study.part_of:
+            session.say(f"Report: {report / 'report.html'}")
 
     def _describe_inputs(self, folder: Path) -> None:
         """For the parent run. Made before training, since the dataset may be moved later."""
@@ -112,3 +122,20 @@ class Sweep:
         with optional("The contact sheet", notes):
             parts = {"train": dataset.train, "val": dataset.val}
             contact_sheet(parts, folder / "contact_sheet.jpg")
+
+
+def run_sweeps(sweeps: Sequence[Sweep], whole: Study | None = None) -> None:
+    """One sweep, or those of the datasets of the study `whole`, which take turns on the devices."""
+    first = sweeps[0]
+    studies = [*(sweep.study for sweep in sweeps), whole] if whole else []
+    for study in studies:
+        check_name(study, first.context.workspace)
+    with ExitStack() as records:
+        opened = [(sweep, *records.enter_context(sweep.recorded())) for sweep in sweeps]
+        for study in studies:  # So that the whole can be loaded while it runs.
+            study.save(first.context.workspace)
+        with ExitStack() as stack:
+            queues = [stack.enter_context(sweep.queue(recorder)) for sweep, recorder, _ in opened]
+            first.session.train(queues, first.prepared.placement)
+        for sweep, recorder, inputs in opened:
+            sweep.conclude(recorder, inputs)

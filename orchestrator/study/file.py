@@ -1,6 +1,6 @@
 """Reading a study from a search-space file, or from a dict like one."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,8 @@ class StudyFile:
             self.path, self.origin = Path(source), str(source)
             self.source = read_limited(self.path)
         self.space = self._validate(parse_yaml(self.source, self.origin, text_keys=True), schemas)
+        self.kept: dict[Hashable, Any] = {}
+        """What `Plan.once` has made."""
         self.choosing: str | None = None
         """The factor whose levels choose a trainer."""
         self.kinds: dict[str, str] = {}

@@ -3,15 +3,17 @@
 import itertools
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import JsonValue
 
 from nets.errors import InputError
+from orchestrator.datasets.options import FRACTION_KEYS
 from orchestrator.study.dimensions import check_dimensions, substitute, typed, variables_in
 from orchestrator.study.file import StudyFile
 from orchestrator.study.layers import Layer, combine
@@ -20,6 +22,7 @@ from orchestrator.study.schema import MAX_SEEDS, MAX_TRIALS, NAME, NAME_RULE, Se
 from orchestrator.study.settings import Settings
 from orchestrator.study.stack import Stack
 
+Made = TypeVar("Made")
 Levels = Mapping[str, JsonValue]
 """A level for each factor, and a value for each sampled dimension of the search."""
 
@@ -39,9 +42,13 @@ class Overrides:
 
 
 class Plan:
-    """Checks all that can be checked without the dataset or PyTorch."""
+    """Checks all that can be checked without the dataset or PyTorch.
 
-    def __init__(self, file: StudyFile, overrides: Overrides) -> None:
+    A study of several `datasets` has a plan for each in `by_dataset`. But for its name, the whole
+    study's plan is the first one's.
+    """
+
+    def __init__(self, file: StudyFile, overrides: Overrides, dataset: str = "") -> None:
         self.path, self.source, self.origin = file.path, file.source, file.origin
         self.metric, self.kinds, self._file = file.metric, list(file.schemas), file
         self.kind, self.schema = file.kind, file.schema
@@ -49,19 +56,23 @@ class Plan:
         self.space = space = file.space
         self.better: Direction = "lower" if space.direction == "min" else "higher"
         """As the file says. A trainer may know otherwise of a metric that it declares."""
-        self._stacks = {
-            kind: Stack(file, kind, overrides.sets, overrides.data) for kind in self.kinds
-        }
+        stack_of = partial(Stack, file, sets=overrides.sets, data=overrides.data)
+        # A dataset on the command line takes the place of them all.
+        replaced = space.datasets and "data.path" in stack_of(self.kind).given.keys
+        self.dataset, self.datasets = dataset, [] if replaced else list(space.datasets)
+        own = dataset or next(iter(self.datasets), "")
+        self._stacks = {kind: stack_of(kind, dataset=own) for kind in self.kinds}
         self._first = first = self._stacks[self.kind]
         self.has_data = any(stack.wants_data() for stack in self._stacks.values())
-        named = {**first.settings.keys, **first.given.keys}.get("data.path") is not None
+        named = own or {**first.settings.keys, **first.given.keys}.get("data.path") is not None
         self.demo = self.has_data and not named
         self.quick = self.demo or overrides.quick
 
         name = overrides.name or space.name
         if not re.fullmatch(NAME, name):
             raise InputError(f"--name {name}: {NAME_RULE}.")
-        self.name = name + ("-demo" if self.demo else "-quick" if self.quick else "")
+        name += "-demo" if self.demo else "-quick" if self.quick else ""
+        self.name, self.part_of = (f"{name}-{dataset}", name) if dataset else (name, "")
         self.seeds, self.max_seeds = self._seed_counts(overrides)
         self.search = self._search(overrides)
         self.factors = {factor: list(levels) for factor, levels in space.factors.items()}
@@ -71,7 +82,26 @@ class Plan:
             self._check_ownership(stack)
         self.baseline: Levels = {factor: levels[0] for factor, levels in self.factors.items()}
         self.base = self.settings(self.baseline)
+        self.folds = self.base.data.folds or 0
         self._check_dataset()
+        names = [] if dataset else self.datasets
+        self.by_dataset = {name: Plan(file, overrides, name) for name in names}
+
+    def once(self, key: Hashable, make: Callable[[], Made]) -> Made:
+        """What `make` gave when this run of the study first asked for it under that key.
+
+        A study has a trainer for each fold, fraction and dataset, and makes some of them late.
+        Through this they share whatever must stay as it was at the start, such as the user's code.
+        """
+        if key not in self._file.kept:
+            self._file.kept[key] = make()
+        return self._file.kept[key]
+
+    @property
+    def fraction_factor(self) -> str:
+        """The factor that varies `data.fraction`, if one does."""
+        varied = (each for stack in self._stacks.values() for each in stack.varied())
+        return next((factor for factor, layer in varied if "data.fraction" in layer.keys), "")
 
     def _seed_counts(self, overrides: Overrides) -> tuple[int, int | None]:
         space = self.space
@@ -111,8 +141,9 @@ class Plan:
             if path and key.startswith("data.simulated"):
                 raise InputError(f"--set: '{key}' has no effect on a real dataset. Remove it.")
         if path and "data.path" not in self._first.given.keys and not Path(path).exists():
+            layer = self._first.dataset if self.datasets else self._first.settings
             raise InputError(
-                f"{self._first.settings.origin}: data.path: {path} does not exist. Correct it (a "
+                f"{layer.origin}: data.path: {path} does not exist. Correct it (a "
                 "relative path starts from this file's folder), or give --data PATH."
             )
 
@@ -125,7 +156,7 @@ class Plan:
         same = schema.instead_of
         given = {same.get(key, key): key for key in stack.given.keys}
         for owner, key in varied:
-            if key.startswith(schema.study_wide):
+            if key.startswith(schema.study_wide) and key not in FRACTION_KEYS:
                 raise InputError(
                     f"{self.origin}, {owner}: '{key}' is the same for all variants of a study. "
                     "Move it to settings."
@@ -171,6 +202,7 @@ class Plan:
             self._check_effects(self._reachable())
             return {"baseline": self.baseline}
         trials = math.prod(map(len, self.factors.values())) * (self.max_seeds or self.seeds)
+        trials *= (self.folds or 1) * (len(self.datasets) or 1)
         if trials > MAX_TRIALS:
             raise InputError(
                 f"{self.origin}: the factors make {trials:,} trials, and the limit is "
@@ -240,11 +272,13 @@ class Plan:
     def _check_effects(self, variants: list[Settings]) -> None:
         """A key that several trainers share must affect one of them."""
         idle: dict[tuple[str, str], list[str | None]] = {}
+        whole = all(each.data.fraction == 1 for each in variants)
         for stack in self._stacks.values():
             fixes = stack.schema.idle_keys([v for v in variants if type(v) is stack.schema])
+            fixes |= dict.fromkeys(FRACTION_KEYS[1:] * whole, "Set data.fraction below 1")
             # The quick settings may replace the model that the file's own were written for.
             layers = [stack.given] if self.quick else [stack.settings, stack.given]
-            layers += [layer for _, layer in stack.varied()]
+            layers += [stack.dataset, *(layer for _, layer in stack.varied())]
             for layer in [*layers, self._sampled(stack, self.options())]:
                 for key in layer.keys:
                     idle.setdefault((layer.origin, key), []).append(fixes.get(key))

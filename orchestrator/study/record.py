@@ -96,6 +96,11 @@ class Trial(BaseModel):
     training: str = ""
     """Changes when the trial is trained anew, after its files were deleted."""
 
+    @property
+    def which(self) -> str:
+        """What sets it apart from its variant's other trials."""
+        return f"seed {self.seed}" + ("" if self.fold is None else f", fold {self.fold}")
+
 
 class Search(BaseModel):
     objectives: list[str]

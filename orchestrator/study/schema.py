@@ -16,6 +16,7 @@ from nets.config import Section
 
 MAX_SEEDS = 1000
 MAX_TRIALS = 20_000
+MAX_DATASETS = 32
 NAME = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,79}$"
 """What a folder, an MLflow experiment and a registered model can all be called."""
 NAME_RULE = "use up to 80 ASCII letters, digits, - and _, starting with a letter or digit"
@@ -39,6 +40,17 @@ def _some(values: list[JsonValue]) -> list[JsonValue]:
     return values
 
 
+def _data_keys(entry: object) -> object:
+    """A path, or `data.*` keys with or without that prefix."""
+    keys = {"path": entry} if isinstance(entry, str) else entry
+    if not isinstance(keys, dict):
+        raise ValueError("give a path, or a map such as {path: frames, unlabelled: skip}")
+    return {k if f"{k}.".startswith("data.") else f"data.{k}": v for k, v in keys.items()}
+
+
+DataKeys = Annotated[
+    dict[str, JsonValue], BeforeValidator(_data_keys, json_schema_input_type=str | dict)
+]
 Factor = Annotated[dict[str, Keys], BeforeValidator(_named_levels)]
 
 
@@ -156,12 +168,23 @@ class SearchSpace(Section):
     """The weights that the reproduced paper starts from. A run from scratch then says so."""
     quick: Quick = Quick()
     """Seeds, trials and keys for `--quick` and the demo."""
+    datasets: dict[str, DataKeys] = {}
+    """Runs the study on each: a map from name to path, or to `data.*` keys with a `path`."""
     settings: Keys = {}
     """Keys shared by every trial."""
     factors: dict[str, Factor] = {}
     """Crossed factors, each a map from level name to keys. First levels are the baseline."""
     search: SearchSection | None = None
     """An Optuna search over keys and factors."""
+
+    @field_validator("datasets")
+    @classmethod
+    def _usable_dataset_names(cls, datasets: dict[str, DataKeys]) -> dict[str, DataKeys]:
+        for name in (name for name in datasets if not re.fullmatch(NAME, name)):
+            raise ValueError(f"'{name}' cannot name a dataset: {NAME_RULE}")
+        if len(datasets) > MAX_DATASETS:
+            raise ValueError(f"there are {len(datasets)}, and the limit is {MAX_DATASETS}")
+        return datasets
 
     @field_validator("name")
     @classmethod

@@ -12,9 +12,11 @@ from orchestrator.study.layers import Layer, assignments
 
 
 class Stack:
-    """`sets` and `data` are the command line's."""
+    """`sets` and `data` are the command line's, and `dataset` names one of the `datasets`."""
 
-    def __init__(self, file: StudyFile, kind: str, sets: Sequence[str], data: str | None) -> None:
+    def __init__(
+        self, file: StudyFile, kind: str, sets: Sequence[str], data: str | None, dataset: str = ""
+    ) -> None:
         self._file, self.schema, space = file, file.schemas[kind], file.space
         self._others = [schema for other, schema in file.schemas.items() if other != kind]
         self._parsed: dict[tuple[str, str], Any] = {}
@@ -23,8 +25,16 @@ class Stack:
         self.trainer = self.layer("trainer", options)
         self.settings = self.layer("settings", space.settings)
         self.quick = self.layer("quick", space.quick.model_extra or {})
-        for layer in (self.trainer, self.settings, self.quick, self.given):
+        self.dataset = self.layer(f"datasets.{dataset}", space.datasets.get(dataset, {}))
+        for layer in (self.trainer, self.settings, self.quick, self.dataset, self.given):
             layer.check()
+        if dataset and not self.dataset.keys.get("data.path"):
+            raise InputError(f"{self.dataset.origin}: it has no path. Add one.")
+        if space.datasets and "data.path" in self.settings.keys:
+            raise InputError(
+                f"{self.settings.origin}: 'data.path' and 'datasets' both say what to train on. "
+                "Keep one."
+            )
         if "data.path" in self.quick.keys:
             raise InputError(
                 f"{self.quick.origin}: 'data.path' cannot differ in a quick run. Move it to "
@@ -48,7 +58,8 @@ class Stack:
     def common(self, quick: bool) -> list[Layer]:
         """The layers under every variant's own."""
         small = Layer(self.schema, "the quick settings", self.schema.quick(self.settings.keys))
-        return [self.trainer, self.settings, *([small, self.quick] if quick else []), self.given]
+        adjustments = [small, self.quick] if quick else []
+        return [self.trainer, self.settings, *adjustments, self.dataset, self.given]
 
     def varied(self) -> Iterator[tuple[str, Layer]]:
         """Each level's layer, with its factor."""
@@ -57,6 +68,6 @@ class Stack:
                 yield factor, layer
 
     def wants_data(self) -> bool:
-        keys = {**self.trainer.keys, **self.settings.keys, **self.given.keys}
+        keys = {**self.trainer.keys, **self.settings.keys, **self.dataset.keys, **self.given.keys}
         variants = [keys, *({**keys, **layer.keys} for _, layer in self.varied())]
         return any(map(self.schema.wants_data, variants))

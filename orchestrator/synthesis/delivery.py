@@ -54,7 +54,7 @@ def synthesize(
         # The GANs are recorded even if the draw is stored.
         for task in (*draw.requires(), draw):
             queue.submit(Request(task))
-        session.train(queue, placement)
+        session.train([queue], placement)
         if queue.errors:
             raise InputError(f"{queue.errors[0]} Finished stages are kept for the next run.")
         drawn = Record.read(folder := unpacked(draw, context))

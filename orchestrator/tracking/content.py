@@ -66,7 +66,7 @@ class Snapshot:
         copies = {"history": list(trial.history), "metrics": dict(trial.metrics)}
         self.trial = trial.model_copy(update=copies)
         self._variant, self._cost = variant, dict(variant.cost)
-        self.name = value_text(f"{trial.variant[:200]} seed {trial.seed}")
+        self.name = value_text(f"{trial.variant[:200]} {trial.which.replace(',', '')}")
         unfinished = trial.status == "pending" or (ending and trial.status == "running")
         self.status = "interrupted" if unfinished else trial.status
         """A key of `RUN_STATUS`."""
@@ -80,7 +80,9 @@ class Snapshot:
         return digest([self.tags(), self.parameters(), progress])
 
     def parameters(self) -> dict[str, str]:
-        values = {**_levels(self._variant), "seed": self.trial.seed, **self._variant.settings}
+        trial, variant = self.trial, self._variant
+        fold = {} if trial.fold is None else {"fold": trial.fold}
+        values = {**_levels(variant), "seed": trial.seed, **variant.settings, **fold}
         return {key_name(key): value_text(value) for key, value in values.items()}
 
     def tags(self) -> dict[str, str]:
@@ -90,6 +92,7 @@ class Snapshot:
             "mlflow.runName": self.name,
             "variant": trial.variant,
             "stage": trial.stage,
+            "fold": "" if trial.fold is None else str(trial.fold),
             STATUS: self.status,
             "error": trial.error,
             "device": trial.device,
@@ -119,7 +122,9 @@ def table_view(study: Study) -> str:
     factors = dict.fromkeys(key for variant in list(study.variants) for key in _levels(variant))
     others = [each.name for each in study.metrics if each.shown == "always" or each.keep]
     metrics = dict.fromkeys([study.metric, study.deciding, *others, "epoch"])
-    columns = [f"params.`{key_name(key)}`" for key in [*factors, "seed"]]
+    columns = [
+        f"params.`{key_name(key)}`" for key in [*factors, "seed", *["fold"] * bool(study.folds)]
+    ]
     columns += [f"metrics.`{key_name(key)}`" for key in metrics]
     columns += [f"tags.`{key}`" for key in (STATUS, *(["stage"] if study.search else []))]
     state = {

@@ -81,7 +81,7 @@ class Registry:
         runs = self._client.search_runs([experiment.experiment_id], query) if experiment else []
         if not runs:
             raise InputError(
-                f"{describe(self._workspace)} has no run for {trial.variant}, seed {trial.seed}. "
+                f"{describe(self._workspace)} has no run for {trial.variant}, {trial.which}. "
                 "The sweep sends missing runs each time it is run."
             )
         return runs[0]
@@ -107,7 +107,14 @@ class Registry:
         # After a trial is trained anew, the workspace's file is no longer the earlier run's.
         if not weights or facts.get(STATUS) != "finished":
             weights = _run_weights(self._client, self._workspace, run_id)
-        inherited = (IDENTITY, TRAINING, "variant", "code_version", *content.data_tags(study))
+        inherited = (
+            IDENTITY,
+            TRAINING,
+            "variant",
+            "fold",
+            "code_version",
+            *content.data_tags(study),
+        )
         tags = {key: facts[key] for key in inherited if key in facts}
         tags["seed"] = run.data.params["seed"]
         tags |= score_tags(study, facts[IDENTITY], run.data.metrics)
@@ -185,7 +192,7 @@ def register_champion(
         with Registry.open(workspace, study.name) as registry:
             run = registry.run_of(trial)
             number, new = registry.add(study, run, save_package, undecided=True)
-            what = f"{trial.variant}, seed {trial.seed},"
+            what = f"{trial.variant}, {trial.which},"
             start = f"Registered {what} as" if new else f"{what} is already registered as"
             start += f" version {number} of '{study.name}'"
             holder = registry.aliases().get(CHAMPION)

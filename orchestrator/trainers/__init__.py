@@ -56,5 +56,6 @@ def read_plan(source: "Source", overrides: "Overrides | None" = None) -> "Plan":
     from orchestrator.study.plan import Overrides, Plan
 
     plan = Plan(StudyFile(source, schemas()), overrides or Overrides())
-    plan.grid()
+    for each in plan.by_dataset.values() or [plan]:
+        each.grid()
     return plan

@@ -7,13 +7,14 @@ The task is sent to a worker, which runs it and leaves a `Result` in the storage
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
 from nets.config import Precision
 from orchestrator.datasets.parts import Dataset
+from orchestrator.datasets.subsets import Subset
 from orchestrator.release import training_checksum
 from orchestrator.storage.backend import Storage
 from orchestrator.storage.files import Result, TrialFiles
@@ -47,6 +48,7 @@ class Context:
     """What all of a study's tasks share, and where this one runs."""
 
     dataset: Dataset
+    """In a task's methods, only what that task gets: its dataset's fold and fraction."""
     workspace: Workspace
     """On another node than the driver's, only its caches are there."""
     storage: Storage
@@ -57,6 +59,12 @@ class Context:
     """Which of the task's workers this is."""
     checksum: int = field(default_factory=training_checksum)
     """Of the training code that the driver has."""
+    datasets: Mapping[str, Dataset] = field(default_factory=dict)
+    """By name, in a study of several."""
+
+    def on(self, subset: Subset) -> "Context":
+        whole = self.datasets[subset.dataset] if subset.dataset else self.dataset
+        return replace(self, dataset=subset.of(whole), datasets={})
 
 
 @dataclass(frozen=True)
@@ -88,6 +96,8 @@ class Task(ABC):
     """What to call it when it is no trial of the study, but is required by one."""
     training: str = ""
     """What `Result.training` becomes if the trial has not begun."""
+    subset: Subset = field(default_factory=Subset)
+    """The runner sets it, for the tasks that this one requires too."""
     views: Sequence[str] = ()
     """Those of `Configuration.views` to score it on. `metrics` then has `views/<metric>`."""
 
@@ -186,11 +196,17 @@ Alone = Callable[[Callable[[], Any]], Any]
 
 
 class Trainer(ABC):
-    """One for each run of a study. Its settings are a class of their own: see `KINDS`."""
+    """Its settings are a class of their own: see `KINDS`.
+
+    A run of a study has one for each fold and fraction, with that as its `dataset`. Those describe
+    the variants and give notes. The first fold's is asked for the rest, about all of them.
+    """
 
     metrics: Sequence[Metric] = ()
     parts: Mapping[str, Any] = MappingProxyType({})
     """Fields of the `Study` that records its tasks' parts. `name` is added to the main study's."""
+    refused: Mapping[str, str] = MappingProxyType({})
+    """The `data.*` options that it cannot honour, each with the reason."""
     package: Any = None
     """A static method that writes a trial as an MLflow model. Without it, nothing is registered."""
 

@@ -69,6 +69,8 @@ class GanConfiguration(Configuration):
     def task(self, seed: int, until: int, costs: Sequence[str] = ()) -> GanTrial:
         settings, gans = self.settings, self.sources.gans(self.settings, seed)
         trial = GanTrial.of(gans, settings.synthetic.sifid_layer, settings.resources.trials_per_gpu)
+        if (data := settings.data).fraction < 1:  # Two fractions may have the same sources.
+            trial = replace(trial, identity=digest([trial.identity, data.fraction]))
         return replace(trial, epoch_cost=settings.gan.iterations * settings.gan.filters**2)
 
 
@@ -80,6 +82,10 @@ class GanTrainer(Trainer):
         "trainer": "consingan",
         "metrics": METRICS,
         "metric": GAN_METRIC,
+    }
+    refused = {
+        "folds": "scores nothing on validation images",
+        "equal_updates": "trains for gan.iterations, however many images there are",
     }
 
     def __init__(
@@ -95,7 +101,8 @@ class GanTrainer(Trainer):
         record = Variant(
             name=name, levels=dict(levels), settings=keys, initialisation="from scratch", cost={}
         )
-        key = digest([settings.gan.model_dump(), self._sources.chosen(settings.synthetic)])
+        sources = self._sources.chosen(settings.synthetic)
+        key = digest([settings.gan.model_dump(), sources, settings.data.fraction])
         return GanConfiguration(record=record, key=key, settings=settings, sources=self._sources)
 
     def summary(self, grid: Sequence[GanConfiguration]) -> str:

@@ -73,11 +73,11 @@ class DetectorTrainer(Trainer):
                 f"{plan.origin}: metric: the validation split has no box that counts for "
                 f"'{plan.metric}'. Choose another metric, such as map50_95."
             )
-        self._study = StudyWide(plan.metric, hardware.gpu)
+        self._study = plan.once(StudyWide, lambda: StudyWide(plan.metric, hardware.gpu))
         self._additions = Additions(dataset, hardware.precision, workspace)
         self._inherited, self._weights = Inherited(workspace), cache(self._starting_weights)
-        self._files: dict[str, bytes] = {}
-        self._captured: dict[str, Code] = {}
+        self._files = plan.once("the detector's own files", dict[str, bytes])
+        self._captured = plan.once("the detector's own code", dict[str, Code])
 
     @staticmethod
     def package(*arguments: Any) -> None:
@@ -88,7 +88,7 @@ class DetectorTrainer(Trainer):
     def _starting_weights(self, name: str) -> tuple[Path | None, str]:
         if name == "scratch":
             return None, ""
-        path = resolve_model(self.workspace, name)
+        path = self.plan.once(("weights", name), partial(resolve_model, self.workspace, name))
         if (kind := trainer_of(path)) != "detector":
             raise InputError(
                 f"model.weights: {name} can start only a model of the trainer '{kind}'."
@@ -98,7 +98,7 @@ class DetectorTrainer(Trainer):
                 refuse_trained_on(header.seen, self.dataset, name)
             else:
                 refuse_unlisted(header, self.dataset, name)
-        return path, file_digest(path)
+        return path, self.plan.once(("digest", path), partial(file_digest, path))
 
     def _code(self, spec: ModelSpec, loss: LossConfig) -> Code | None:
         """Each file stays as the study first saw it, though a search describes new models late."""

@@ -95,7 +95,7 @@ class ProgramTrainer(Trainer):
         super().__init__(plan, dataset, hardware, workspace)
         if plan.base.resources.workers not in (1, "auto"):
             raise InputError("resources.workers: a program of your own has one device. Remove it.")
-        self.project = Project(plan.path, workspace)
+        self.project = plan.once(Project, lambda: Project(plan.path, workspace))
         self._score_keys: dict[str, str] = {}
         if dataset.train:  # It may leave predictions, which are scored as the detector's are.
             shown = {"always": "if scored"}

@@ -1,0 +1,120 @@
+"""Where a study's answer holds: its variants' verdicts on each dataset, as words and a table."""
+
+from collections.abc import Iterator, Mapping
+from math import isfinite
+
+from orchestrator.analysis.findings import Findings, Standing
+from orchestrator.analysis.verdicts import Comparison
+from orchestrator.datasets.parts import grouped
+from orchestrator.reporting import tables, wording
+from orchestrator.reporting.tables import Cell, Columns
+from orchestrator.words import listing
+
+MOST_TOLD = 6
+"""Variants that get a sentence."""
+OUTCOMES = {
+    "better": "better",
+    "equivalent": "no different beyond the margin",
+    "worse": "worse",
+    "unclear": "unclear",
+}
+
+
+class Across:
+    """A search finds other finalists on each dataset, so its variants have no rows in common."""
+
+    def __init__(self, findings: Mapping[str, Findings]) -> None:
+        self.findings, self.first = findings, next(iter(findings.values()))
+        self.searched = any(each.study.search for each in findings.values())
+        self._standings = {
+            dataset: {standing.name: standing for standing in each.standings}
+            for dataset, each in findings.items()
+        }
+        self.variants = [] if self.searched else [each.name for each in self.first.standings]
+        """The baseline first."""
+
+    def outcomes(self, variant: str) -> dict[str, list[str]]:
+        """The datasets on which the variant has each of the `OUTCOMES`."""
+
+        def on(dataset: str) -> str:
+            standing = self._standings[dataset].get(variant)
+            return _outcome(standing.comparison if standing else None)
+
+        found = grouped(self.findings, on)
+        return {outcome: found[outcome] for outcome in OUTCOMES if outcome in found}
+
+    @property
+    def champions(self) -> dict[str, str | None]:
+        return {name: each.best.name if each.best else None for name, each in self.findings.items()}
+
+    @property
+    def holds(self) -> list[str]:
+        """The variants that are better on every dataset."""
+        return [name for name in self.variants[1:] if list(self.outcomes(name)) == ["better"]]
+
+    def answer(self) -> list[str]:
+        """Sentences, of which the first can stand alone."""
+        if len(self.variants) < 2:
+            own = (f"On {name}: {wording.answer(f)[0]}" for name, f in self.findings.items())
+            return ["Each dataset has its own answer.", *own]
+        rivals = sorted(self.variants[1:], key=lambda v: -len(self.outcomes(v).get("better", ())))
+        told = [f"{name} is {self._where(name)}." for name in rivals[:MOST_TOLD]]
+        champions = (f"{best} on {name}" for name, best in self.champions.items() if best)
+        if names := ", ".join(champions):
+            told.append(f"Champions: {names}.")
+        return [self._headline(rivals), *told]
+
+    def _headline(self, rivals: list[str]) -> str:
+        name = self.variants[0]
+        baseline = "the baseline" + ("" if name == "baseline" else f" ({name})")
+        if holds := self.holds:
+            verb = "is" if len(holds) == 1 else "are"
+            return f"{listing(holds)} {verb} better than {baseline} on every dataset."
+        if "better" not in (best := self.outcomes(rivals[0])):
+            return f"No variant is clearly better than {baseline} on any dataset."
+        claim = f"{rivals[0]} is better than {baseline} on {listing(best['better'])}"
+        # An unclear verdict is no evidence that two datasets differ.
+        if against := best.get("worse", []) + best.get("equivalent", []):
+            return f"The answer depends on the dataset: {claim}, and not on {listing(against)}."
+        return f"{claim}, but that is not settled on {listing(best['unclear'])}."
+
+    def _where(self, variant: str) -> str:
+        outcomes = self.outcomes(variant)
+        if len(outcomes) == 1:
+            return f"{OUTCOMES[next(iter(outcomes))]} on every dataset"
+        return ", and ".join(f"{OUTCOMES[each]} on {listing(outcomes[each])}" for each in outcomes)
+
+    def columns(self) -> Columns:
+        """One for each dataset, with a row for each of `variants`."""
+        return {
+            dataset: [_cell(findings, self._standings[dataset].get(v)) for v in self.variants]
+            for dataset, findings in self.findings.items()
+        }
+
+    def legend(self) -> str:
+        return (
+            f"The baseline's {self.first.deciding_label}, and each variant's difference from it. "
+            "The 95% intervals hold together over all variants and datasets."
+        )
+
+    def caveats(self) -> Iterator[str]:
+        """One that is not every dataset's starts with the names of those that have it."""
+        pairs = ((line, name) for name, f in self.findings.items() for line in wording.caveats(f))
+        for line, having in grouped(pairs, lambda pair: pair[0]).items():
+            names = ", ".join(name for _, name in having)
+            yield line if len(having) == len(self.findings) else f"{names}: {line}"
+
+
+def _outcome(found: Comparison | None) -> str:
+    if found is None:
+        return "unclear"
+    return "equivalent" if found.verdict == "unclear" and found.equivalent else found.verdict
+
+
+def _cell(findings: Findings, standing: Standing | None) -> Cell:
+    scale = findings.scale
+    if standing is None or (found := standing.comparison) is None:
+        return Cell(scale.text(standing.mean(findings.deciding) if standing else None))
+    verdict = tables.verdict_cell(found)
+    interval = scale.interval(found.low, found.high) if isfinite(found.low) else ""
+    return Cell(f"{scale.text(found.difference, '+')} {verdict.text}", interval, verdict.style)

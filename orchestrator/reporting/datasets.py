@@ -1,0 +1,133 @@
+"""A study of several datasets: its one report, and what `orchestrator.load` gives for it."""
+
+import json
+import shutil
+from collections import Counter
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from rich.console import Console
+from rich.text import Text
+
+from nets.files import write_texts
+from orchestrator.analysis.findings import Findings
+from orchestrator.reporting import files, page, summary, tables
+from orchestrator.reporting.across import Across
+from orchestrator.reporting.result import StudyResult
+from orchestrator.study.record import Study, Trial
+from orchestrator.workspace import Workspace
+
+OWN_REPORTS = "datasets"
+"""The folder with a copy of each dataset's report, so that the whole can be moved as one."""
+
+
+class DatasetsResult(StudyResult):
+    """Its tables start with a `dataset` column. `datasets` has each one's own result, by name."""
+
+    def __init__(self, study: Study, workspace: Workspace) -> None:
+        super().__init__(study, workspace)
+        self.datasets = {
+            name: StudyResult(Study.load(workspace, own), workspace)
+            for name, own in study.datasets.items()
+        }
+        self._across = Across({name: Findings(r.record) for name, r in self.datasets.items()})
+
+    @cached_property
+    def results(self) -> pa.Table:
+        return _stacked({name: own.results for name, own in self.datasets.items()})
+
+    @cached_property
+    def comparisons(self) -> pa.Table:
+        return _stacked({name: own.comparisons for name, own in self.datasets.items()})
+
+    @property
+    def champions(self) -> dict[str, str | None]:
+        """By dataset."""
+        return self._across.champions
+
+    @property
+    def champion(self) -> str | None:
+        """The variant that is every dataset's champion, if one is."""
+        first, *others = set(self.champions.values())
+        return None if others or self._across.searched else first
+
+    @property
+    def trials(self) -> list[Trial]:
+        return [trial for own in self.datasets.values() for trial in own.trials]
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        across, own = self._across, {name: each.summary for name, each in self.datasets.items()}
+        first = next(iter(own.values()))
+        return {
+            **{key: first[key] for key in ("format", "question", "metric", "better", "baseline")},
+            "name": self.name,
+            "answer": " ".join(across.answer()),
+            "notes": list(across.caveats()),
+            "outcomes": {variant: across.outcomes(variant) for variant in across.variants[1:]},
+            "champions": {name: each["champion"] for name, each in own.items()},
+            "trials": dict(Counter(trial.status for trial in self.trials)),
+            **{key: sum(each[key] for each in own.values()) for key in ("reused", "seconds")},
+            **{
+                key: [{"dataset": name} | row for name in own for row in own[name][key]]
+                for key in ("variants", "comparisons")
+            },
+            "datasets": own,
+        }
+
+    def write_report(self) -> Path:
+        for own in self.datasets.values():
+            own.write_report()
+        return self.write_overview()
+
+    def write_overview(self) -> Path:
+        """As `write_report`, once each dataset's report is written."""
+        folder, findings = self.workspace.report(self.name), self._across.findings
+        files.write_results(self.results, folder)
+        shutil.rmtree(folder / OWN_REPORTS, ignore_errors=True)
+        for name, own in self.datasets.items():
+            shutil.copytree(self.workspace.report(own.name), folder / OWN_REPORTS / name)
+        sections = (f"## {name}\n\n{tables.markdown(each)}" for name, each in findings.items())
+        texts = {
+            files.PAGE: self._page("datasets.html.j2"),
+            "table.md": "\n".join(sections),
+            "table.tex": "".join(map(tables.latex, findings.values())),
+            "summary.json": json.dumps(self.summary, indent=2),
+        }
+        write_texts(texts, folder)
+        return folder
+
+    def print_summary(self, console: Console) -> None:
+        across, (headline, *details) = self._across, self._across.answer()
+        title = ": ".join(filter(None, [self.name, self.record.question]))
+        console.print(Text(title, "bold"))
+        for name, findings in across.findings.items():
+            console.print(Text(f"\n{name}", "bold"))
+            shown = findings.leaders(summary.MOST_ROWS)
+            console.print(summary.variants_table(findings, shown, console.width))
+        console.print(Text("The 95% intervals hold together over all the datasets.", "dim"))
+        for line in across.caveats():
+            console.print(Text(line, "yellow"))
+        console.print(Text(f"\n{headline}", "bold"))
+        console.print(Text(" ".join(details)))
+
+    def _page(self, name: str) -> str:
+        own = {name: page.opening_values(f) for name, f in self._across.findings.items()}
+        values = {"whole": self.record, "across": self._across, "trials": self.trials, "own": own}
+        return page.template(name).render(values, folder=OWN_REPORTS, opening="across.html.j2")
+
+    def _repr_html_(self) -> str:
+        return self._page("notebook.html.j2")
+
+
+def _stacked(tables: dict[str, pa.Table]) -> pa.Table:
+    """A column that only some have, such as a class's score, is null in the others' rows."""
+    named = []
+    for name, table in tables.items():
+        names = [f"factor/{each}" if each == "dataset" else each for each in table.column_names]
+        column = pa.array([name] * len(table), pa.string())
+        named.append(table.rename_columns(names).add_column(0, "dataset", column))
+    metadata = next(iter(tables.values())).schema.metadata
+    return pa.concat_tables(named, promote_options="permissive").replace_schema_metadata(metadata)
