@@ -5,6 +5,6 @@ trainer:
   run: [python, script.py, --width, "{width}", --seed, "{seed}", --out, "{out}"]
 metric: loss
 direction: min
-settings: {width: 6}
+settings: {width: 3}
 factors:
   width: {narrow: {}, wide: {width: 64}}

@@ -4,15 +4,20 @@ import json
 import os
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 from zipfile import ZipFile
 
 from nets.usercode.search import Search
+from orchestrator.datasets.parts import NO_DATA, grouped
 from orchestrator.study.file import StudyFile
 from orchestrator.study.layers import Layer, assignments
-from orchestrator.study.settings import Settings
-from orchestrator.trainers import schemas
+from orchestrator.study.plan import Overrides, Plan
+from orchestrator.study.settings import OpenSettings, Settings
+from orchestrator.trainers import schemas, trainer_class
+from orchestrator.trainers.contract import Hardware
+from orchestrator.workspace import Workspace
 
 CARRIED = (
     "model.weights",
@@ -30,11 +35,20 @@ _IMPORT_PATH = re.compile(r'"(\w[\w.]*):\w[\w.]*"')
 class Bundle:
     """Unpacked on the head, it is both the current folder and the search-space file's."""
 
-    def __init__(self, path: Path, given: Layer) -> None:
+    def __init__(
+        self, path: Path, *given: Layer, sources: Mapping[str, Path] | None = None
+    ) -> None:
+        """`given` are the command line's keys for each trainer, and `sources` `program_files`."""
+        self._sources = sources = sources or {}
+        above = max((Path(name).parts.count("..") for name in sources), default=0)
+        self.folder = "/".join(path.resolve().parent.parts[-above:] if above else ())
+        """Where it lies in the archive, which has room above it for `../common`."""
         self._path, self._sent, self._rewritten = path, dict[Path, str](), False
-        space, self._schema = StudyFile(path, schemas()).space, given.schema
+        file = StudyFile(path, schemas())
+        space, self._schemas = file.space, list(file.schemas.values())
+        typed = {key: value for layer in given for key, value in layer.keys.items()}
         content = self._content = space.model_dump(mode="json", exclude_unset=True)
-        self._modules = _own_modules(content, given.keys)
+        self._modules = _own_modules(content, typed)
         self._dimensions = content.get("search", {}).get("space", {})
         for name in self._dimensions:
             if "." in name:
@@ -48,16 +62,23 @@ class Bundle:
         for factor, levels in space.factors.items():
             for level, keys in levels.items():
                 content["factors"][factor][level] = self._section(f"factors.{factor}.{level}", keys)
-        keys = {key: self._move(key, value, given.base) for key, value in given.keys.items()}
-        self.sets = [_assignment(self._schema, key, value) for key, value in keys.items()]
+        keys = {key: self._move(key, value, Path.cwd()) for key, value in typed.items()}
+        self.sets = [_assignment(self._reader(k, value), k, value) for k, value in keys.items()]
         self.arguments = [f"./{path.name}", *(f"--set={each}" for each in self.sets)]
         """The file and the command line's keys, as the head must be given them."""
 
     def _section(self, origin: str, keys: Mapping[str, Any]) -> dict[str, Any]:
-        layer = Layer.read(self._schema, f"{self._path}, {origin}", keys, self._path.parent)
-        moved = {key: self._move(key, value, layer.base) for key, value in layer.keys.items()}
-        self._rewritten |= moved != layer.keys
+        moved = {key: value for key, value in keys.items() if key.partition(".")[0] == "trainer"}
+        rest = [item for item in keys.items() if item[0] not in moved]
+        for schema, own in grouped(rest, lambda item: self._reader(*item)).items():
+            layer = Layer.read(schema, f"{self._path}, {origin}", dict(own), self._path.parent)
+            moved |= {key: self._move(key, value, layer.base) for key, value in layer.keys.items()}
+            self._rewritten |= any(moved[key] != value for key, value in layer.keys.items())
         return moved
+
+    def _reader(self, key: str, value: Any) -> type[Settings]:
+        """The settings, among those of the study's trainers, that this key belongs to."""
+        return max(self._schemas, key=lambda each: (each.declares(key, value), each.accepts(key)))
 
     def _move_choices(self, name: str, key: str) -> None:
         if choices := self._dimensions[name].get("choices"):
@@ -74,19 +95,41 @@ class Bundle:
         if value.startswith("$") and value[1:] in self._dimensions:
             self._move_choices(value[1:], key)
             return value
-        absolute = Layer(self._schema, str(self._path), {key: value}, base).anchored()[key]
+        absolute = Layer(self._reader(key, value), str(self._path), {key: value}, base).anchored()[
+            key
+        ]
         if key.startswith(CARRIED) and (file := Path(absolute)).is_absolute() and file.exists():
             return self._sent.setdefault(file, f"sent-files/{len(self._sent)}/{file.name}")
         return value if value.startswith(("/", "~")) else absolute
 
     def write(self, file: IO[bytes]) -> None:
         with ZipFile(file, "w", strict_timestamps=False) as archive:
+            name = str(Path(self.folder, self._path.name))
             if self._rewritten:
-                content = json.dumps(self._content, indent=1, ensure_ascii=False)
-                archive.writestr(self._path.name, content)
+                archive.writestr(name, json.dumps(self._content, indent=1, ensure_ascii=False))
             else:
-                archive.write(self._path, self._path.name)
-            add(archive, [*self._sent.items(), *self._modules.items()])
+                archive.write(self._path, name)
+            entries = [(path, name) for name, path in sorted(self._sources.items())]
+            entries += [*self._sent.items(), *self._modules.items()]
+            add(archive, [(path, os.path.normpath(Path(self.folder, n))) for path, n in entries])
+
+
+def program_files(file: StudyFile, overrides: Overrides, workspace: Workspace) -> dict[str, Path]:
+    """What the trainers with settings of the user's own need, as `Trainer.sources`."""
+    kinds = [kind for kind, schema in file.schemas.items() if issubclass(schema, OpenSettings)]
+    if not kinds:
+        return {}
+    # The dataset may be on the cluster alone, and decides none of the code.
+    sets = [each for each in overrides.sets if not each.startswith("data.")]
+    plan = Plan(file, replace(overrides, sets=sets, data="."))
+    hardware = Hardware(device="", gpu=False, precision="fp32")
+    trainers = {kind: trainer_class(kind)(plan, NO_DATA, hardware, workspace) for kind in kinds}
+    searched = (next(plan.nearest(n, v), None) for n, vs in plan.options().items() for v in vs)
+    found: dict[str, Path] = {}
+    for levels in [*plan.grid().values(), *filter(None, searched)]:
+        if trainer := trainers.get(plan.kind_of(levels)):
+            found |= trainer.sources(levels)
+    return found
 
 
 def _own_modules(*settings: object) -> dict[Path, str]:
@@ -112,9 +155,12 @@ def _assignment(schema: type[Settings], key: str, value: object) -> str:
 
 
 def add(archive: ZipFile, entries: Iterable[tuple[Path, str]]) -> None:
-    """Files or whole folders, each under the name that it is paired with."""
+    """Files or whole folders, each under the name that it is paired with. The first wins."""
+    taken = set(map(Path, archive.namelist()))
     for root, name in entries:
         for path in (root, *sorted(root.rglob("*"))):
             relative = path.relative_to(root)
-            if path.is_file() and "__pycache__" not in relative.parts:
-                archive.write(path, Path(name, relative))
+            target = Path(name, relative)
+            if path.is_file() and "__pycache__" not in relative.parts and target not in taken:
+                taken.add(target)
+                archive.write(path, target)

@@ -29,9 +29,9 @@ _FLAGS = ("quick", "dry_run", "json")
 
 def submit(args: Namespace, command: str) -> int:
     """Start the sweep that `args` describe on the head, and follow it."""
-    from orchestrator.remote.bundle import Bundle
+    from orchestrator.remote.bundle import Bundle, program_files
     from orchestrator.study.file import StudyFile
-    from orchestrator.study.layers import assignments
+    from orchestrator.study.stack import Stack
     from orchestrator.trainers import schemas
 
     if args.address:
@@ -41,9 +41,10 @@ def submit(args: Namespace, command: str) -> int:
     if not writable(args.workspace.root):
         raise InputError(f"--workspace: cannot write to {args.workspace.root}. Choose another.")
     connection = Connection(args.cluster)
-    given = assignments(StudyFile(args.space, schemas()).schema, args.set, data=args.data)
-    given.check()
-    bundle = Bundle(args.space, given)
+    file = StudyFile(args.space, schemas())
+    given = [Stack(file, kind, args.set, args.data).given for kind in file.schemas]
+    sources = program_files(file, Overrides(args.set, quick=args.quick), args.workspace)
+    bundle = Bundle(args.space, *given, sources=sources)
     options = {name: getattr(args, name) for name in _PASSED_ON if getattr(args, name) is not None}
     arguments = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
     arguments += [f"--{name.replace('_', '-')}" for name in _FLAGS if getattr(args, name)]
@@ -52,6 +53,7 @@ def submit(args: Namespace, command: str) -> int:
         overrides=Overrides(
             bundle.sets, None, args.quick, args.seeds, args.max_seeds, args.trials, args.name
         ),
+        folder=bundle.folder,
         variables={**_tracking_variables(), TYPED_COMMAND: command},
         version=__version__,
         checksums=release.checksums(),

@@ -29,8 +29,8 @@ STOP_SECONDS = 120
 # The files are not the job's `working_dir`: Ray limits its size, and puts it first on every
 # worker's import path, where a user's `yaml.py` would replace the library.
 _ENTRYPOINT = (
-    "cd {folder}/files && . {variables} && rm {variables} && {command} "
-    ">> ../output.log 2>> ../errors.log; code=$?; echo $code > {folder}/code; exit $code"
+    "cd -P {folder}/files && . {variables} && rm {variables} && {command} >> {folder}/output.log "
+    "2>> {folder}/errors.log; code=$?; echo $code > {folder}/code; exit $code"
 )
 
 

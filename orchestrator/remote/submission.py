@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shutil
+import stat
 import subprocess
 import sys
 import tempfile
@@ -31,6 +32,8 @@ class Request(BaseModel):
     """For `orchestrator.sweep`, run in the unpacked archive. The first is the study's file."""
     overrides: Overrides
     """The same arguments as the plan takes them, for the head to find the study's name."""
+    folder: str = ""
+    """The study's, in the archive."""
     variables: dict[str, str]
     version: str
     checksums: dict[str, int]
@@ -48,8 +51,8 @@ def submit(cluster: ClusterFile) -> int:
     command += ["--workspace", str(workspace.root), "--address", "auto"]
     workspace.submissions.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".", dir=workspace.submissions) as scratch:
-        files = Path(scratch, "files")
-        contents = _unpack(sys.stdin.buffer, files)
+        contents = _unpack(sys.stdin.buffer, archive := Path(scratch, "archive"))
+        files = archive / request.folder
         if "--dry-run" in request.arguments:
             return subprocess.run(command, cwd=files, env=os.environ | request.variables).returncode
         with chdir(files):
@@ -60,7 +63,8 @@ def submit(cluster: ClusterFile) -> int:
             if name not in jobs.running():
                 shutil.rmtree(folder, ignore_errors=True)
                 folder.mkdir()
-                files.rename(folder / "files")
+                archive.rename(folder / "archive")
+                (folder / "files").symlink_to(Path("archive", request.folder))
                 (folder / "digest").write_text(digest)
                 jobs.start(folder, command, request.variables)
             elif (folder / "digest").read_text() != digest:
@@ -91,5 +95,8 @@ def _unpack(stream: IO[bytes], folder: Path) -> dict[str, int]:
     with tempfile.TemporaryFile(dir=folder.parent) as upload:
         shutil.copyfileobj(stream, upload)
         with ZipFile(upload) as archive:
-            archive.extractall(folder)
+            for entry in archive.infolist():
+                path = Path(archive.extract(entry, folder))
+                if entry.external_attr >> 16 & stat.S_IXUSR:  # Extracting leaves out the mode.
+                    path.chmod(0o755)
             return {entry.filename: entry.CRC for entry in archive.infolist()}

@@ -238,6 +238,11 @@ class Trainer(ABC):
         """Some of the files, besides the dataset's, that every node must be able to read."""
         return ()
 
+    def sources(self, levels: Levels) -> Mapping[str, Path]:
+        """The user's files that a cluster's head needs for this variant, where its keys do not say
+        which they are. Each is under the path that it must have there, from the study's folder."""
+        return {}
+
     def start(self, configurations: Sequence[Any], context: Context) -> Iterable[str]:
         """Called once before the first task is made, but not in a dry run. Returns what to say."""
         return ()

@@ -1,3 +1,4 @@
+import shutil
 from contextlib import chdir
 from pathlib import Path
 from zipfile import ZipFile
@@ -5,12 +6,14 @@ from zipfile import ZipFile
 import pytest
 
 from orchestrator import sweep
-from orchestrator.remote.bundle import Bundle
+from orchestrator.remote.bundle import Bundle, program_files
 from orchestrator.shipped import spaces
+from orchestrator.study.file import StudyFile
 from orchestrator.study.layers import assignments
 from orchestrator.study.plan import Overrides
-from orchestrator.trainers import read_plan
+from orchestrator.trainers import read_plan, schemas
 from orchestrator.trainers.detector.settings import DetectorSettings
+from tests.programs.conftest import Folder
 
 FACTORS = """
 name: moved
@@ -109,3 +112,32 @@ def test_a_file_with_nothing_to_move_arrives_as_written(name, tmp_path):
     with chdir(tmp_path), Path("upload").open("w+b") as file:
         Bundle(spaces()[name], assignments(DetectorSettings, [])).write(file)
         assert ZipFile(file).read(f"{name}.yaml") == spaces()[name].read_bytes()
+
+
+def test_a_programs_code_goes_with_its_siblings_and_editable_installs(tmp_path, monkeypatch):
+    laptop = Folder(tmp_path / "laptop/project")
+    laptop.write({"../common/near.py": "A = 1", "../../fork/far/__init__.py": "", "b.yaml": "4"})
+    laptop.write({"../../fork/far/value.txt": "2", "a.yaml": "0", "unused.py": ""})
+    laptop.script("""
+        sys.path.append("../common")
+        import far, near
+        far = int(Path(far.__file__).with_name("value.txt").read_text())
+        report(score=near.A + far + int(open(ARGUMENTS[0]).read()))
+    """)
+    levels = {"b": {"file": "b.yaml"}, "a": {"file": "a.yaml"}, "own": {"trainer": "detector"}}
+    settings = {"data.path": "/only/on/the/cluster"}
+    laptop.study("{file}", metric="map50", settings=settings, factors={"file": levels})
+    with monkeypatch.context() as patch, (tmp_path / "upload").open("wb") as upload:
+        patch.setenv("PYTHONPATH", str(tmp_path / "fork"))
+        path = laptop.path / "study.yaml"
+        sources = program_files(StudyFile(path, schemas()), Overrides(), laptop.workspace)
+        (bundle := Bundle(path, sources=sources)).write(upload)
+    shutil.rmtree(tmp_path / "laptop"), shutil.rmtree(tmp_path / "fork")
+    ZipFile(tmp_path / "upload").extractall(tmp_path / "head")
+    assert (
+        read_plan(tmp_path / "head/project/study.yaml", Overrides(data=".")).kinds[1] == "detector"
+    )
+    head = Folder(tmp_path / "head" / bundle.folder)
+    head.study("{file}", settings={"file": "b.yaml"})
+    assert head.run() == {"score": 7} and (head.path / "a.yaml").exists()
+    assert not (head.path / "unused.py").exists()

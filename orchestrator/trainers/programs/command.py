@@ -3,13 +3,16 @@
 import os
 import re
 import shlex
-from pathlib import Path
 
 from nets.errors import InputError
 from orchestrator.trainers.programs.interpreter import find_executable, find_python
 from orchestrator.trainers.programs.program import Program, fill, placeholders
-from orchestrator.trainers.programs.settings import SUPPLIED, CommandSettings
-from orchestrator.trainers.programs.trainer import Configurations, ProgramTrainer
+from orchestrator.trainers.programs.settings import SUPPLIED, CommandSettings, ProgramSettings
+from orchestrator.trainers.programs.trainer import (
+    Configurations,
+    ProgramConfiguration,
+    ProgramTrainer,
+)
 
 _PYTHON = re.compile(r"(.*/)?python[\d.]*")
 
@@ -18,7 +21,6 @@ class CommandTrainer(ProgramTrainer):
     def program(self, settings: CommandSettings) -> Program:
         run, values = settings.trainer.run, settings.values()
         used = placeholders(run)
-        self._check_start(_filled(settings), self.python(settings))
         return Program(
             arguments=run,
             values={name: values[name] for name in used if name not in SUPPLIED},
@@ -36,7 +38,8 @@ class CommandTrainer(ProgramTrainer):
             raise InputError(f"trainer.run: there is no interpreter '{first}'. Correct it.")
         return find_python(str(found), self.project.folder)
 
-    def _check_start(self, arguments: list[str], python: str) -> None:
+    def check(self, configuration: ProgramConfiguration) -> None:
+        arguments, python = _filled(configuration.settings), configuration.interpreter
         first, folder = arguments[0], self.project.folder
         if _PYTHON.fullmatch(first):
             script = next((each for each in arguments[1:] if each not in ("-u", "-B")), "")
@@ -50,20 +53,19 @@ class CommandTrainer(ProgramTrainer):
                 f"trainer.run: there is no program '{first}' on PATH or in {folder}. Give the "
                 "program and each of its arguments as separate items."
             )
-        elif not (Path(found).is_file() and os.access(found, os.X_OK)):
+        elif not (found.is_file() and os.access(found, os.X_OK)):
             raise InputError(
                 f"trainer.run: {found} is not executable. Put its interpreter first, as in "
                 "[python, train.py, ...], or use chmod +x."
             )
 
     def summary(self, grid: Configurations) -> str:
-        settings = grid[0].settings
-        assert isinstance(settings, CommandSettings)
-        line = re.sub(r"'(\{\w+\})'", r"\1", shlex.join(_filled(settings)))
+        line = re.sub(r"'(\{\w+\})'", r"\1", shlex.join(_filled(grid[0].settings)))
         return f"Baseline: {line}\n{super().summary(grid)}"
 
 
-def _filled(settings: CommandSettings) -> list[str]:
+def _filled(settings: ProgramSettings) -> list[str]:
     """The arguments, with the settings' values in them."""
+    assert isinstance(settings, CommandSettings)
     values = settings.values() | {name: f"{{{name}}}" for name in SUPPLIED}
     return [fill(each, values) for each in settings.trainer.run]

@@ -58,8 +58,9 @@ class Installed:
 
 
 class Interpreter:
-    def __init__(self, python: str, folders: Sequence[Path] = ()) -> None:
-        self.python, self._folders = python, folders
+    def __init__(self, python: str, first: Path, *last: Path) -> None:
+        """`first` and `last` are folders to look in besides its own."""
+        self.python, self._folders = python, (first, *last)
         self._lookup: subprocess.Popen[str] | None = None
         self.find = cache(self._find)
         self._records = cache(_records)

@@ -12,6 +12,8 @@ from pydantic import JsonValue
 
 from nets.errors import InputError
 from orchestrator.release import ROOT
+from orchestrator.trainers.contract import Context
+from orchestrator.trainers.programs.code.files import check_unchanged
 from orchestrator.trainers.programs.code.mirror import Mirror
 from orchestrator.trainers.programs.code.snapshot import Snapshot
 from orchestrator.trainers.programs.interpreter import search_path
@@ -31,15 +33,39 @@ class Launch:
     python: str
     """Empty for the interpreter that runs this project, wherever a node has it."""
 
+    def _stored(self, path: Path) -> str:
+        return f"inputs/{self.snapshot.files[path].checksum}"
+
+    def send_large_files(self, context: Context) -> None:
+        """Called on the driver. With the workspace for storage, there is no other node."""
+        storage = context.storage
+        for path in self.snapshot.sent if storage.local("") != context.workspace.root else ():
+            if not storage.exists(name := f"{self._stored(path)}/{path.name}"):
+                check_unchanged(path, self.snapshot.files[path], context.workspace)
+                storage.put(path, name)
+
+    def stand_ins(self, context: Context) -> dict[Path, Path]:
+        """For the large files that this node lacks."""
+        found = {}
+        for path in (path for path in self.snapshot.sent if not os.path.lexists(path)):
+            name = self._stored(path)
+            folder = context.storage.local(name) or context.workspace.datasets / name
+            if not (folder / path.name).exists():
+                context.storage.fetch(name, folder)
+            found[path] = folder / path.name
+        return found
+
 
 class Setup:
     """A launch, laid out in the empty folder `scratch`. `values` fill its other placeholders."""
 
-    def __init__(self, launch: Launch, scratch: Path, **values: JsonValue) -> None:
+    def __init__(
+        self, launch: Launch, scratch: Path, stand_ins: Mapping[Path, Path], **values: JsonValue
+    ) -> None:
         program, self._python = launch.program, launch.python or sys.executable
         if not Path(self._python).exists():
             raise InputError(f"trainer.python: this node has no {self._python}. Install it there.")
-        self._program, self.mirror = program, Mirror(launch.snapshot, scratch)
+        self._program, self.mirror = program, Mirror(launch.snapshot, scratch, stand_ins)
         # Each in a folder of its own, since Python imports from its script's folder first.
         settings, runner, spare = scratch / "settings.json", scratch / "runner", scratch / "spare"
         settings.write_text(json.dumps(self._redirected(dict(program.settings))), encoding="utf-8")

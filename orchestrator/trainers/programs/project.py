@@ -11,7 +11,7 @@ from pydantic import JsonValue
 
 from orchestrator.study.identity import digest
 from orchestrator.trainers.programs.code.files import Files, normal
-from orchestrator.trainers.programs.code.kinds import is_source, is_system
+from orchestrator.trainers.programs.code.kinds import CARRIED, is_source, is_system
 from orchestrator.trainers.programs.code.mentions import Mentions, mentions, of_command, of_python
 from orchestrator.trainers.programs.code.outputs import known_outputs
 from orchestrator.trainers.programs.code.search import Search
@@ -53,7 +53,7 @@ class Project:
         key = json.dumps([arguments, texts, program.imports, python, listed])
         if key not in self._snapshots:
             written = self._outputs(self._workspace.root, self.scope(program))
-            interpreter = self._interpreter(python, tuple(program.folders))
+            interpreter = self._interpreter(python, self.folder / CARRIED, *program.folders)
             search = Search(
                 self.folder, self._files, interpreter, self._ignored, written, program.guess
             )

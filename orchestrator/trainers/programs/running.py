@@ -99,7 +99,10 @@ class _Run:
         launch, files, context, history = self.task.launch, self.files, self.context, self.history
         outputs = Outputs(launch.snapshot, self.task.scope, files.folder)
         outputs.check_inputs(context.workspace)
-        setup = Setup(launch, scratch, seed=self.task.seed, out=str(files.out), data=self._data())
+        stand_ins, data = launch.stand_ins(context), self._data()
+        setup = Setup(
+            launch, scratch, stand_ins, seed=self.task.seed, out=str(files.out), data=data
+        )
         files.out.mkdir(exist_ok=True)
         launch.snapshot.code().save(files.code)
         history.start_attempt()
@@ -122,6 +125,7 @@ class _Run:
         if fault := hang or self._fault(process.wait(0)):
             lines = [setup.mirror.as_real(line) for line in process.last_lines()]
             raise TrialError(_message(fault, lines), hung=bool(hang))
+        outputs.check_inputs(context.workspace, ended=True)
         self._send(history.rows, report)
 
     def _follow(self, process: Process, outputs: Outputs, report: Report) -> str:

@@ -71,6 +71,7 @@ class ProgramTask(Task):
         }
 
     def prepare(self, context: Context) -> None:
+        self.launch.send_large_files(context)
         if context.dataset.train and self.launch.program.uses("data"):
             from orchestrator.trainers.programs.predictions import exported
 

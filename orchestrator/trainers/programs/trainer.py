@@ -6,6 +6,7 @@ import sys
 import tempfile
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, cast
@@ -71,7 +72,7 @@ class ProgramConfiguration(Configuration):
         """Run another command in the snapshot, here and now, with no GPU and no dataset."""
         with tempfile.TemporaryDirectory(prefix="trial-") as name:
             scratch = Path(name).resolve()
-            setup = Setup(self.template.launch, scratch, seed=0, out=name, data="")
+            setup = Setup(self.template.launch, scratch, {}, seed=0, out=name, data="")
             return subprocess.run(
                 setup.arguments(arguments),
                 cwd=setup.mirror.folder,
@@ -160,6 +161,13 @@ class ProgramTrainer(Trainer):
             template=template,
         )
 
+    def sources(self, levels: Levels) -> dict[str, Path]:
+        settings, python = cast(ProgramSettings, self.plan.settings(levels)), sys.executable
+        with suppress(InputError):  # It may be on the cluster alone.
+            python = self.python(settings)
+        snapshot = self.project.snapshot(self.program(settings), python, settings.trainer.code)
+        return snapshot.portable()
+
     def summary(self, grid: Configurations) -> str:
         return "\n".join(self.code_lines(grid))
 
@@ -205,7 +213,7 @@ class ProgramTrainer(Trainer):
 
     def files(self, configurations: Configurations) -> set[str]:
         snapshots = (each.snapshot for each in configurations)
-        return {str(path) for each in snapshots for path in each.named - each.copies.keys()}
+        return {str(path) for s in snapshots for path in s.named - s.copies.keys() - s.sent}
 
 
 def _shortened(names: set[str]) -> str:

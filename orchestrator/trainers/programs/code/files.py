@@ -13,6 +13,7 @@ from nets.usercode.snapshot import checksum
 from orchestrator.study.identity import digest, file_digest
 from orchestrator.trainers.programs.code.kinds import is_source, is_study, walk
 from orchestrator.trainers.programs.code.mentions import Mentions, mentions
+from orchestrator.workspace import Workspace
 
 SMALL_BYTES = 10 << 20
 """A larger file counts by its content too, but is not copied."""
@@ -50,6 +51,15 @@ def checksum_of(path: Path, cache_folder: Path) -> str:
     if not (known := cache_folder / f"file-{digest(key)}.txt").exists():
         write_texts({known.name: file_digest(path)}, cache_folder)
     return known.read_text()
+
+
+def check_unchanged(path: Path, file: File, workspace: Workspace) -> None:
+    """Refuse to use another version of a file than the identity stands for."""
+    if stamp(path) != file.stamp and checksum_of(path, workspace.fingerprints) != file.checksum:
+        raise InputError(
+            f"{path} has changed since the sweep began. Run the command again. If the program "
+            "writes that file, delete it first."
+        )
 
 
 class Files:

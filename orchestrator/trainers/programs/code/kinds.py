@@ -9,6 +9,8 @@ from nets.errors import InputError
 from orchestrator.study.schema import SearchSpace
 from orchestrator.yamlfile import read_yaml
 
+CARRIED = ".installed"
+"""In the study's folder on a cluster's head: the editable installs of the machine that sent it."""
 SHELL = {".sh", ".bash", ".zsh"}
 SOURCE = SHELL | {
     *(".py", ".pyx", ".pxd", ".so", ".r", ".jl", ".lua", ".m", ".pl", ".pm", ".rb", ".awk"),

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,10 +16,11 @@ class Mirror:
     So `data/` and `../common` lead where they would from the study's folder.
     """
 
-    def __init__(self, snapshot: Snapshot, scratch: Path) -> None:
+    def __init__(self, snapshot: Snapshot, scratch: Path, stand_ins: Mapping[Path, Path]) -> None:
+        """`stand_ins` are for large files that this node lacks."""
         self._snapshot, self._root = snapshot, scratch / "files"
         self.folder = self.place(snapshot.folder)
-        parents = (parent for path in snapshot.copies for parent in path.parents)
+        parents = (parent for path in (*snapshot.copies, *stand_ins) for parent in path.parents)
         self._folders = {snapshot.folder, *snapshot.folder.parents, *parents}
         for folder in sorted(self._folders):
             self.place(folder).mkdir()
@@ -29,6 +30,8 @@ class Mirror:
         for path, content in snapshot.copies.items():
             self.place(path).write_bytes(content)
             self.place(path).chmod(0o755 if snapshot.files[path].executable else 0o644)
+        for path, stand_in in stand_ins.items():
+            self.place(path).symlink_to(stand_in)
         self.import_path: list[Path] = []
         """Folders that put the copies of installed modules ahead of the originals."""
         for name, places in snapshot.installed.items():

@@ -7,9 +7,8 @@ import json
 from collections.abc import Iterable
 from pathlib import Path
 
-from nets.errors import InputError
 from nets.files import write_texts
-from orchestrator.trainers.programs.code.files import Stamp, checksum_of, stamp
+from orchestrator.trainers.programs.code.files import Stamp, check_unchanged, stamp
 from orchestrator.trainers.programs.code.kinds import LINES, is_code, suffix, walk
 from orchestrator.trainers.programs.code.snapshot import Snapshot
 from orchestrator.workspace import Workspace
@@ -42,33 +41,35 @@ class Outputs:
         paths = {*watched, *(each for path in watched if path.is_dir() for each in walk(path))}
         return {path: found for path in paths if (found := stamp(path))}
 
-    def _grew(self, path: Path, now: Stamp) -> bool:
-        return suffix(path) in LINES and now[0] > self._snapshot.files[path].size
+    def _is_written(self, path: Path, now: Stamp) -> bool:
+        """Of a file that counts. People seldom append to one, or save it in trial after trial."""
+        file = self._snapshot.files[path]
+        grew = suffix(path) in LINES and now[0] > file.size
+        return grew or (file.stamp != self._before.get(path) != now and not is_code(path))
 
-    def check_inputs(self, workspace: Workspace) -> None:
-        """Refuse to train on another version of a file than the identity stands for."""
-        for path in sorted(self._snapshot.live):
-            now, file = stamp(path), self._snapshot.files[path]
-            if not now or now == file.stamp or self._grew(path, now):
-                continue
-            if checksum_of(path, workspace.fingerprints) != file.checksum:
-                raise InputError(
-                    f"{path} has changed since the sweep began. Run the command again. If the "
-                    "program writes that file, delete it first."
-                )
+    def check_inputs(self, workspace: Workspace, *, ended: bool = False) -> None:
+        """Refuse a trial on files that are no longer the snapshot's.
+
+        Until it has ended, a file that only its source code names may yet prove to be an output.
+        """
+        snapshot = self._snapshot
+        for path in sorted(snapshot.live & self._before.keys()):
+            edited = self._before[path] != snapshot.files[path].stamp
+            known = ended or is_code(path) or path in snapshot.named
+            if edited and known and not self._is_written(path, stamp(path) or self._before[path]):
+                check_unchanged(path, snapshot.files[path], workspace)
 
     def look(self) -> None:
-        """Files that appear or grow at their end are the program's. Other changes are edits."""
-        files, new = self._snapshot.files, []
-        now = self._stamps()
+        """What appears while the program runs is taken for its work."""
+        files, new, now = self._snapshot.files, [], self._stamps()
         for path in (path for path in now if now[path] != self._before.get(path)):
             if path.is_dir():
-                if not any(each.is_relative_to(path) for each in files):
-                    new.append(path)
+                written = not any(each.is_relative_to(path) for each in files)
             elif path in files:
-                new += [path] * self._grew(path, now[path])
-            elif not is_code(path) or suffix(path) == ".json":
-                new.append(path)
+                written = self._is_written(path, now[path])
+            else:
+                written = not is_code(path) or suffix(path) == ".json"
+            new += [path] * written
         self.add(new)
 
     def add(self, paths: Iterable[Path]) -> None:

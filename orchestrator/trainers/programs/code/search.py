@@ -55,6 +55,8 @@ class Search:
         self.too_large: set[Path] = set()
         self._roots, self._bases = {folder}, {folder}
         """Where imports start from, and where relative paths do."""
+        self._results: set[Path] = set()
+        self._arguments: set[str] = set()
         self._imports: set[str] = set()
         self._texts: set[str] = set()
         self._tried: set[tuple[Path, str]] = set()
@@ -63,7 +65,8 @@ class Search:
 
     def follow(self, start: Mentions, arguments: Iterable[str]) -> None:
         """`start` is what the command mentions, and `arguments` are whole ones and settings."""
-        for text in sorted(arguments):
+        self._arguments = set(arguments)
+        for text in sorted(self._arguments):
             if self._files.is_file(path := self._path(self.folder, text)):
                 self.named.add(path)
                 self._add(path, exact=True)
@@ -82,10 +85,10 @@ class Search:
             while self._unread:
                 self._read(self._unread.pop())
 
-    def has_module(self, name: str) -> bool:
-        top = name.partition(".")[0]
-        roots = [*self._roots, *(place.parent for place in self.installed.get(top, ()))]
-        return top in self.libraries or any(self._module(root, name) for root in roots)
+    def holds(self, path: Path) -> bool:
+        """Whether it is part of the study's folder."""
+        carried = self.folder / kinds.CARRIED
+        return path.is_relative_to(self.folder) and not path.is_relative_to(carried)
 
     def _read(self, path: Path) -> None:
         found = self._files.mentions(path)
@@ -100,7 +103,7 @@ class Search:
 
     def _packages_elsewhere(self) -> Iterator[Path]:
         places = (place for places in self.installed.values() for place in places)
-        return (p for p in places if self._files.is_folder(p) and not p.is_relative_to(self.folder))
+        return (p for p in places if self._files.is_folder(p) and not self.holds(p))
 
     def _take(self, found: Mentions, path: Path) -> None:
         for name in found.imports:
@@ -139,43 +142,49 @@ class Search:
 
     def _name(self, base: Path, text: str) -> None:
         """Count what `text` would name if it were a path from `base`."""
-        relative = re.sub(r"^(\*+/)+", "", text)
-        path, files = self._path(base, relative), self._files
-        absolute = relative.startswith(("/", "~"))
-        if absolute and text.count("/") == 1:  # More likely the end of a path, as in x + "/a.csv".
-            path, absolute = self._path(base, relative.lstrip("/")), False
-        if self._is_foreign(path):
+        text = re.sub(r"^(\*+/)+", "", text)
+        if text.startswith("/") and text.count("/") == 1:  # The end of a path, as in x + "/a.csv".
+            text = text[1:]
+        path, absolute = self._path(base, text), text.startswith(("/", "~"))
+        if not text or self._is_foreign(path):
             return
-        if "*" in relative:
-            if _PATTERN.fullmatch(relative) and not (absolute and "*" in path.parts[1]):
-                for match in files.matching(base, relative) or ():
-                    if files.is_file(match) and not self._is_foreign(match):
-                        self._add(match)
+        if "*" in text:
+            if _PATTERN.fullmatch(text) and not (absolute and "*" in path.parts[1]):
+                self._guess_at(base, self._files.matching(base, text) or ())
             return
         if absolute and not self.folder.is_relative_to(path) and not self._is_common(path):
             self.absolute.add(path)
-        if files.is_file(path):
+        if self._files.is_file(path):
             self._add(path, exact=True)
             if kinds.suffix(path) == ".py":
                 self._roots.add(path.parent)
-        elif files.is_folder(path):
+        elif self._files.is_folder(path):
             self._enter(path)
         else:
-            if absolute or (
-                _FILE_NAME.fullmatch(relative) and base in {self.folder, *self.absolute}
-            ):
+            if absolute or _FILE_NAME.fullmatch(text):
                 self.absent.add(path)
-            for ending in kinds.CONFIG:  # As in `--config small`.
-                if files.is_file(other := f"{path}{ending}"):
-                    self._add(Path(other))
+            # As in `--config small`. The words of source code would match too many results.
+            endings = kinds.CONFIG if text in self._arguments else kinds.CONFIG - {".json"}
+            self._guess_at(base, (Path(f"{path}{ending}") for ending in endings))
+
+    def _guess_at(self, base: Path, paths: Iterable[Path]) -> None:
+        """In a folder of results, only a file's whole name makes it count."""
+        for path in () if base in self._results else paths:
+            among_outputs = any(folder in self._written for folder in path.parents)
+            if self._files.is_file(path) and not (among_outputs or self._is_foreign(path)):
+                self._add(path)
 
     def _enter(self, folder: Path) -> None:
         if self._is_common(folder):
             return
         self._bases.add(folder)
+        if self.folder.is_relative_to(folder):
+            return
         if folder in self._written:
             self.outputs.add(folder)
-        elif not (self.folder.is_relative_to(folder) or kinds.holds_results(folder)):
+        if folder in self._written or kinds.holds_results(folder):
+            self._results.add(folder)
+        else:
             self.add_folder(folder)
 
     def add_folder(self, folder: Path) -> None:
@@ -252,7 +261,7 @@ class Search:
         for place in installed.places:
             if self._files.is_file(place):
                 self._add(place)
-            elif place.is_relative_to(self.folder) and place.name == top:
+            elif self.holds(place) and place.name == top:
                 self._import(place.parent, name)
             elif place not in self.folders:
                 self.add_folder(place)

@@ -8,13 +8,16 @@ from pathlib import Path
 
 from nets.errors import InputError
 from nets.usercode.snapshot import MAX_BYTES, Code
+from orchestrator.release import PACKAGES, ROOT
 from orchestrator.study.identity import digest
 from orchestrator.trainers.programs.code.files import MOST_FILES, SMALL_BYTES, File, Files
-from orchestrator.trainers.programs.code.kinds import is_code, is_note, is_source
+from orchestrator.trainers.programs.code.kinds import CARRIED, is_code, is_note, is_source
 from orchestrator.trainers.programs.code.search import Search
 
 DATA_BYTES = 20 << 20
 """Of the data files, the smallest are copied up to this much in all."""
+MOST_SENT, SENT_BYTES = 100, 2 << 30
+"""Beyond these, the files that are not copied must be on every node."""
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -35,6 +38,8 @@ class Snapshot:
     """The files that the arguments and settings name themselves."""
     live: frozenset[Path]
     """The files that the program reads where they are, and not from a copy."""
+    sent: frozenset[Path]
+    """The large files that go through the storage to nodes that lack them."""
     watched: frozenset[Path]
     """Files and folders outside the copy, to which the program may write."""
     outputs: Mapping[Path, str]
@@ -44,6 +49,24 @@ class Snapshot:
     @cached_property
     def digest(self) -> str:
         return digest(self.manifest)
+
+    def portable(self) -> dict[str, Path]:
+        """The files to take to another machine, by their paths from the study's folder there."""
+        installed = [place for places in self.installed.values() for place in places]
+        ours = [place for place in installed if place.parent == ROOT and place.name in PACKAGES]
+        found = {}
+        for path in self.copies.keys() | self.sent:
+            if not (self.names[path].startswith("/") or any(map(path.is_relative_to, ours))):
+                found[os.path.relpath(path, self.folder)] = path
+        # The other machine's interpreter does not know where these are installed.
+        for name, places in self.installed.items():
+            for place in (place for place in places if place not in ours):
+                for path in filter(lambda path: path.is_relative_to(place), self.files):
+                    top = place.name if path == place else name
+                    found[str(Path(CARRIED, top, path.relative_to(place)))] = path
+                    if not path.is_relative_to(self.folder):
+                        found.pop(os.path.relpath(path, self.folder), None)
+        return found
 
     def code(self) -> Code:
         """The copies, as they are kept with a trial."""
@@ -63,9 +86,10 @@ def take(
     found = {path: files.file(path) for path in sorted(search.found | (chosen or set()))}
     copies = {path: files.content(path) for path in _to_copy(found, search.named)}
     # A command is given the copy of any code that it names, even by an absolute path.
-    direct = {path for path in found if not search.absolute.isdisjoint([path, *path.parents])}
+    paths = [*found, *outputs]
+    direct = {path for path in paths if not search.absolute.isdisjoint([path, *path.parents])}
     direct -= {path for path in search.named if is_code(path)}
-    names = {path: _name(path, search, path in direct) for path in [*found, *outputs]}
+    names = {path: _name(path, search, path in direct) for path in paths}
     if chosen is None:
         counted = {path: file.checksum for path, file in found.items()} | outputs
         manifest = {names[path]: checksum for path, checksum in counted.items() if checksum}
@@ -77,6 +101,8 @@ def take(
     )
     linked = {each for each in search.folders if any(path.is_relative_to(each) for path in live)}
     watched = (search.absolute | search.absent | linked | live) - search.too_large - outputs.keys()
+    large = found.keys() - copies.keys() - direct
+    few = len(large) <= MOST_SENT and sum(found[path].size for path in large) <= SENT_BYTES
     return Snapshot(
         folder=search.folder,
         files=found,
@@ -87,7 +113,8 @@ def take(
         installed=search.installed,
         named=frozenset(search.named & found.keys()),
         live=live,
-        watched=frozenset(watched if chosen is None else ()),
+        sent=frozenset(large if few else ()),
+        watched=frozenset(watched if chosen is None else live),
         outputs=outputs,
         too_large=sorted(search.too_large) if chosen is None else [],
     )
@@ -130,7 +157,7 @@ def _to_copy(found: Mapping[Path, File], named: Iterable[Path]) -> list[Path]:
 
 
 def _name(path: Path, search: Search, absolute: bool) -> str:
-    if path.is_relative_to(search.folder):
+    if search.holds(path):
         return path.relative_to(search.folder).as_posix()
     for name, places in search.installed.items():
         for place in places:

@@ -1,7 +1,8 @@
 """Says where the user's interpreter would import modules from, without importing them.
 
 It answers each name on standard input with a line of JSON: the module's file, or the package's
-folders. Its arguments are folders to look in last. It must run on any Python from 3.7.
+folders. Its arguments are a folder to look in first, and others to look in last. It must run on
+any Python from 3.7.
 """
 
 import json
@@ -20,6 +21,6 @@ def places(name: str) -> "list[str]":
 
 
 if __name__ == "__main__":
-    sys.path[:] = [*sys.path[1:], *sys.argv[1:]]
+    sys.path[:] = [sys.argv[1], *sys.path[1:], *sys.argv[2:]]
     for line in sys.stdin:
         print("places:", json.dumps(places(line.strip())), flush=True)
