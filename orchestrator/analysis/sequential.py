@@ -125,6 +125,9 @@ class Looks:
             critical = quantile(self.parts - 1, alpha / count)
             least = critical * np.sqrt(np.where(np.isfinite(self.floor), lasting, np.nan))
             return np.nan_to_num(least), least, zero
+        if self.rule.first < self.rule.last:
+            # At one of many looks, a few folds agree by chance more closely than seed noise allows.
+            of_mean = np.fmax(of_mean, passing / np.maximum(size, 1))
         folds, varies = self.parts, of_mean > 1e-24
         variance, freedom = moderated(
             np.where(varies, np.fmax(of_mean, np.nan_to_num(self.floor, posinf=0)), 0),

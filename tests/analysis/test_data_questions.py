@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 import orchestrator
+from benchmarks.folds import cross_validate, false_verdicts, nearest_mean
 from nets.errors import InputError
 from orchestrator import register, report
 from orchestrator.analysis import compare
@@ -48,6 +49,15 @@ def test_one_seed_with_five_folds_has_nadeau_and_bengio_s_interval(folded):
         gains.mean() + np.array([-reach, reach]), abs=1e-4
     )
     assert found.verdict == "better"
+
+
+@pytest.mark.parametrize("folds", [2, 3, 5])
+def test_adding_seeds_to_a_cross_validation_keeps_false_verdicts_rare(folds):
+    random = np.random.default_rng(0)
+    scores = cross_validate(nearest_mean, 2, folds, 1500, random)
+    for kind in ("small", "large"):
+        ours, plain = false_verdicts(scores, (2, 20), kind, random)
+        assert ours < 0.05 < plain
 
 
 def test_a_failed_fold_takes_its_seed_out_of_every_mean(folded):
