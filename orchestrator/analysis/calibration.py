@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri, stdtr
 
-from orchestrator.analysis.intervals import moderated, running_moments
+from orchestrator.analysis.intervals import moderated, quantile, running_moments
 
 EQUAL, UNEQUAL = 0.9, 1.2
 """The shares of the error rate to aim at with equal noise, and with one side `NOISIER`."""
@@ -47,7 +47,7 @@ def _level(comparisons: int, first: int, last: int, alpha: float, common: bool) 
     count = min(comparisons, STUDY_SCORES // seeds)
     unsimulated = max(1 - max(first, seeds) / last, 0)
     found = []
-    for smallest, share in _null_studies(count, min(first, seeds), seeds, common):
+    for smallest, share in _null_studies(count, min(first, seeds), seeds, alpha, common):
         # Siegmund's (1985) rate of crossing, z φ(z) for each unit of log seeds, bounds the rest.
         z = -ndtri(smallest / 2)
         later = count * unsimulated * z * np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)
@@ -56,8 +56,11 @@ def _level(comparisons: int, first: int, last: int, alpha: float, common: bool) 
     return float(min(found)) * count / comparisons
 
 
-def _null_studies(count: int, first: int, last: int, common: bool) -> list[tuple[NDArray, float]]:
-    """For each kind of noise, every study's smallest p-value, sorted, and the share to aim at."""
+def _null_studies(count: int, first: int, last: int, alpha: float, common: bool) -> list[tuple[NDArray, float]]:
+    """For each kind of noise, every study's smallest p-value, sorted, and the share to aim at.
+
+    Those above `alpha` are given as `alpha`, since no level is higher.
+    """
     studies = min(SCORES // ((count + 1) * last), MOST_STUDIES)
     # RandomState's stream is frozen, so verdicts stay the same across NumPy releases.
     noise = np.random.RandomState(0).standard_normal((studies, count + 1, last)).astype(np.float32)
@@ -68,13 +71,13 @@ def _null_studies(count: int, first: int, last: int, common: bool) -> list[tuple
     for baseline, variant, share in kinds:
         scales = np.array([variant] + [1] * (count - 1), np.float32)[:, None]
         _, mean, variance = running_moments(scales * noise[:, 1:] - baseline * noise[:, :1])
-        smallest = np.ones(studies)
+        smallest = np.full(studies, alpha)
         for size in range(first, last + 1):
             shared, freedom = moderated(
                 variance[..., size - 1], np.full((1, count), size - 1), np.ones((1, count), bool)
             )
             statistic = np.abs(mean[..., size - 1]) * np.sqrt(size / np.fmax(shared, 1e-30))
-            notable = np.nonzero(statistic > 1.8)  # The others' p-values exceed any level.
+            notable = np.nonzero(statistic > quantile(freedom.max(), alpha))
             np.minimum.at(smallest, notable[0], 2 * stdtr(freedom[notable], -statistic[notable]))
         results.append((np.sort(smallest).clip(1e-12), share))
     return results

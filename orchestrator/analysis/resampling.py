@@ -25,16 +25,22 @@ MOST_IMAGES = 4000
 """In all views together. A larger set uses fewer views, which can only widen an interval."""
 
 
-def replicates(matches: Matches, metric: str) -> NDArray:
-    """(REPLICATES,) deviations, whose sample variance is the score's over validation sets."""
-    blocks = min(REPLICATES - 1, matches.images)
+def replicates(matches: Matches, metric: str, images: NDArray | None = None) -> NDArray:
+    """(REPLICATES,) deviations, whose sample variance is the score's over validation sets.
+
+    `images` are the ascending indices of those that count, by default all.
+    """
+    images = np.arange(matches.images) if images is None else images
+    blocks = min(REPLICATES - 1, len(images))
     # Neighbours share a block, since frames of a video or tiles of a scene follow each other.
-    block = np.arange(matches.images) * blocks // matches.images
+    block = np.arange(len(images)) * blocks // len(images)
     # Columns of a Hadamard matrix: any two blocks are raised together as often as apart.
     signs = np.ones((1, 1), int)
     while len(signs) < REPLICATES:
         signs = np.kron([[1, 1], [1, -1]], signs)
-    scores = matches.resampled(metric, 2 + signs[:, 1 + block])
+    counts = np.zeros((REPLICATES, matches.images), int)
+    counts[:, images] = 2 + signs[:, 1 + block]
+    scores = matches.resampled(metric, counts)
     unbiased = blocks / max(blocks - 1, 1) * (REPLICATES - 1) / REPLICATES
     return 2 * np.sqrt(unbiased) * (scores - scores.mean())
 

@@ -30,7 +30,7 @@ class Rule:
     """The seeds at the first and the last look. A study with fixed seeds has one look."""
     margin: float = 0
     sign: int = 1
-    """-1 where lower is better."""
+    """-1 where lower is better. With 0 neither is, so no variant is dropped."""
     alpha: float = ALPHA
     common: bool = True
     """The comparisons share a baseline."""

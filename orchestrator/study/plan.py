@@ -114,7 +114,7 @@ class Plan:
             raise InputError(f"--seeds {seeds}: choose from 1 to {MAX_SEEDS}.")
         if most is not None and not 2 <= seeds <= most <= MAX_SEEDS:
             raise InputError(
-                f"{self.origin}: max_seeds is {most} and seeds is {seeds}. Adding seeds in rounds "
+                f"{self.origin}: max_seeds is {most} and seeds is {seeds}. Adding seeds "
                 f"needs 2 ≤ seeds ≤ max_seeds ≤ {MAX_SEEDS}; see --seeds and --max-seeds."
             )
         return seeds, None if most == seeds else most

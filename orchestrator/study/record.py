@@ -134,7 +134,7 @@ class Study(BaseModel):
     """Differences smaller than this do not matter. For a score such as mAP it is a fraction."""
     seeds: int = 1
     max_seeds: int | None = None
-    """Set when seeds are added in rounds, from `seeds` up to this."""
+    """Set when seeds are added one at a time, from `seeds` up to this."""
     baseline: str = ""
     """Empty if the variants are not rivals, so that the study is only a table of its trials."""
     factors: dict[str, list[str]] = {}

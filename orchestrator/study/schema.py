@@ -163,7 +163,7 @@ class SearchSpace(Section):
     seeds: Seeds = 3
     """Runs per variant."""
     max_seeds: Seeds | None = None
-    """Add seeds in rounds, up to this many, to the variants that are still undecided."""
+    """Add seeds one at a time, up to this many, to the variants that are not settled yet."""
     paper_weights: str | None = None
     """The weights that the reproduced paper starts from. A run from scratch then says so."""
     quick: Quick = Quick()

@@ -1,0 +1,166 @@
+"""Replay studies drawn from real runs: their false verdicts, and the trainings that settle them.
+
+The scores are those of noise.csv, and noise_replicates.npz has the same runs' `replicates`. Each
+variant's mean is removed, so only the noise is real and the true differences are the planted ones.
+"""
+
+import argparse
+import csv
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from orchestrator.analysis.intervals import ALPHA, quantile, running_moments
+from orchestrator.analysis.sequential import Differences, Intervals, Rule, follow
+
+HERE = Path(__file__).parent
+DATASETS = ("simulated", "ssdd", "bccd")
+"""The method was chosen on the first two."""
+VARIANTS = ("none", "backbone-12", "neck-76", "neck-102")
+SCORES = ("official", "scaled", "views")
+FIRST, MARGIN = 3, 0.01
+PLANTED = {"1 point": (0.01, 0, 0), "2 points": (0.02, 0, 0), "1, 2 and −2": (0.01, 0.02, -0.02)}
+
+
+def recorded(dataset: str) -> tuple[dict[str, NDArray], NDArray]:
+    """Differences from the baseline: (comparisons, seeds) for each of `SCORES`, and replicates."""
+    with np.load(HERE / "noise_replicates.npz") as file:
+        replicates = file[dataset].astype(float)
+    with (HERE / "noise.csv").open(encoding="utf-8") as file:
+        runs = {
+            (row["variant"], int(row["seed"])): [float(row[score]) for score in SCORES]
+            for row in csv.DictReader(file)
+            if (row["dataset"], row["split"], row["metric"]) == (dataset, "val", "map50_95")
+        }
+    seeds = range(replicates.shape[1])
+    scores = np.array([[runs[variant, seed] for seed in seeds] for variant in VARIANTS])
+    differences = np.moveaxis(scores[1:] - scores[0], -1, 0)
+    return dict(zip(SCORES, differences, strict=True)), replicates[1:] - replicates[0]
+
+
+def draw(
+    dataset: str, studies: int, limit: int, random: np.random.Generator, *, flip: bool = True
+) -> tuple[dict[str, NDArray], NDArray]:
+    """Studies without true differences, as `recorded` gives one. A seed is drawn whole.
+
+    With `flip`, the recorded seeds come in random orders and with random signs. Without, they are
+    drawn with replacement, which keeps their skew but may repeat a seed at once.
+    """
+    scores, replicates = recorded(dataset)
+    count = replicates.shape[1]
+    if flip:
+        orders = random.random((studies, -(-limit // count), count)).argsort()
+        seeds = orders.reshape(studies, -1)[:, :limit]
+    else:
+        seeds = random.integers(count, size=(studies, limit))
+    signs = random.choice([-1, 1], (2, studies, 1, limit))
+
+    def noise(values: NDArray) -> NDArray:
+        centred = (values - values.mean(1, keepdims=True)) * np.sqrt(count / (count - 1))
+        return centred.astype(np.float32)[:, seeds].swapaxes(0, 1)
+
+    # A seed that is drawn twice must not pass for an effect of the images that lasts.
+    mean, passing = replicates.mean(1), replicates.var(1, ddof=1).mean(-1) / count
+    lasting = mean * np.sqrt(np.maximum(1 - passing / (mean**2).mean(-1), 0))[:, None]
+    return (
+        {name: noise(values) * (signs[0] if flip else 1.0) for name, values in scores.items()},
+        lasting[:, None] + noise(replicates) * signs[1][..., None],
+    )
+
+
+def stop_at_first(values: NDArray, looks: list[int], half_widths: NDArray) -> Intervals:
+    """Each comparison at the first of `looks` that settles it, or else at the last."""
+    size, mean, _ = (each[..., np.subtract(looks, 1)] for each in running_moments(values))
+    every = Intervals(mean, half_widths + 0 * mean, np.nan * mean, np.nan * mean, size)
+    settled = every.settled(MARGIN)
+    settled[..., -1] = True
+    return Intervals(*(np.take_along_axis(a, settled.argmax(-1)[..., None], -1)[..., 0] for a in every))
+
+
+def release_0_3(values: NDArray) -> Intervals:
+    """Student intervals on doubling seeds. The error is divided among comparisons and rounds."""
+    looks, limit = [FIRST], values.shape[-1]
+    while looks[-1] < limit:
+        looks.append(limit if 2.5 * looks[-1] > limit else 2 * looks[-1])
+    sizes = np.array(looks)
+    critical = quantile(sizes - 1, ALPHA / values.shape[-2] * sizes / sizes.sum())
+    variance = running_moments(values).variance[..., sizes - 1]
+    return stop_at_first(values, looks, critical * np.sqrt(variance / sizes))
+
+
+def known_noise(noise: NDArray, truths: NDArray) -> Intervals:
+    """The most that a workspace's other trials could give: each variance known exactly."""
+    size, mean, _ = (each[..., FIRST - 1 :] for each in running_moments(noise))
+    errors = noise.std((0, 2))[:, None] / np.sqrt(size)
+    critical = np.quantile(np.abs(mean / errors).max((1, 2)), 1 - ALPHA)
+    return stop_at_first(noise + truths, size[0, 0].tolist(), critical * errors)
+
+
+def steps(
+    noise: dict[str, NDArray], replicates: NDArray, truths: NDArray
+) -> Iterator[tuple[str, Intervals]]:
+    """Each step adds to those before it. All but the first and the last run the product's code."""
+    official, scaled, views = (noise[score] + truths[:, None] for score in SCORES)
+    now = Rule(FIRST, official.shape[-1], MARGIN)
+    keep = replace(now, sign=0)
+    yield "0.3.0", release_0_3(official)
+    alone = follow(Differences(official[:, :, None]), replace(keep, alpha=ALPHA / len(truths)))
+    yield "One seed at a time", Intervals(*(each[..., 0] for each in alone.found))
+    yield "Shared variance", follow(Differences(official), keep).found
+    yield "A moving average that fits the run", follow(Differences(scaled), keep).found
+    yield "Eight views", follow(Differences(views), keep).found
+    yield "Dropping", follow(Differences(views), now).found
+    yield "Covering the images: now", follow(Differences(views, replicates=replicates), now).found
+    yield "(Eight views, were the variance known)", known_noise(noise["views"], truths[:, None])
+
+
+@dataclass(frozen=True)
+class Cost:
+    trainings: float
+    """The mean for a study, with the baseline's. One that the limit ends counts as it stands."""
+    settled: float
+    """The share of comparisons."""
+    false: float
+    """The share of studies with a verdict that the truth contradicts, equivalence included."""
+
+    @classmethod
+    def of(cls, found: Intervals, truths: NDArray) -> "Cost":
+        false = found.clear & (found.mean * truths <= 0)
+        false |= found.within(MARGIN) & (np.abs(truths) >= MARGIN)
+        trainings = found.size.sum(1) + found.size.max(1)
+        return cls(trainings.mean(), found.settled(MARGIN).mean(), false.any(1).mean())
+
+
+def replay(drawn: tuple[dict[str, NDArray], NDArray], planted: tuple[float, ...]) -> dict[str, Cost]:
+    truths = np.array(planted)
+    return {name: Cost.of(found, truths) for name, found in steps(*drawn, truths)}
+
+
+def print_table(title: str, columns: dict[str, dict[str, str]]) -> None:
+    print(f"\n| {title} | {' | '.join(columns)} |\n|---|" + "--:|" * len(columns))
+    for row in next(iter(columns.values())):
+        print(f"| {row} | {' | '.join(column[row] for column in columns.values())} |")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("datasets", nargs="*", default=DATASETS)
+    parser.add_argument("--limit", type=int, default=100, help="max_seeds, on both sides")
+    parser.add_argument("--studies", type=int, default=1000)
+    args = parser.parse_args()
+    generator, false, costs = np.random.default_rng(0), {}, {}
+    for name in args.datasets:
+        for flip, how in ((False, "with replacement"), (True, "with random signs")):
+            studies = draw(name, args.studies, args.limit, generator, flip=flip)
+            null = replay(studies, (0, 0, 0))
+            false[f"{name}, {how}"] = {step: f"{cost.false:.1%}" for step, cost in null.items()}
+        for label, planted in PLANTED.items():
+            costs[f"{name}, {label}"] = {
+                step: f"{cost.trainings:.0f} ({cost.settled:.0%}, {cost.false:.1%})"
+                for step, cost in replay(studies, planted).items()
+            }
+    print_table("False verdicts", false)
+    print_table("Trainings (settled, false)", costs)
