@@ -20,7 +20,7 @@ HERE = Path(__file__).parent
 DATASETS = ("simulated", "ssdd", "bccd")
 """The method was chosen on the first two."""
 VARIANTS = ("none", "backbone-12", "neck-76", "neck-102")
-SCORES = ("official", "scaled", "views")
+SCORES = ("official", "norms", "views")
 FIRST, MARGIN = 3, 0.01
 PLANTED = {"1 point": (0.01, 0, 0), "2 points": (0.02, 0, 0), "1, 2 and −2": (0.01, 0.02, -0.02)}
 
@@ -33,7 +33,7 @@ def recorded(dataset: str) -> tuple[dict[str, NDArray], NDArray]:
         runs = {
             (row["variant"], int(row["seed"])): [float(row[score]) for score in SCORES]
             for row in csv.DictReader(file)
-            if (row["dataset"], row["split"], row["metric"]) == (dataset, "val", "map50_95")
+            if (row["dataset"], row["metric"]) == (dataset, "map50_95")
         }
     seeds = range(replicates.shape[1])
     scores = np.array([[runs[variant, seed] for seed in seeds] for variant in VARIANTS])
@@ -103,14 +103,14 @@ def steps(
     noise: dict[str, NDArray], replicates: NDArray, truths: NDArray
 ) -> Iterator[tuple[str, Intervals]]:
     """Each step adds to those before it. All but the first and the last run the product's code."""
-    official, scaled, views = (noise[score] + truths[:, None] for score in SCORES)
+    official, norms, views = (noise[score] + truths[:, None] for score in SCORES)
     now = Rule(FIRST, official.shape[-1], MARGIN)
     keep = replace(now, sign=0)
     yield "0.3.0", release_0_3(official)
     alone = follow(Differences(official[:, :, None]), replace(keep, alpha=ALPHA / len(truths)))
     yield "One seed at a time", Intervals(*(each[..., 0] for each in alone.found))
     yield "Shared variance", follow(Differences(official), keep).found
-    yield "A moving average that fits the run", follow(Differences(scaled), keep).found
+    yield "Steadier weights", follow(Differences(norms), keep).found
     yield "Eight views", follow(Differences(views), keep).found
     yield "Dropping", follow(Differences(views), now).found
     yield "Covering the images: now", follow(Differences(views, replicates=replicates), now).found
