@@ -1,8 +1,8 @@
 """Check that a study's intervals hold on new images, using the matches that its trials left.
 
-The validation images are halved at random, and so are the seeds. Two studies that share neither must
-agree within their intervals. Then a difference is planted that depends on the image: each variant
-misses every object on its own random tenth of the images, so none is better on new ones.
+The validation images are halved at random, and so are the seeds. Two studies that share neither
+must agree within their intervals. Then a difference is planted that depends on the image: each
+variant misses every object on its own random tenth of the images, so none is better on new ones.
 """
 
 import argparse

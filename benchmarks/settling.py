@@ -12,8 +12,10 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import stdtr
 
-from orchestrator.analysis.intervals import ALPHA, quantile, running_moments
+from orchestrator.analysis.calibration import EQUAL, NOISIER, SIMULATED_SEEDS, UNEQUAL
+from orchestrator.analysis.intervals import ALPHA, moderated, quantile, running_moments
 from orchestrator.analysis.sequential import Differences, Intervals, Rule, follow
 
 HERE = Path(__file__).parent
@@ -77,7 +79,9 @@ def stop_at_first(values: NDArray, looks: list[int], half_widths: NDArray) -> In
     every = Intervals(mean, half_widths + 0 * mean, np.nan * mean, np.nan * mean, size)
     settled = every.settled(MARGIN)
     settled[..., -1] = True
-    return Intervals(*(np.take_along_axis(a, settled.argmax(-1)[..., None], -1)[..., 0] for a in every))
+    return Intervals(
+        *(np.take_along_axis(a, settled.argmax(-1)[..., None], -1)[..., 0] for a in every)
+    )
 
 
 def release_0_3(values: NDArray) -> Intervals:
@@ -91,18 +95,39 @@ def release_0_3(values: NDArray) -> Intervals:
     return stop_at_first(values, looks, critical * np.sqrt(variance / sizes))
 
 
-def known_noise(noise: NDArray, truths: NDArray) -> Intervals:
-    """The most that a workspace's other trials could give: each variance known exactly."""
-    size, mean, _ = (each[..., FIRST - 1 :] for each in running_moments(noise))
-    errors = noise.std((0, 2))[:, None] / np.sqrt(size)
-    critical = np.quantile(np.abs(mean / errors).max((1, 2)), 1 - ALPHA)
-    return stop_at_first(noise + truths, size[0, 0].tolist(), critical * errors)
+def with_earlier_trials(noise: NDArray, truths: NDArray) -> Intervals:
+    """Borrowing from a workspace's other trials at their best: endless, and exactly as noisy.
+
+    The level is calibrated as the product's is, since a new variant may be noisier than they were.
+    """
+    count, limit = noise.shape[1:]
+
+    def shared(values: NDArray, earlier: float) -> tuple[NDArray, NDArray, NDArray]:
+        """The mean, its standard error and their degrees of freedom at each look."""
+        size, mean, own = (a[..., FIRST - 1 :].swapaxes(1, 2) for a in running_moments(values))
+        lenders = ((0, 0), (0, 0), (0, 1))
+        freedom = np.pad(size[:1] - 1, lenders, constant_values=10_000)
+        variance = np.pad(own, lenders, constant_values=earlier)
+        variance, freedom = (a[..., :-1] for a in moderated(variance, freedom, freedom > 0))
+        return mean, np.sqrt(variance / size), freedom
+
+    decay = np.minimum(SIMULATED_SEEDS / np.arange(FIRST, limit + 1), 1)[:, None]
+    normal, level = np.random.default_rng(0).standard_normal((4000, count + 1, limit)), ALPHA
+    for noisy, share in (([], EQUAL), ([0], UNEQUAL), ([1], UNEQUAL)):
+        scores = normal.copy()
+        scores[:, noisy] *= NOISIER
+        mean, error, freedom = shared(scores[:, 1:] - scores[:, :1], 2)
+        smallest = (2 * stdtr(freedom, -np.abs(mean) / error) / decay).min((1, 2))
+        level = min(level, np.quantile(smallest, share * ALPHA))
+    _, error, freedom = shared(noise, noise.var())
+    half_widths = (quantile(freedom, level * decay) * error).swapaxes(1, 2)
+    return stop_at_first(noise + truths, list(range(FIRST, limit + 1)), half_widths)
 
 
 def steps(
     noise: dict[str, NDArray], replicates: NDArray, truths: NDArray
 ) -> Iterator[tuple[str, Intervals]]:
-    """Each step adds to those before it. All but the first and the last run the product's code."""
+    """Each step adds to those before it. All but the first use the product's code."""
     official, norms, views = (noise[score] + truths[:, None] for score in SCORES)
     now = Rule(FIRST, official.shape[-1], MARGIN)
     keep = replace(now, sign=0)
@@ -114,7 +139,6 @@ def steps(
     yield "Eight views", follow(Differences(views), keep).found
     yield "Dropping", follow(Differences(views), now).found
     yield "Covering the images: now", follow(Differences(views, replicates=replicates), now).found
-    yield "(Eight views, were the variance known)", known_noise(noise["views"], truths[:, None])
 
 
 @dataclass(frozen=True)
@@ -134,7 +158,9 @@ class Cost:
         return cls(trainings.mean(), found.settled(MARGIN).mean(), false.any(1).mean())
 
 
-def replay(drawn: tuple[dict[str, NDArray], NDArray], planted: tuple[float, ...]) -> dict[str, Cost]:
+def replay(
+    drawn: tuple[dict[str, NDArray], NDArray], planted: tuple[float, ...]
+) -> dict[str, Cost]:
     truths = np.array(planted)
     return {name: Cost.of(found, truths) for name, found in steps(*drawn, truths)}
 
@@ -150,6 +176,7 @@ if __name__ == "__main__":
     parser.add_argument("datasets", nargs="*", default=DATASETS)
     parser.add_argument("--limit", type=int, default=100, help="max_seeds, on both sides")
     parser.add_argument("--studies", type=int, default=1000)
+    parser.add_argument("--earlier", action="store_true", help="try borrowing from earlier trials")
     args = parser.parse_args()
     generator, false, costs = np.random.default_rng(0), {}, {}
     for name in args.datasets:
@@ -162,5 +189,9 @@ if __name__ == "__main__":
                 step: f"{cost.trainings:.0f} ({cost.settled:.0%}, {cost.false:.1%})"
                 for step, cost in replay(studies, planted).items()
             }
+        if args.earlier:
+            truths = np.array(PLANTED["1 point"])
+            found = with_earlier_trials(studies[0]["views"], truths[:, None])
+            print(f"{name}, 1 point, eight views and earlier trials:", Cost.of(found, truths))
     print_table("False verdicts", false)
     print_table("Trainings (settled, false)", costs)

@@ -56,7 +56,9 @@ def _level(comparisons: int, first: int, last: int, alpha: float, common: bool) 
     return float(min(found)) * count / comparisons
 
 
-def _null_studies(count: int, first: int, last: int, alpha: float, common: bool) -> list[tuple[NDArray, float]]:
+def _null_studies(
+    count: int, first: int, last: int, alpha: float, common: bool
+) -> list[tuple[NDArray, float]]:
     """For each kind of noise, every study's smallest p-value, sorted, and the share to aim at.
 
     Those above `alpha` are given as `alpha`, since no level is higher.

@@ -18,6 +18,8 @@ MOST_SEEDS = 1000
 LIKELY = 0.8
 EXHAUSTED = 0.9
 """Seeds stop once endless ones would leave this share of the interval."""
+WITHIN_REACH = 0.5
+"""A variant is not dropped if this share of its interval would settle it: that answer is cheap."""
 _FUTURE = np.unique(np.geomspace(3, MOST_SEEDS, 120).round().astype(int))
 _COST_OF_LOOKS = 4
 """About how many times lower the level of a test is when it is repeated after every seed."""
@@ -184,7 +186,8 @@ def follow(differences: Differences, rule: Rule, complete: NDArray | None = None
             gain = rule.sign * found.mean
             leader = np.where(found.clear, gain, -np.inf).max(-1, keepdims=True)
             outdone = (leader > 0) & (gain + found.half_width < np.minimum(rule.margin, leader))
-            dropped |= current & outdone & ~settled
+            soon = found._replace(half_width=WITHIN_REACH * found.half_width).settled(rule.margin)
+            dropped |= current & outdone & ~soon
         stopped = settled | dropped | found.exhausted
         current = ~stopped & (seeds < limit)
         if not current.any():

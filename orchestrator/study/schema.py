@@ -159,7 +159,8 @@ class SearchSpace(Section):
     direction: Literal["max", "min"] | None = None
     """Which way a metric of your own is better. By default, `max`."""
     margin: Annotated[float, Field(gt=0)] | None = None
-    """Smaller differences do not matter. In the metric's unit: 0.005 is half a point of mAP."""
+    """Smaller differences do not matter. In the metric's unit: 0.005 is half a point of mAP. By
+    default it is 1 point of a score, or 2% of the baseline's mean in another metric."""
     seeds: Seeds = 3
     """Runs per variant."""
     max_seeds: Seeds | None = None

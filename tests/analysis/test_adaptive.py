@@ -63,7 +63,7 @@ def wobble(seed, size):
 @pytest.mark.parametrize(("metric", "sign"), [("higher", 1), ("lower", -1)])
 def test_a_variant_that_cannot_matter_is_dropped_only_beside_a_better_one(make_study, metric, sign):
     base = 0.4 + wobble(0, 0.02)
-    scores = {"base": base, "weak": base + sign * (0.012 * (-1) ** np.arange(20) - 0.005)}
+    scores = {"base": base, "weak": base + sign * (0.006 * (-1) ** np.arange(20) - 0.005)}
 
     def weak(gain):
         rival = {"rival": base + sign * gain + wobble(1, 0.01)}
