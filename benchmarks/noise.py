@@ -5,7 +5,8 @@ about 20 CPU-seconds each: four placements of SimAM on every seed and dataset.
 
 Each row has four validation scores of one run, each with one more remedy: `official` with
 YOLOv7's moving average, `reach` with that of `sprint`, `norms` with its batch-norm statistics
-measured afresh, and `views` as the mean over all views.
+measured afresh, and `views` as the mean over all views. noise_replicates.npz has that last score's
+replicates over the validation images, for settling.py.
 
 The recorded datasets, besides the simulated scenes:
   ssdd  Zhang et al., SAR Ship Detection Dataset, Remote Sensing 13(18):3690, 2021. Apache-2.0.
@@ -16,7 +17,6 @@ import argparse
 import csv
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
 from statistics import fmean
@@ -24,6 +24,7 @@ from statistics import fmean
 import cv2
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from nets.evaluation.metrics import score
 from nets.evaluation.predictor import Predictor
@@ -32,6 +33,7 @@ from nets.recipes import configure
 from nets.samples import Samples
 from nets.training.schedule import Schedule
 from nets.training.trainer import Trainer
+from orchestrator.analysis.resampling import replicates
 from orchestrator.datasets.load import load_dataset
 from orchestrator.datasets.options import DataOptions
 from orchestrator.datasets.store import open_samples
@@ -64,18 +66,21 @@ def trained(place: int | None, seed: int, samples: Samples) -> list[Predictor]:
     return predictors
 
 
-def rows(models: list[Predictor], val: Samples) -> Iterator[list]:
+def scored(models: list[Predictor], val: Samples) -> tuple[list[list], NDArray]:
+    """A row for each metric, and the replicates of the first."""
     passes = [*product(models, [STANDARD]), *product(models[-1:], VIEWS.values())]
     found = [score(val.truth, model.detect_for_scoring(val, view)) for model, view in passes]
+    rows = []
     for metric in METRICS:
         values = [each.metrics[metric] for each in found]
-        yield [metric, *(f"{value:.5f}" for value in (*values[:3], fmean(values[2:])))]
+        rows.append([metric, *(f"{value:.5f}" for value in (*values[:3], fmean(values[2:])))])
+    return rows, np.mean([replicates(each.matches, METRICS[0]) for each in found[2:]], 0)
 
 
 def record(paths: list[str], seeds: int, out: Path) -> None:
     torch.set_num_threads(1)
     cv2.setNumThreads(1)
-    size = configure(QUICK).train.image_size
+    size, moved = configure(QUICK).train.image_size, {}
     with tempfile.TemporaryDirectory() as cache, out.open("w", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(["dataset", "variant", "seed", "metric", *STEPS])
@@ -84,10 +89,14 @@ def record(paths: list[str], seeds: int, out: Path) -> None:
                 DataOptions(path=None if path == "simulated" else path), Path(cache)
             )
             train, val = (open_samples(data, p, size, Path(cache)) for p in (data.train, data.val))
+            runs = []
             for (variant, place), seed in product(VARIANTS.items(), range(seeds)):
-                found = rows(trained(place, seed, train), val)
-                writer.writerows([Path(path).name, variant, seed, *row] for row in found)
+                rows, deviations = scored(trained(place, seed, train), val)
+                writer.writerows([Path(path).name, variant, seed, *row] for row in rows)
                 file.flush()
+                runs.append(deviations)
+            moved[Path(path).name] = np.reshape(runs, (len(VARIANTS), seeds, -1)).astype(np.float16)
+            np.savez_compressed(out.with_name(f"{out.stem}_replicates.npz"), **moved)
 
 
 def summarise(path: Path) -> None:
