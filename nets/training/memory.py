@@ -30,9 +30,11 @@ def training_bytes(
     """`gpu_images` is the number of training images when the device is a GPU."""
     parameters, activations = _sizes(spec.model_dump_json(), spec.code)
     resident = min(gpu_images * 3 * spec.image_size**2, RESIDENT_BYTES)  # At most, if square.
-    return resident + int(
-        4 * STATE_COPIES * parameters + HEADROOM * bytes_per_value * micro_batch * activations
-    )
+    return resident + step_bytes(parameters, bytes_per_value * micro_batch * activations)
+
+
+def step_bytes(parameters: int, activation_bytes: int) -> int:
+    return int(4 * STATE_COPIES * parameters + HEADROOM * activation_bytes)
 
 
 @lru_cache(maxsize=1024)

@@ -14,7 +14,7 @@ from orchestrator.datasets.parts import NO_DATA, grouped
 from orchestrator.study.file import StudyFile
 from orchestrator.study.layers import Layer, assignments
 from orchestrator.study.plan import Overrides, Plan
-from orchestrator.study.settings import OpenSettings, Settings
+from orchestrator.study.settings import RESERVED, OpenSettings, Settings
 from orchestrator.trainers import schemas, trainer_class
 from orchestrator.trainers.contract import Hardware
 from orchestrator.workspace import Workspace
@@ -100,6 +100,9 @@ class Bundle:
         ]
         if key.startswith(CARRIED) and (file := Path(absolute)).is_absolute() and file.exists():
             return self._sent.setdefault(file, f"sent-files/{len(self._sent)}/{file.name}")
+        is_own = not key.startswith(RESERVED) and self._reader(key, value).is_path(key, value)
+        if is_own and any(each.parent == Path(absolute).parent for each in self._sources.values()):
+            return os.path.relpath(absolute, self._path.parent.resolve())
         return value if value.startswith(("/", "~")) else absolute
 
     def write(self, file: IO[bytes]) -> None:

@@ -26,6 +26,8 @@ class TrialFiles:
         self.weights = folder / "weights.safetensors"
         self.code = folder / "code.zip"
         """The snapshot of the user's modules, if the model has any."""
+        self.model = (self.weights, folder / FOREIGN_WEIGHTS, folder / CARD)
+        """Its model is those of these that exist."""
         self.figures = folder / "figures"
         self.examples = self.figures / "predictions.jpg"
         """Predictions drawn on validation images, the same ones for every trial of a study."""

@@ -246,9 +246,9 @@ class Runs:
             upload(self._client, self._workspace, run.info.run_id, files.figures, "figures")
         if FILES in run.data.tags or content.REUSED_FROM in run.data.tags:
             return run.data.tags.get(FILES, "figures")
-        if not files.weights.is_file():
+        if not any(map(Path.is_file, files.model)):
             return "log" if files.log.is_file() else ""
-        for file in filter(Path.is_file, (files.code, files.weights)):
+        for file in filter(Path.is_file, (files.code, *files.model)):
             upload(self._client, self._workspace, run.info.run_id, file)
         return "weights"
 

@@ -38,6 +38,11 @@ KINDS = {
         settings="orchestrator.trainers.programs.settings:FunctionSettings",
         trainer="orchestrator.trainers.programs.function:FunctionTrainer",
     ),
+    "ultralytics": Kind(
+        settings="orchestrator.trainers.ultralytics.settings:UltralyticsSettings",
+        trainer="orchestrator.trainers.ultralytics.trainer:UltralyticsTrainer",
+        model="orchestrator.trainers.ultralytics.stored:StoredUltralytics",
+    ),
 }
 """By `trainer.kind`. The first is the default."""
 

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from nets.errors import InputError
-from nets.models.weights import Header, save_model
+from nets.models.weights import save_model
 from orchestrator import evaluate
 from orchestrator.datasets.load import load_dataset
 from orchestrator.datasets.options import DataOptions
@@ -153,9 +153,8 @@ def test_weights_that_list_no_images_keep_to_the_split_that_they_knew(trained_on
     assert earlier.digest == read("flat", stratify=False).digest != read("flat").digest
     assert as_trained(options, 2) is options
 
-    header = Header(format=1, spec=model.spec.model_copy(update={"classes": earlier.classes}))
-    refuse_unlisted(header, earlier, "old")
+    refuse_unlisted(earlier.classes, earlier, "old", format=1)
     for keys in ({}, {"folds": 2, "stratify": False}):
         with pytest.raises(InputError, match="does not list its training images"):
-            refuse_unlisted(header, read("flat", **keys), "old")
-        refuse_unlisted(Header(format=1, spec=model.spec), read("flat", **keys), "of other data")
+            refuse_unlisted(earlier.classes, read("flat", **keys), "old", format=1)
+        refuse_unlisted(model.spec.classes, read("flat", **keys), "of other data", format=1)

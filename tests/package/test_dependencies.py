@@ -11,6 +11,7 @@ from packaging.utils import canonicalize_name
 
 ROOT = Path(__file__).parents[2]
 PRODUCT, DEVELOPMENT = ["gan", "nets", "orchestrator"], ["benchmarks", "tests"]
+IN_THE_USERS_INTERPRETER = ROOT / "orchestrator/trainers/ultralytics/program"
 
 
 def imports(folders):
@@ -22,6 +23,8 @@ def imports(folders):
                 found |= {each.name.partition(".")[0]: path for each in node.names}
             elif isinstance(node, ast.ImportFrom) and not node.level:
                 found[node.module.partition(".")[0]] = path
+        if path.is_relative_to(IN_THE_USERS_INTERPRETER) and found.get("ultralytics") == path:
+            del found["ultralytics"]
     return found
 
 

@@ -1,5 +1,6 @@
 """What the rest of the product relies on, for every trainer. Tasks run in this process."""
 
+import os
 import pickle
 import shutil
 import subprocess
@@ -11,6 +12,7 @@ import pytest
 
 from orchestrator.datasets.load import load_dataset
 from orchestrator.datasets.parts import NO_DATA
+from orchestrator.release import ROOT
 from orchestrator.runner import variants
 from orchestrator.runner.trainers import Trainers
 from orchestrator.storage.backend import Storage
@@ -42,6 +44,12 @@ STUDIES = {
     "command": TOY
     | {"trainer": {"kind": "command", "run": ["python", "toy.py", "{rate}", "{seed}", "{out}"]}},
     "function": TOY | {"trainer": {"kind": "function", "call": "toy:main"}},
+    "ultralytics": {
+        "trainer": {"kind": "ultralytics", "python": os.getenv("ORCHESTRATOR_TEST_ULTRALYTICS")},
+        "quick": {"model": str(ROOT / "examples/ultralytics/plain.yaml")}
+        | {"imgsz": 64, "epochs": 3, "batch": 4},
+        "factors": {"rate": {"usual": {}, "high": {"lr0": 0.02}}},
+    },
 }
 
 
@@ -49,7 +57,18 @@ class Interrupted(Exception):
     pass
 
 
-@pytest.fixture(params=KINDS)
+MARKS = {
+    "ultralytics": [
+        pytest.mark.slow,
+        pytest.mark.skipif(
+            not STUDIES["ultralytics"]["trainer"]["python"],
+            reason="ORCHESTRATOR_TEST_ULTRALYTICS names no interpreter",
+        ),
+    ]
+}
+
+
+@pytest.fixture(params=[pytest.param(kind, marks=MARKS.get(kind, ())) for kind in KINDS])
 def start(request, tmp_path, monkeypatch):
     """Gives the trainer's configurations and context, in a workspace of that name."""
     # SIFID needs weights that would have to be downloaded, so a plain distance takes its place.

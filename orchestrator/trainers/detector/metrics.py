@@ -2,6 +2,11 @@
 
 from functools import partial
 
+from nets.errors import InputError
+from nets.evaluation.detections import Detections
+from nets.evaluation.metrics import score
+from orchestrator.datasets.parts import Dataset
+from orchestrator.study.plan import Plan
 from orchestrator.study.record import Metric
 
 _score = partial(Metric, validation=True)
@@ -23,3 +28,11 @@ METRICS = [
     _score(name="map_medium", label="mAP medium", shown="if ranking"),
     _score(name="map_large", label="mAP large", shown="if ranking"),
 ]
+
+
+def check_metric(plan: Plan, dataset: Dataset) -> None:
+    if plan.metric not in score(dataset.val.truth, Detections.joined([])).metrics:
+        raise InputError(
+            f"{plan.origin}: metric: the validation split has no box that counts for "
+            f"'{plan.metric}'. Choose another metric, such as map50_95."
+        )

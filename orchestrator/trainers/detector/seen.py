@@ -9,9 +9,10 @@ import xxhash
 from numpy.typing import NDArray
 
 from nets.errors import InputError
-from nets.models.weights import Header, Seen
+from nets.models.seen import Seen
 from orchestrator.datasets.parts import Dataset, Part
 
+KEY = "model.weights"
 GRID = 61
 """Boxes are compared on this many steps a side. A prime, so that few corners lie between two."""
 UNSTRATIFIED_FORMAT = 1
@@ -51,27 +52,29 @@ def in_split(seen: Seen, split: str, part: Part) -> NDArray[np.bool_]:
     return np.array([a in files if a in known else b in outlines for a, b in marks], bool)
 
 
-def refuse_unlisted(header: Header, dataset: Dataset, name: str) -> None:
+def refuse_unlisted(
+    classes: Iterable[str], dataset: Dataset, name: str, key: str = KEY, format: int | None = None
+) -> None:
     """Weights that list no images, but have this dataset's classes, were probably trained on it.
 
     Folds validate on every training image, and a stratified split on some of the earlier split's.
     """
-    if set(header.spec.classes) != set(dataset.classes):
+    if set(classes) != set(dataset.classes):
         return
     if dataset.audit["folds"]:
         holder, fix = "data.folds", "Start from weights of other data"
-    elif dataset.audit["split_stratified"] and header.format == UNSTRATIFIED_FORMAT:
+    elif dataset.audit["split_stratified"] and format == UNSTRATIFIED_FORMAT:
         holder, fix = "a stratified split", "Set data.stratify=false for the split that it knew"
     else:
         return
     raise InputError(
-        f"model.weights: {name} has this dataset's classes and does not list its training images, "
+        f"{key}: {name} has this dataset's classes and does not list its training images, "
         f"so {holder} may hold out some of them, which would inflate the scores. {fix}, or accept "
         "that with data.duplicates=keep."
     )
 
 
-def refuse_trained_on(seen: Seen, dataset: Dataset, name: str) -> None:
+def refuse_trained_on(seen: Seen, dataset: Dataset, name: str, key: str = KEY) -> None:
     """Starting weights that know the held-out images would leak them into every trial."""
     for split, part in ({"val": dataset.val, "test": dataset.test} | dataset.sets).items():
         if part and (count := in_split(seen, "train", part).sum()):
@@ -81,7 +84,7 @@ def refuse_trained_on(seen: Seen, dataset: Dataset, name: str) -> None:
             elif dataset.audit["split_stratified"]:
                 fix += " (with data.stratify=false, if release 0.4.0 trained it)"
             raise InputError(
-                f"model.weights: {name} was trained on {count} of the {len(part)} images in "
+                f"{key}: {name} was trained on {count} of the {len(part)} images in "
                 f"{split}, which would inflate the scores. {fix}, or accept it with "
                 "data.duplicates=keep."
             )

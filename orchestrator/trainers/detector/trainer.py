@@ -9,8 +9,6 @@ from typing import Any, cast
 from nets.config import YOLO_ARCHS, LossConfig
 from nets.errors import InputError
 from nets.evaluation.caps import caps_notes, scoring_rules
-from nets.evaluation.detections import Detections
-from nets.evaluation.metrics import score
 from nets.evaluation.views import affordable_views
 from nets.losses.base import Run
 from nets.losses.classes import check_smoothing
@@ -47,7 +45,7 @@ from orchestrator.trainers.detector.anchors import anchors_marker
 from orchestrator.trainers.detector.configuration import DetectorConfiguration, Identity, StudyWide
 from orchestrator.trainers.detector.inherited import Inherited, former_source
 from orchestrator.trainers.detector.latency import timed
-from orchestrator.trainers.detector.metrics import METRICS
+from orchestrator.trainers.detector.metrics import METRICS, check_metric
 from orchestrator.trainers.detector.notes import describe_samples, recipe_notes, warm_up_notes
 from orchestrator.trainers.detector.seen import refuse_trained_on, refuse_unlisted
 from orchestrator.trainers.detector.settings import DetectorSettings, configuration_digest
@@ -68,11 +66,7 @@ class DetectorTrainer(Trainer):
     ) -> None:
         super().__init__(plan, dataset, hardware, workspace)
         refuse_generated(dataset)
-        if plan.metric not in score(dataset.val.truth, Detections.joined([])).metrics:
-            raise InputError(
-                f"{plan.origin}: metric: the validation split has no box that counts for "
-                f"'{plan.metric}'. Choose another metric, such as map50_95."
-            )
+        check_metric(plan, dataset)
         self._study = plan.once(StudyWide, lambda: StudyWide(plan.metric, hardware.gpu))
         self._additions = Additions(dataset, hardware.precision, workspace)
         self._inherited, self._weights = Inherited(workspace), cache(self._starting_weights)
@@ -97,7 +91,7 @@ class DetectorTrainer(Trainer):
             if (header := read_header(path)).seen:
                 refuse_trained_on(header.seen, self.dataset, name)
             else:
-                refuse_unlisted(header, self.dataset, name)
+                refuse_unlisted(header.spec.classes, self.dataset, name, format=header.format)
         return path, self.plan.once(("digest", path), partial(file_digest, path))
 
     def _code(self, spec: ModelSpec, loss: LossConfig) -> Code | None:

@@ -1,5 +1,7 @@
 """The Python that runs the user's code, and what is installed in it."""
 
+import base64
+import hashlib
 import json
 import os
 import shutil
@@ -14,6 +16,7 @@ from pathlib import Path
 
 from nets.errors import InputError
 from nets.usercode.search import built_from_source
+from orchestrator.trainers.programs.code.kinds import is_code
 
 LOOKUP = Path(__file__).parent / "scripts" / "lookup.py"
 
@@ -58,9 +61,12 @@ class Installed:
 
 
 class Interpreter:
-    def __init__(self, python: str, first: Path, *last: Path) -> None:
-        """`first` and `last` are folders to look in besides its own."""
-        self.python, self._folders = python, (first, *last)
+    def __init__(self, python: str, first: Path, *last: Path, audited: Sequence[str] = ()) -> None:
+        """`first` and `last` are folders to look in besides its own.
+
+        The files of `audited` releases are compared with those that were installed.
+        """
+        self.python, self._folders, self._audited = python, (first, *last), audited
         self._lookup: subprocess.Popen[str] | None = None
         self.find = cache(self._find)
         self._records = cache(_records)
@@ -68,10 +74,11 @@ class Interpreter:
     def _find(self, name: str) -> Installed:
         if name in sys.stdlib_module_names or name == "__main__" or not name.isidentifier():
             return Installed()
-        places = self._places(name)
+        places = self.places(name)
         for place in places:
             owners = [each for each, files in self._records(place.parent) if name in files]
-            if owners and not any(map(built_from_source, owners)):
+            edited = name in self._audited and any(map(_is_edited, owners))
+            if owners and not (edited or any(map(built_from_source, owners))):
                 # Less a build's suffix, such as the `+cpu` of a head that has no GPU.
                 versions = sorted({each.version.partition("+")[0] for each in owners})
                 return Installed(version=", ".join(versions))
@@ -79,7 +86,7 @@ class Interpreter:
         own = (place for place in places if not _is_the_systems(place))
         return Installed(places=[p for p in own if p.is_file() or any(p.rglob("*.py"))])
 
-    def _places(self, name: str) -> list[Path]:
+    def places(self, name: str) -> list[Path]:
         if self._lookup is None:
             self._lookup = subprocess.Popen(
                 [self.python, LOOKUP, *self._folders],
@@ -115,6 +122,15 @@ def _records(folder: Path) -> list[tuple[metadata.Distribution, set[str]]]:
         for each in metadata.distributions(path=[str(folder)])
         if (record := each.read_text("RECORD"))
     ]
+
+
+def _is_edited(distribution: metadata.Distribution) -> bool:
+    for file in distribution.files or ():
+        if file.hash and is_code(path := Path(file.locate())) and path.is_file():
+            found = hashlib.new(file.hash.mode, path.read_bytes()).digest()
+            if base64.urlsafe_b64encode(found).decode().rstrip("=") != file.hash.value:
+                return True
+    return False
 
 
 def _is_the_systems(place: Path) -> bool:

@@ -60,6 +60,24 @@ def exported(dataset: Dataset, cache: Path, progress: bool = False) -> Path:
     return folder / "data.yaml"
 
 
+def exported_images(dataset: Dataset, cache: Path, split: str) -> list[Path]:
+    """The files of one of the exported splits, in the order of its images."""
+    by_stem = {p.stem: p for p in (exported(dataset, cache).parent / "images" / split).iterdir()}
+    return [by_stem[stem] for stem in exported_stems(splits(dataset))[split]]
+
+
+def write_predictions(path: Path, found: Detections, stems: Sequence[str]) -> None:
+    """What `read_predictions` reads, with every digit."""
+    corners = found.boxes.astype(float)
+    boxes = np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]])
+    columns = (each.tolist() for each in (found.image, found.labels, boxes, found.scores))
+    records = [
+        {"image_id": stems[image], "category_id": label, "bbox": box, "score": value}
+        for image, label, box, value in zip(*columns, strict=True)
+    ]
+    path.write_text(json.dumps(records))
+
+
 def score_predictions(
     dataset: Dataset, keys: Mapping[str, str], files: TrialFiles, result: Result, cache: Path
 ) -> None:

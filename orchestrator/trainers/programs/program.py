@@ -34,8 +34,12 @@ class Program:
     """Modules that it imports, besides those that its arguments lead to."""
     folders: Sequence[Path] = ()
     """Where to look for modules last."""
+    audited: Sequence[str] = ()
+    """Releases that users often edit where they are installed, which makes them their own."""
+    ignored: Sequence[Path] = ()
+    """Folders whose files never count."""
     guess: bool = True
-    """Whether a text in the source code is taken for the name of a file that it reads."""
+    """Whether a text in one of its files is taken for the name of another that it reads."""
     epochs: int = 0
     """0 if it is unknown."""
     advice: str = ""

@@ -36,6 +36,9 @@ class Project:
         self._interpreter, self._outputs = cache(Interpreter), cache(known_outputs)
         self._snapshots: dict[str, Snapshot] = {}
 
+    def interpreter(self, python: str, *last: Path, audited: Sequence[str] = ()) -> Interpreter:
+        return self._interpreter(python, self.folder / CARRIED, *last, audited=tuple(audited))
+
     def scope(self, program: Program) -> str:
         """The same for a program whatever its settings, and different for another one."""
         scripts = [each for each in program.arguments if is_source(Path(each))]
@@ -53,10 +56,9 @@ class Project:
         key = json.dumps([arguments, texts, program.imports, python, listed])
         if key not in self._snapshots:
             written = self._outputs(self._workspace.root, self.scope(program))
-            interpreter = self._interpreter(python, self.folder / CARRIED, *program.folders)
-            search = Search(
-                self.folder, self._files, interpreter, self._ignored, written, program.guess
-            )
+            interpreter = self.interpreter(python, *program.folders, audited=program.audited)
+            ignored = [*self._ignored, *program.ignored]
+            search = Search(self.folder, self._files, interpreter, ignored, written, program.guess)
             start = self._mentions(arguments, python)
             start.imports |= set(program.imports)
             whole = {*texts, *arguments, *(each.partition("=")[2] for each in arguments)}

@@ -92,6 +92,7 @@ class _Run:
         if keys := self.task.score_keys:
             from orchestrator.trainers.programs.predictions import score_predictions
 
+            self.task.predict(self.files, self.result, self.context)
             cache = self.context.workspace.datasets
             score_predictions(self.context.dataset, keys, self.files, self.result, cache)
 
@@ -99,10 +100,9 @@ class _Run:
         launch, files, context, history = self.task.launch, self.files, self.context, self.history
         outputs = Outputs(launch.snapshot, self.task.scope, files.folder)
         outputs.check_inputs(context.workspace)
-        stand_ins, data = launch.stand_ins(context), self._data()
-        setup = Setup(
-            launch, scratch, stand_ins, seed=self.task.seed, out=str(files.out), data=data
-        )
+        values = {"out": str(files.out), "data": self._data()}
+        values |= self.task.lay_out(files, context, scratch)
+        setup = Setup(launch, scratch, launch.stand_ins(context), seed=self.task.seed, **values)
         files.out.mkdir(exist_ok=True)
         launch.snapshot.code().save(files.code)
         history.start_attempt()

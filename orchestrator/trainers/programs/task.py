@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from nets.errors import suggest
 from orchestrator.storage.files import Result, TrialFiles
@@ -34,6 +35,13 @@ class ProgramTask(Task):
 
         run(self, context, report)
 
+    def lay_out(self, files: TrialFiles, context: Context, scratch: Path) -> dict[str, str]:
+        """Called in the worker before the program starts. Returns more placeholders' values."""
+        return {}
+
+    def predict(self, files: TrialFiles, result: Result, context: Context) -> None:
+        """Called in the worker before any scoring, to write predictions for the program."""
+
     def complete(self, row: Row, files: TrialFiles, context: Context) -> Row:
         """Called in the worker for each row of the history, to add to it."""
         return row
@@ -46,6 +54,8 @@ class ProgramTask(Task):
 
     def result(self, context: Context) -> Result:
         result = super().result(context)
+        if result.diverged:
+            return result
         if self.is_done(result) and self.metric not in (found := self._scores(result)):
             if NOT_FINITE + self.metric in found:
                 result.diverged = f"Its last {self.metric} is not finite: NaN or infinite."

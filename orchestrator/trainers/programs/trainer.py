@@ -1,15 +1,13 @@
 """What the trainers of programs share: from a variant's settings to its snapshot and tasks."""
 
 import json
-import subprocess
 import sys
-import tempfile
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, ClassVar, cast
+from typing import Any, cast
 
 from nets.errors import InputError
 from nets.evaluation.caps import caps_notes, scoring_rules
@@ -25,7 +23,7 @@ from orchestrator.trainers.detector.task import score_keys, scored_sets
 from orchestrator.trainers.programs.code.files import MOST_FILES
 from orchestrator.trainers.programs.code.snapshot import Snapshot
 from orchestrator.trainers.programs.interpreter import find_python
-from orchestrator.trainers.programs.launch import Launch, Setup
+from orchestrator.trainers.programs.launch import Launch
 from orchestrator.trainers.programs.predictions import splits
 from orchestrator.trainers.programs.program import Program
 from orchestrator.trainers.programs.project import Project
@@ -68,28 +66,11 @@ class ProgramConfiguration(Configuration):
     def task(self, seed: int, until: int, costs: Sequence[str] = ()) -> ProgramTask:
         return replace(self.template, identity=trial_identity(self.digest, seed), seed=seed)
 
-    def ask(self, arguments: Sequence[str]) -> subprocess.CompletedProcess[str]:
-        """Run another command in the snapshot, here and now, with no GPU and no dataset."""
-        with tempfile.TemporaryDirectory(prefix="trial-") as name:
-            scratch = Path(name).resolve()
-            setup = Setup(self.template.launch, scratch, {}, seed=0, out=name, data="")
-            return subprocess.run(
-                setup.arguments(arguments),
-                cwd=setup.mirror.folder,
-                env=setup.environment(threads=1, gpu=False),
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                text=True,
-                errors="replace",
-            )
-
 
 Configurations = Sequence[ProgramConfiguration]
 
 
 class ProgramTrainer(Trainer):
-    task_class: ClassVar[type[ProgramTask]] = ProgramTask
-
     def __init__(
         self, plan: Plan, dataset: Dataset, hardware: Hardware, workspace: Workspace
     ) -> None:
@@ -119,13 +100,13 @@ class ProgramTrainer(Trainer):
     def describe(self, name: str, levels: Levels) -> ProgramConfiguration:
         settings = cast(ProgramSettings, self.plan.settings(levels))
         try:
-            configuration = self._configuration(name, levels, settings)
+            configuration = self.configuration(name, levels, settings)
             self.check(configuration)
         except InputError as error:
             raise InputError(f"{self.plan.origin}, variant '{name}': {error}") from None
         return configuration
 
-    def _configuration(
+    def configuration(
         self, name: str, levels: Levels, settings: ProgramSettings
     ) -> ProgramConfiguration:
         program, python = self.program(settings), self.python(settings)
@@ -135,7 +116,7 @@ class ProgramTrainer(Trainer):
         parts = splits(self.dataset) if program.uses("data") else {}
         data = {name: part.digest for name, part in parts.items()}
         given = [program.arguments, program.values, program.settings, program.environment]
-        template = self.task_class(
+        template = ProgramTask(
             identity="",
             epochs=program.epochs,
             until=program.epochs,

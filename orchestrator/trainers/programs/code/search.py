@@ -25,7 +25,7 @@ _PATTERN = re.compile(r"[^*]*[^*/]/.*|.*\.\w+")
 
 class Search:
     """`folder` is the study's. `ignored` are files and folders that never count, and `written`
-    those that the program's runs write. Without `guess`, texts in source code name nothing."""
+    those that the program's runs write. Without `guess`, texts in files name nothing."""
 
     def __init__(
         self,
@@ -92,7 +92,7 @@ class Search:
 
     def _read(self, path: Path) -> None:
         found = self._files.mentions(path)
-        if kinds.is_source(path) and not self._guess:
+        if not self._guess:
             found = Mentions(imports=found.imports)
         elif any(map(path.is_relative_to, self._packages_elsewhere())):
             # All of such a package counts already. It may still read the study's files.
@@ -261,7 +261,7 @@ class Search:
         for place in installed.places:
             if self._files.is_file(place):
                 self._add(place)
-            elif self.holds(place) and place.name == top:
+            elif self._guess and self.holds(place) and place.name == top:
                 self._import(place.parent, name)
             elif place not in self.folders:
                 self.add_folder(place)
