@@ -1,6 +1,7 @@
 """The Python interface, which the commands call. Heavy libraries are imported on first use."""
 
 import json
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from os import PathLike, fspath
@@ -22,23 +23,24 @@ if TYPE_CHECKING:
 
 Source = str | PathLike | Mapping[str, Any]
 Folder = str | PathLike | Workspace
-PLAN_OPTIONS = ("data", "quick", "set", "seeds", "max_seeds", "trials", "name")
+PLAN_OPTIONS = ("data", "quick", "set", "seeds", "max_seeds", "hours", "trials", "name")
 SESSION_OPTIONS = ("workspace", "address", "storage", "min_nodes", "wait", "output")
 
 
-def run(study: Source, *, command: str = "", **options: Any) -> StudyResult:
+def run(study: Source, *, command: str = "", began: float = 0, **options: Any) -> StudyResult:
     """Train what a study lacks, compare its variants, write its report and register its champion.
 
     `study` is a shipped study's name, a file's path, or a dict like the file. The options are the
     `sweep` command's: `data`, `quick`, `set` (a dict of dotted keys), `seeds`, `max_seeds`,
-    `trials`, `name`, `workspace`, `address`, `storage`, `min_nodes` and `wait`. Progress is written
-    to `output`, by default standard output. `command` is recorded as the way to repeat the run.
+    `hours`, `trials`, `name`, `workspace`, `address`, `storage`, `min_nodes` and `wait`. Progress
+    is written to `output`, by default standard output. `command` is recorded as the way to repeat
+    the run, and `hours` count from the `time.time()` in `began`, by default from now.
 
     Bad input raises `InputError`. A trial that fails raises nothing, and is a row of the results.
     """
-    given = [repr(study), *(f"{key}={options[key]!r}" for key in options if key != "output")]
+    given = [_code(study), *(f"{key}={_code(options[key])}" for key in options if key != "output")]
     command = command or redact(f"orchestrator.run({', '.join(given)})")
-    with _prepared(study, options, command) as prepared:
+    with _prepared(study, options, command, began or time.time()) as prepared:
         return prepared.run()
 
 
@@ -63,6 +65,16 @@ def _workspace(given: Folder) -> Workspace:
     return given if isinstance(given, Workspace) else Workspace(Path(given).expanduser().resolve())
 
 
+def _code(value: Any) -> str:
+    """As a literal, which can be pasted where no class of ours or of `pathlib` is imported."""
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{key!r}: {_code(each)}" for key, each in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_code, value))}]"
+    value = value.root if isinstance(value, Workspace) else value
+    return repr(fspath(value) if isinstance(value, PathLike) else value)
+
+
 def _assignment(key: str, value: Any) -> str:
     """Text is taken as if it were typed after `--set`."""
     typed = isinstance(value, str | PathLike)
@@ -77,7 +89,9 @@ def _overrides(
 
 
 @contextmanager
-def _prepared(study: Source, options: dict[str, Any], command: str = "") -> Iterator["WholeStudy"]:
+def _prepared(
+    study: Source, options: dict[str, Any], command: str = "", began: float = 0
+) -> Iterator["WholeStudy"]:
     known = PLAN_OPTIONS + SESSION_OPTIONS
     for name in (name for name in options if name not in known):
         raise InputError(f"Unknown option '{name}'. {suggest(name, known)}")
@@ -91,7 +105,9 @@ def _prepared(study: Source, options: dict[str, Any], command: str = "") -> Iter
     from orchestrator.runner.whole import WholeStudy
 
     data = plan.base.data if plan.has_data and not plan.datasets else None
-    with open_session(plan.name, data, workspace, command=command, **options) as session:
+    with open_session(
+        plan.name, data, workspace, command=command, began=began, **options
+    ) as session:
         prepared = WholeStudy(plan, session)
         prepared.show()
         yield prepared

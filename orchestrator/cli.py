@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -21,6 +22,9 @@ BAD_INPUT = 2
 INTERRUPTED = 130
 TYPED_COMMAND = "ORCHESTRATOR_TYPED_COMMAND"
 """Set for a sweep that was sent to a head, to the command that sent it."""
+BEGAN = "ORCHESTRATOR_BEGAN"
+"""Set with it, to when that command began by the head's clock."""
+_IMPORTED = time.time()
 
 
 def command_parser(name: str, description: str | None) -> argparse.ArgumentParser:
@@ -36,6 +40,11 @@ def command_parser(name: str, description: str | None) -> argparse.ArgumentParse
         help="folder for databases, checkpoints, caches and reports (default: ./runs)",
     )
     return parser
+
+
+def began() -> float:
+    """When the user started this command, in seconds of `time.time`."""
+    return float(os.environ.get(BEGAN, _IMPORTED))
 
 
 def user_path(text: str) -> Path:

@@ -5,6 +5,7 @@ Running the same command again resumes, and trains only what is new.
 
 import argparse
 import json
+import math
 import os
 import signal
 import sys
@@ -14,6 +15,7 @@ from orchestrator.cli import (
     INTERRUPTED,
     TRIALS_FAILED,
     TYPED_COMMAND,
+    began,
     command_parser,
     number,
     run,
@@ -24,11 +26,13 @@ from orchestrator.cli import (
 def arguments(argv: list[str] | None = None) -> argparse.Namespace:
     parser = command_parser("sweep", __doc__)
     add, count = parser.add_argument, number(int, lambda value: value >= 0, "a whole number")
+    hours = number(float, lambda value: 0 < value < math.inf, "a number of hours above 0")
     add("space", type=Path, metavar="SPACE", help="a search-space file, or a shipped one's name")
     add("--data", metavar="PATH", help="a dataset (default: simulated scenes, quick settings)")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="change a key; repeatable")
-    add("--seeds", type=int, metavar="N", help="runs per variant")
+    add("--seeds", type=int, metavar="N", help="runs per variant, and no more unless asked")
     add("--max-seeds", type=int, metavar="N", help="add seeds to undecided variants, up to N")
+    add("--hours", type=hours, metavar="H", help="add seeds while time lasts, and end within H")
     add("--trials", type=int, metavar="N", help="a search's budget in configurations")
     add("--quick", action="store_true", help="small model, short schedule, from scratch")
     add("--dry-run", action="store_true", help="check everything and show the plan")
@@ -70,7 +74,9 @@ def main() -> int:
             print(json.dumps(plan, indent=2))
         return 0
     try:
-        result = api.run(study, output=output, command=reproducing_command(), **options)
+        result = api.run(
+            study, output=output, command=reproducing_command(), began=began(), **options
+        )
     except KeyboardInterrupt:
         print("Stopped. Run the same command to continue from the checkpoints.", file=output)
         return INTERRUPTED

@@ -3,8 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from functools import cached_property
-from math import isfinite, nan
+from functools import cached_property, partial
+from math import inf, isfinite, nan
 from statistics import fmean, median
 
 import numpy as np
@@ -12,7 +12,8 @@ import numpy as np
 from orchestrator.analysis.effects import Effect, effects
 from orchestrator.analysis.grid import Grid
 from orchestrator.analysis.measures import Scale
-from orchestrator.analysis.verdicts import Comparison, judge
+from orchestrator.analysis.seeds import next_round
+from orchestrator.analysis.verdicts import Comparison, contenders, judge
 from orchestrator.study.record import Metric, Study, Trial, Variant
 
 
@@ -147,6 +148,10 @@ class Findings:
         scores = np.array([trial.metrics.get(metric, nan) for trial in self.study.trials])
         return Scale.of(metric, scores, self.study.declared(metric).percent)
 
+    def amount(self, value: float) -> str:
+        """A difference in the study's metric, with its unit or else the metric's name."""
+        return self.scale.amount(value) + ("" if self.scale.unit else f" in {self.label}")
+
     @cached_property
     def guards(self) -> list[Guard]:
         declared = self.study.metrics if self.comparisons else []
@@ -201,6 +206,12 @@ class Findings:
         return next((s for s in candidates if s is sound or s is self.baseline), None)
 
     @cached_property
+    def contenders(self) -> list[str]:
+        """The variants that cannot be told from `best`, the best of them first."""
+        tied = set(contenders(self.grid, self.best.name)) if self.best else set()
+        return [standing.name for standing in self.ranked if standing.name in tied]
+
+    @cached_property
     def champion(self) -> Trial | None:
         return self.median_trial(self.best) if self.best else None
 
@@ -220,7 +231,11 @@ class Findings:
 
     @cached_property
     def effects(self) -> list[Effect]:
-        return effects(self.study, self.grid) if self.comparisons else []
+        """An interval wider than the metric's range says nothing, and is left out."""
+        found = effects(self.study, self.grid) if self.comparisons else []
+        wide = [each.high - each.low > self.grid.span for each in found]
+        blank = partial(replace, low=-inf, high=inf, verdict="unclear")
+        return [blank(each) if useless else each for each, useless in zip(found, wide, strict=True)]
 
     @cached_property
     def pairing_gain(self) -> float | None:
@@ -236,7 +251,12 @@ class Findings:
 
     @property
     def waiting(self) -> int:
-        return sum(trial.status in ("pending", "running") for trial in self.study.trials)
+        return sum(trial.status in ("pending", "running") for trial in self.study.counted)
+
+    @cached_property
+    def unfinished(self) -> bool:
+        """It is still running, or was interrupted. To use up its hours is to finish."""
+        return bool(self.waiting or (not self.study.out_of_time and next_round(self.study)))
 
 
 def champion(study: Study) -> Trial | None:

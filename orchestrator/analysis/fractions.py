@@ -60,6 +60,8 @@ def curves(study: Study, grid: Grid) -> list[Curve]:
         grid, lambda rows: rows[more] - rows[fewer], grid.flat[more] & grid.flat[fewer]
     )
     scores, gains = dict(zip(names, means, strict=True)), dict(zip(steps, gaps, strict=True))
+    # An interval wider than the metric's range says nothing.
+    gains = {step: (g[0], -inf, inf) if g[2] - g[1] > grid.span else g for step, g in gains.items()}
 
     def point(before: Variant | None, variant: Variant) -> Point:
         mean, low, high = scores[variant.name]

@@ -136,7 +136,7 @@ class Grid:
         )
         return replace(
             grid,
-            percent=is_fraction(study.metric) if percent is None else percent,
+            percent=percent or is_fraction(study.metric),
             stated_margin=study.margin,
             alpha=ALPHA / study.dataset_count,
             replicates=None if study.folds else grid._replicates(trials, metric),

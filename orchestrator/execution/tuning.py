@@ -1,5 +1,6 @@
 """Runs the scheduler's attempts as trials of Ray Tune, in actors that are reused."""
 
+import math
 import os
 import signal
 import tempfile
@@ -11,8 +12,10 @@ from ray import tune
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
+from ray.tune.stopper import NoopStopper
 
 from orchestrator.execution.failures import Failure
+from orchestrator.execution.health import Device
 from orchestrator.execution.mailbox import DRIVER, Mailbox
 from orchestrator.execution.nodes import alive, pinned
 from orchestrator.execution.placement import Placement
@@ -71,11 +74,21 @@ class _Searcher(Searcher):
         if self._outcomes or time.monotonic() >= self._next_watch:
             self._next_watch = time.monotonic() + WATCH_SECONDS
             for device, pid in self.scheduler.watch(alive(), _devices_are_awaited):
-                # It may be frozen, and so cannot be asked to end.
-                pinned(lambda pid: os.kill(pid, signal.SIGKILL), device.node).remote(pid)
+                _kill(device, pid)
         while self._outcomes:
             trial_id, failure = self._outcomes.popitem()
             self.scheduler.ended(self.attempts.pop(trial_id), failure)
+
+    def abandon(self) -> None:
+        """End every attempt now. Each has its checkpoints, as after any other death."""
+        for trial_id in self.attempts:
+            self._mailbox.receive(trial_id)  # A worker that is still starting then finds no task.
+        self._catch_up()
+        for attempt in self.attempts.values():
+            for device, pid in attempt.processes:
+                _kill(device, pid)
+        self.attempts.clear()
+        self._outcomes.clear()
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
         if "failure" in result and trial_id in self.attempts:
@@ -110,6 +123,27 @@ class _TrialScheduler(FIFOScheduler):
         return next((trial for trial in trials if trial.status == Trial.PENDING), None)
 
 
+class _TimeLimit(tune.Stopper):
+    def __init__(self, searcher: _Searcher, ends: float) -> None:
+        self._searcher, self._ends = searcher, ends
+
+    def __reduce__(self) -> tuple[type[tune.Stopper], tuple[()]]:
+        return NoopStopper, ()
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        return False
+
+    def stop_all(self) -> bool:
+        if over := time.time() >= self._ends:
+            self._searcher.abandon()
+        return over
+
+
+def _kill(device: Device, pid: int) -> None:
+    """A worker may be frozen, and so cannot be asked to end."""
+    pinned(lambda pid: os.kill(pid, signal.SIGKILL), device.node).remote(pid)
+
+
 def _devices_are_awaited() -> bool:
     """Otherwise, attempts that have not reported yet have their devices and are starting."""
     return any(group["state"] == "PENDING" for group in ray.util.placement_group_table().values())
@@ -124,8 +158,13 @@ def _resources(config: dict[str, Any]) -> tune.PlacementGroupFactory:
     return tune.PlacementGroupFactory([{"memory": 2.0**21}], bundle_label_selector=[here])
 
 
-def run_tasks(source: Source, context: Context, placement: Placement) -> None:
-    """Returns when the source has no more. Raises `OSError` if the storage is full."""
+def run_tasks(
+    source: Source, context: Context, placement: Placement, ends: float = math.inf
+) -> None:
+    """Returns when the source has no more, or at the `time.time()` of `ends`.
+
+    Raises `OSError` if the storage is full.
+    """
     os.environ.update(TUNE_SETTINGS)
     with Mailbox() as mailbox, tempfile.TemporaryDirectory(prefix="tune-") as scratch:
         searcher = _Searcher(Scheduler(source, placement, context.storage), mailbox)
@@ -141,5 +180,7 @@ def run_tasks(source: Source, context: Context, placement: Placement) -> None:
                 reuse_actors=True,
                 trial_dirname_creator=lambda trial: trial.trial_id,
             ),
-            run_config=tune.RunConfig(name="trials", storage_path=scratch, verbose=0),
+            run_config=tune.RunConfig(
+                name="trials", storage_path=scratch, verbose=0, stop=_TimeLimit(searcher, ends)
+            ),
         ).fit()

@@ -7,6 +7,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
+import time
 from argparse import Namespace
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -15,7 +16,7 @@ from zipfile import ZipFile
 from nets.errors import InputError
 from nets.files import writable
 from orchestrator import __version__, release
-from orchestrator.cli import INTERRUPTED, TYPED_COMMAND, file_errors
+from orchestrator.cli import INTERRUPTED, TYPED_COMMAND, began, file_errors
 from orchestrator.execution.cluster_file import NO_CREDENTIALS
 from orchestrator.remote.ssh import UNREACHABLE, Connection
 from orchestrator.remote.submission import Request
@@ -23,7 +24,7 @@ from orchestrator.storage.backend import has_credentials
 from orchestrator.study.plan import Overrides
 from orchestrator.workspace import Workspace
 
-_PASSED_ON = ("seeds", "max_seeds", "trials", "name", "storage", "min_nodes", "wait")
+_PASSED_ON = ("seeds", "max_seeds", "hours", "trials", "name", "storage", "min_nodes", "wait")
 _FLAGS = ("quick", "dry_run", "json")
 
 
@@ -51,13 +52,21 @@ def submit(args: Namespace, command: str) -> int:
     request = Request(
         arguments=[*bundle.arguments, *arguments],
         overrides=Overrides(
-            bundle.sets, None, args.quick, args.seeds, args.max_seeds, args.trials, args.name
+            bundle.sets,
+            None,
+            args.quick,
+            args.seeds,
+            args.max_seeds,
+            args.trials,
+            args.name,
+            args.hours,
         ),
         folder=bundle.folder,
         variables={**_tracking_variables(), TYPED_COMMAND: command},
         version=__version__,
         checksums=release.checksums(),
         cluster=connection.file.in_effect(),
+        seconds=time.time() - began(),
     )
     with tempfile.TemporaryFile() as upload:
         upload.write(f"{request.model_dump_json()}\n".encode())

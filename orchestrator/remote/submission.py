@@ -18,6 +18,7 @@ from pydantic import BaseModel, ValidationError
 
 from nets.errors import InputError
 from orchestrator import release, trainers
+from orchestrator.cli import BEGAN, began
 from orchestrator.execution.cluster_file import ClusterFile
 from orchestrator.study.plan import Overrides
 
@@ -39,6 +40,8 @@ class Request(BaseModel):
     checksums: dict[str, int]
     cluster: dict[str, Any]
     """`ClusterFile.in_effect` of the sender's file."""
+    seconds: float = 0
+    """That the sender's command has taken so far. They count towards `--hours`."""
 
 
 def submit(cluster: ClusterFile) -> int:
@@ -66,7 +69,8 @@ def submit(cluster: ClusterFile) -> int:
                 archive.rename(folder / "archive")
                 (folder / "files").symlink_to(Path("archive", request.folder))
                 (folder / "digest").write_text(digest)
-                jobs.start(folder, command, request.variables)
+                variables = request.variables | {BEGAN: str(began() - request.seconds)}
+                jobs.start(folder, command, variables)
             elif (folder / "digest").read_text() != digest:
                 raise InputError(
                     f"The study '{name}' is running on the cluster with other options or files. "

@@ -7,6 +7,8 @@ from orchestrator.analysis.findings import Findings, Standing
 from orchestrator.analysis.verdicts import Comparison
 from orchestrator.datasets.parts import grouped
 from orchestrator.reporting import tables, wording
+from orchestrator.reporting.advice import Advice, advice
+from orchestrator.reporting.answer import answer
 from orchestrator.reporting.tables import Cell, Columns
 from orchestrator.words import listing
 
@@ -55,7 +57,7 @@ class Across:
     def answer(self) -> list[str]:
         """Sentences, of which the first can stand alone."""
         if len(self.variants) < 2:
-            own = (f"On {name}: {wording.answer(f)[0]}" for name, f in self.findings.items())
+            own = (f"On {name}: {answer(f)[0]}" for name, f in self.findings.items())
             return ["Each dataset has its own answer.", *own]
         rivals = sorted(self.variants[1:], key=lambda v: -len(self.outcomes(v).get("better", ())))
         told = [f"{name} is {self._where(name)}." for name in rivals[:MOST_TOLD]]
@@ -63,6 +65,9 @@ class Across:
         if names := ", ".join(champions):
             told.append(f"Champions: {names}.")
         return [self._headline(rivals), *told]
+
+    def advice(self) -> Advice:
+        return advice(*self.findings.values())
 
     def _headline(self, rivals: list[str]) -> str:
         name = self.variants[0]

@@ -65,6 +65,7 @@ class DatasetsResult(StudyResult):
             **{key: first[key] for key in ("format", "question", "metric", "better", "baseline")},
             "name": self.name,
             "answer": " ".join(across.answer()),
+            **across.advice().as_json(),
             "notes": list(across.caveats()),
             "outcomes": {variant: across.outcomes(variant) for variant in across.variants[1:]},
             "champions": {name: each["champion"] for name, each in own.items()},
@@ -100,7 +101,7 @@ class DatasetsResult(StudyResult):
         return folder
 
     def print_summary(self, console: Console) -> None:
-        across, (headline, *details) = self._across, self._across.answer()
+        across = self._across
         title = ": ".join(filter(None, [self.name, self.record.question]))
         console.print(Text(title, "bold"))
         for name, findings in across.findings.items():
@@ -110,8 +111,8 @@ class DatasetsResult(StudyResult):
         console.print(Text("The 95% intervals hold together over all the datasets.", "dim"))
         for line in across.caveats():
             console.print(Text(line, "yellow"))
-        console.print(Text(f"\n{headline}", "bold"))
-        console.print(Text(" ".join(details)))
+        console.print()
+        summary.print_answer(across.answer(), across.advice(), console)
 
     def _page(self, name: str) -> str:
         own = {name: page.opening_values(f) for name, f in self._across.findings.items()}

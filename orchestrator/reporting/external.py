@@ -258,6 +258,12 @@ def _check_one_unit(path: Path, rows: dict[int, Row], column: str) -> None:
         )
 
 
+def _seconds(row: Row) -> float:
+    """A run's time, from which the cost of more seeds is told. 0 unless it is a plain number."""
+    text = row.get("seconds", "")
+    return float(text) if re.fullmatch(r"\d{1,9}(\.\d*)?", text) else 0
+
+
 def _trial(path: Path, line: int, row: Row, status: str, metrics: dict[str, float]) -> Trial:
     name = row["variant"]
     if name.startswith("'") and name[1:].startswith(FORMULA_STARTS):
@@ -281,4 +287,5 @@ def _trial(path: Path, line: int, row: Row, status: str, metrics: dict[str, floa
         error="" if "error" in metrics else row.get("error", ""),
         metrics={name: value for name, value in metrics.items() if isfinite(value)},
         run_id=row.get("run_id", ""),
+        seconds=_seconds(row),
     )

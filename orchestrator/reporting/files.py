@@ -69,7 +69,7 @@ def summary_file(study: Study, widths: dict[str, float]) -> dict[str, Any]:
 
 def results_table(study: Study) -> pa.Table:
     """One row per trial. A factor whose name another column has is called `factor/<name>`."""
-    trials = study.trials
+    trials = study.counted
     by_name = {variant.name: variant for variant in study.variants}
     variants = [by_name[trial.variant] for trial in trials]
     always = [metric.name for metric in study.metrics if metric.shown == "always"]

@@ -15,6 +15,9 @@ from orchestrator.analysis.findings import Findings, Standing
 from orchestrator.analysis.fractions import curves
 from orchestrator.analysis.measures import Scale
 from orchestrator.reporting import charts, figures, tables, wording
+from orchestrator.reporting.advice import advice
+from orchestrator.reporting.answer import answer
+from orchestrator.reporting.bounds import statement
 from orchestrator.reporting.fractions import fraction_charts
 from orchestrator.storage.files import TrialFiles
 from orchestrator.study.record import Metric, optional
@@ -34,7 +37,14 @@ def template(name: str) -> Template:
         lstrip_blocks=True,
     )
     environment.globals.update(
-        wording=wording, words=words, geometry=charts, zip=zip, isfinite=isfinite
+        answer=answer,
+        advice=advice,
+        statement=statement,
+        wording=wording,
+        words=words,
+        geometry=charts,
+        zip=zip,
+        isfinite=isfinite,
     )
     return environment.get_template(name)
 
@@ -71,12 +81,7 @@ def page(findings: Findings, workspace: Workspace, image_widths: dict[str, float
     shown = findings.leaders(COLOURS) if study.baseline else []
     variants = {variant.name: variant for variant in study.variants}
     searched = [(trial, variants[trial.variant]) for trial in findings.searched[:BEST_SEARCHED]]
-    bars = [
-        scale.factor * (found.difference + side * image_widths[found.variant])
-        for found in findings.comparisons
-        for side in (-1, 1)
-        if found.variant in image_widths
-    ]
+    margin = scale.factor * findings.grid.margin
     by_fraction = curves(study, findings.grid)
     examples, pictures = [], []
     with optional("The example detections", study.notes):
@@ -89,7 +94,7 @@ def page(findings: Findings, workspace: Workspace, image_widths: dict[str, float
         colours=COLOURS,
         fraction_curves=by_fraction,
         fraction_charts=fraction_charts(findings, by_fraction[:COLOURS]),
-        difference_axis=_axis(findings.comparisons, scale.factor, bars),
+        difference_axis=_axis(findings.comparisons, scale.factor, [-margin, margin]),
         effects=sorted(findings.effects, key=lambda e: e.kind != "main" and e.verdict == "unclear"),
         effect_axis=_axis(findings.effects, scale.factor, []),
         image_widths=image_widths,
@@ -110,7 +115,7 @@ def page(findings: Findings, workspace: Workspace, image_widths: dict[str, float
             for t in study.trials
             if not findings.scored(t) and (t.stage == "compare" or t.status == "failed")
         ],
-        statuses=Counter(trial.status for trial in study.trials),
+        statuses=Counter(trial.status for trial in study.counted),
     )
 
 

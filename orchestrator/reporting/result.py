@@ -57,7 +57,7 @@ class StudyResult:
 
     @property
     def trials(self) -> list[Trial]:
-        return self.record.trials
+        return self.record.counted
 
     def write_report(self) -> Path:
         """Write the report's files anew, and return their folder."""

@@ -11,7 +11,12 @@ from rich.text import Text
 
 from orchestrator.analysis.findings import Findings, Guard, Standing
 from orchestrator.analysis.fractions import curves
+from orchestrator.analysis.held_out import held_out
+from orchestrator.analysis.verdicts import Comparison
 from orchestrator.reporting import tables, wording
+from orchestrator.reporting.advice import Advice, advice
+from orchestrator.reporting.answer import answer
+from orchestrator.reporting.bounds import largest_gain, statement
 from orchestrator.reporting.tables import Cell, Columns
 from orchestrator.study.record import Study
 from orchestrator.words import plural
@@ -45,8 +50,9 @@ def print_summary(study: Study, console: Console) -> None:
         which = "that did worse" if study.baseline else "left out here"
         say(f"The report has the {plural(hidden, 'variant')} {which}.", "dim")
     say(" ".join(wording.legend(findings)), "dim")
-    if any(s.comparison and s.comparison.seeds_needed for s in shown):
-        say("Needs: the seeds in all that would resolve a gap of the size in brackets.", "dim")
+    if any(needs := [wording.needs_text(standing.comparison) for standing in shown]):
+        images = ", or more images" if "images" in needs else ""
+        say(f"Needs: the seeds in all that would probably settle it{images}.", "dim")
     if findings.effects:
         effects = [e for e in findings.effects if e.kind == "main" or e.verdict != "unclear"]
         columns = tables.difference_columns(findings, effects)
@@ -56,9 +62,19 @@ def print_summary(study: Study, console: Console) -> None:
     for line in wording.caveats(findings):
         say(line, "yellow")
     console.print()
-    headline, *details = wording.answer(findings)
-    say(headline, "bold")
-    say(" ".join(details))
+    print_answer(answer(findings), advice(findings), console)
+
+
+def print_answer(sentences: list[str], next_step: Advice, console: Console) -> None:
+    headline, *details = sentences
+    console.print(Text(headline, "bold"))
+    for sentence in details:
+        console.print(Text(sentence))
+    if next_step.sentences:
+        first, *rest = next_step.sentences
+        console.print(Text.assemble("\n", (first, "bold"), *(f" {each}" for each in rest)))
+    if next_step.command:  # Unbroken, so that it can be copied.
+        console.print(Text(f"  {next_step.command}"), soft_wrap=True)
 
 
 def _table(heading: str, names: list[Text], columns: Columns) -> Table:
@@ -80,7 +96,7 @@ def variants_table(findings: Findings, shown: list[Standing], width: int) -> Tab
         columns[findings.views] = [Cell(scale.text(s.mean(findings.deciding))) for s in shown]
     if any(found):
         columns |= tables.difference_columns(findings, found)
-    if any(needs := [wording.needs_text(comparison, scale) for comparison in found]):
+    if any(needs := [wording.needs_text(comparison) for comparison in found]):
         columns["Needs"] = [Cell(text) for text in needs]
     for heading, cells in columns.items():
         width -= 2 + max(len(heading), *(len(cell.text) for cell in cells))
@@ -107,22 +123,28 @@ def summary_json(study: Study) -> dict[str, Any]:
         "format": 1,
         "name": study.name,
         "question": study.question,
-        "answer": " ".join(wording.answer(findings)),
+        "answer": " ".join(answer(findings)),
+        **advice(findings).as_json(),
         "notes": wording.caveats(findings),
         "metric": study.metric,
         "deciding_metric": findings.deciding,
         "views": study.deciding_views,
         "better": study.better,
-        "margin": study.margin,
+        "margin": findings.grid.margin if study.baseline else None,
+        "default_margin": study.margin is None,
         "baseline": study.baseline or None,
         "champion": trial and trial.model_dump(include=naming, exclude_none=True),
-        "trials": dict(Counter(trial.status for trial in study.trials)),
-        "reused": sum(trial.reused for trial in study.trials),
+        "trials": dict(Counter(trial.status for trial in study.counted)),
+        "spare": len(study.trials) - len(study.counted),
+        "out_of_time": study.out_of_time,
+        "reused": sum(trial.reused for trial in study.counted),
         "seconds": sum(trial.seconds for trial in study.trials),
         "looks": findings.grid.looks,
         "pairing_gain": findings.pairing_gain,
         "variants": [_standing_json(standing, study.metric) for standing in findings.standings],
-        "comparisons": findings.comparisons,
+        "comparisons": [_comparison_json(findings, each) for each in findings.comparisons],
+        "contenders": findings.contenders,
+        "held_out": held_out(findings),
         "guards": [_guard_json(guard) for guard in findings.guards],
         "effects": findings.effects,
         "folds": study.folds or None,
@@ -144,6 +166,11 @@ def _standing_json(standing: Standing, metric: str) -> dict[str, Any]:
         "metrics": {name: standing.mean(name) for name in names},
         "differences": {name: standing.difference(name) for name in names if standing.baseline},
     }
+
+
+def _comparison_json(findings: Findings, found: Comparison) -> dict[str, Any]:
+    words = f"{found.variant} {statement(findings, found)}."
+    return vars(found) | {"largest_gain": largest_gain(findings, found), "statement": words}
 
 
 def _guard_json(guard: Guard) -> dict[str, Any]:

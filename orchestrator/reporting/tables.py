@@ -11,6 +11,7 @@ from orchestrator.analysis.findings import Findings, Guard, Standing
 from orchestrator.analysis.measures import ABSENT, Scale
 from orchestrator.analysis.verdicts import Comparison
 from orchestrator.reporting import wording
+from orchestrator.reporting.answer import answer
 from orchestrator.study.record import Metric
 
 COSTS = {
@@ -96,7 +97,9 @@ def verdict_cell(row: Comparison | Effect | None) -> Cell:
         return Cell("baseline", style="baseline")
     if isinstance(row, Effect):
         return Cell(row.verdict, style=row.verdict)
-    text = row.verdict + (" ≈" if row.equivalent else "")
+    text: str = row.verdict
+    if row.equivalent:
+        text = "equivalent" if row.verdict == "unclear" else f"{row.verdict} ≈"
     return Cell(f"{text}*", style="survivors") if row.survivors else Cell(text, style=row.verdict)
 
 
@@ -138,7 +141,7 @@ def markdown(findings: Findings) -> str:
         name = _markdown_text(standing.name)
         texts = [str(cell).replace("*", r"\*") for cell in cells]
         rows.append([f"**{name}**" if standing is findings.best else name, *texts])
-    notes = [" ".join(wording.answer(findings)), *footnotes(findings), *wording.caveats(findings)]
+    notes = [" ".join(answer(findings)), *footnotes(findings), *wording.caveats(findings)]
     table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
     return table + "\n" + "".join(f"- {_markdown_text(note)}\n" for note in notes)
 

@@ -2,12 +2,10 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
-from math import isfinite
+from collections.abc import Mapping
 
 from orchestrator.analysis.findings import Findings, Standing
-from orchestrator.analysis.measures import ABSENT, Scale
-from orchestrator.analysis.seeds import next_round
+from orchestrator.analysis.measures import ABSENT
 from orchestrator.analysis.sequential import MOST_SEEDS
 from orchestrator.analysis.verdicts import Comparison
 from orchestrator.words import listing, plural
@@ -23,15 +21,18 @@ def seeds_text(standing: Standing) -> str:
     return str(done) if done == planned else f"{done}/{planned}"
 
 
-def needed_count(comparison: Comparison) -> str:
-    return f"{comparison.seeds_needed}{'+' if comparison.seeds_needed == MOST_SEEDS else ''}"
-
-
-def needs_text(comparison: Comparison | None, scale: Scale) -> str:
-    if not (comparison and comparison.seeds_needed and comparison.resolves):
+def needs_text(comparison: Comparison | None) -> str:
+    """What would settle it: so many seeds in all, or more images."""
+    if comparison is None or comparison.dropped:
         return ""
-    gap = float(f"{scale.factor * comparison.resolves:.2g}")
-    return f"{needed_count(comparison)} ({gap:g})"
+    if seeds := comparison.seeds_needed:
+        return f"{seeds}{'+' if seeds == MOST_SEEDS else ''}"
+    return "images" if comparison.needs_images and comparison.image_half_width else ""
+
+
+def margin_text(findings: Findings) -> str:
+    default = "default " if findings.study.margin is None else ""
+    return f"the {default}margin of {findings.amount(findings.grid.margin)}"
 
 
 def level_text(level: object) -> str:
@@ -40,83 +41,18 @@ def level_text(level: object) -> str:
     return ABSENT if level is None else level if isinstance(level, str) else json.dumps(level)
 
 
-def answer(findings: Findings) -> list[str]:
-    """Sentences that answer the study's question; the first can stand alone."""
-    study, best, scale = findings.study, findings.best, findings.scale
-    if not study.baseline:
-        done = sum(map(findings.scored, study.trials))
-        return [f"{done:,} of {plural(len(study.trials), 'trial')} finished."]
-    baseline = "baseline" if study.baseline == "baseline" else f"baseline ({study.baseline})"
-    if best is None:
-        if findings.searched:
-            return ["No answer yet: the search's finalists have not been retrained on fresh seeds."]
-        return ["No answer: no trial has finished with a score."]
-    score = f"{scale.text(best.mean(study.metric))} {findings.label}"
-    if findings.views:
-        score += f", and {scale.text(best.mean(findings.deciding))} in the {findings.views} mean"
-    found = best.comparison
-    if not findings.comparisons:
-        lines = [f"{best.name} scores {score}, over {plural(best.seeds, 'seed')}."]
-    elif found is None:
-        lines = [f"The {baseline} stays the champion, with {score}."]
-    else:
-        gap = scale.amount(found.difference, "+")
-        if isfinite(found.low):
-            gap += f", 95% interval {scale.interval(found.low, found.high)}"
-        if found.verdict == "better":
-            caveat = ", on the seeds that survived" if found.survivors else ""
-            lines = [f"{best.name} is better than the {baseline}{caveat}."]
-        else:
-            lines = [f"{best.name} leads, but is not clearly better than the {baseline}."]
-        lines.append(f"It scores {score}" + (f" ({gap})." if isfinite(found.difference) else "."))
-        if found.equivalent:
-            lines.append(f"The gap is within the margin of {scale.amount(findings.grid.margin)}.")
-        elif found.seeds_needed:
-            lines.append(
-                f"About {needed_count(found)} seeds would resolve {scale.amount(found.resolves)}."
-            )
-        if study.search:
-            levels = (f"{key}={level_text(value)}" for key, value in best.variant.levels.items())
-            lines.append(f"It has {', '.join(levels)}.")
-    if len(findings.comparisons) > 1 or (findings.comparisons and found is None):
-        verdicts = Counter(comparison.verdict for comparison in findings.comparisons)
-        counts: dict[str, int] = {name: verdicts[name] for name in ("better", "worse", "unclear")}
-        lines.append(f"Against the baseline: {tally(counts)}.")
-        if counts["better"] > 1:
-            lines.append("The better variants were not tested against each other.")
-    if best.lost:
-        lines.append(
-            f"{best.name} lost {plural(best.lost, 'trial')}, so its score rests on the survivors."
-        )
-    lines += _passed_over(findings, best)
-    test = f"test/{study.metric}"
-    tested = {side.name: side.mean(test) for side in best.sides(test)}
-    if scores := [f"{name} {scale.text(mean)}" for name, mean in tested.items() if isfinite(mean)]:
-        lines.append(f"On the test split, which chose nothing: {', '.join(scores)}.")
-    return lines
-
-
-def _passed_over(findings: Findings, best: Standing) -> Iterator[str]:
-    """Why variants with a better score are not the champion."""
-    ahead = findings.ranked[: [s.name for s in findings.ranked].index(best.name)]
-    if survivors := [standing for standing in ahead if not findings.breaks_guard(standing)]:
-        names = listing(f"{s.name} ({s.lost} of {len(s.trials)} lost)" for s in survivors)
-        yield f"Ahead on surviving seeds only, so passed over: {names}."
-    for guard in findings.guards:
-        if names := listing(s.name for s in ahead if s.name in guard.broken_by):
-            yield (
-                f"Ahead on {findings.label} but behind on {guard.metric.label}, "
-                f"so passed over: {names}."
-            )
-
-
 def caveats(findings: Findings) -> list[str]:
     """What a reader must know before trusting the table."""
     study = findings.study
     lines = list(dict.fromkeys(study.notes))
-    if findings.waiting or next_round(study):
+    if findings.unfinished:
         left = f"{plural(findings.waiting, 'trial')} to go" if findings.waiting else "seeds to add"
         lines.append(f"The study is not finished ({left}), so all of this is provisional.")
+    if study.out_of_time and study.seeds:
+        seeds = plural(findings.baseline.seeds, "seed")
+        lines.append(
+            f"The time limit of {study.hours:g} h allowed {seeds} of each variant in play."
+        )
     if study.views and not findings.views:
         lines.append(
             "Verdicts use the standard score, since a trial whose weights were deleted cannot be "
@@ -166,17 +102,21 @@ def legend(findings: Findings) -> list[str]:
     if comparisons:
         scope = plural(len(comparisons), "comparison")
         if len(looks := findings.grid.looks) > 1:
-            scope += f" and looks at {looks[0]} to {looks[-1]} seeds"
+            last = "any number of" if looks[-1] == MOST_SEEDS else f"{looks[0]} to {looks[-1]}"
+            scope += f" and looks at {last} seeds"
         scope += f" on each of {study.dataset_count} datasets" * (study.dataset_count > 1)
+        images = not study.folds and any(each.image_half_width for each in comparisons)
+        scope += ", and allow for the choice of validation images" * images
         scope += ", and allow for the training images that folds share" * bool(study.folds)
         lines.append(
             f"Δ is the difference in {findings.deciding_label} from the baseline on the seeds "
             f"that both have; its 95% intervals hold together over {scope}."
         )
-    if any(comparison.equivalent for comparison in comparisons):
-        lines.append(
-            f"≈ equivalent: within the margin of {findings.scale.amount(findings.grid.margin)}."
-        )
+        option = "margin in the study's file" if study.trainer else "--margin"
+        change = f" To change it, set {option}." if study.margin is None else ""
+        lines.append(f"A difference within {margin_text(findings)} is equivalent to none.{change}")
+    if any(each.equivalent and each.verdict != "unclear" for each in comparisons):
+        lines.append("≈ clear, but within the margin.")
     if any(comparison.survivors for comparison in comparisons):
         lines.append("* on surviving seeds only: the variant or the baseline lost trials.")
     for metric in (guard.metric for guard in findings.guards):
@@ -194,6 +134,7 @@ def search_text(findings: Findings) -> str:
     counts: Counter[str] = Counter(t.status for t in study.trials if t.stage == "search")
     epochs = study.search.epochs_spent
     spent = f" in {plural(epochs, 'epoch')}" if epochs else ""
+    spent += ", and stopped to leave time for the finalists" if study.search.cut_short else ""
     return (
         f"The search ran {plural(counts.total(), 'trial')} ({tally(counts) or 'none yet'}){spent}. "
         "Its scores chose the finalists, so only their fresh seeds enter the verdicts."

@@ -78,6 +78,7 @@ class Preparation:
         sizes = ", ".join(f"{len(part.truth.names)} {name}" for name, part in parts.items() if part)
         seeds = f"{plan.seeds}{f' to {plan.max_seeds}' if plan.max_seeds else ''} seed(s)"
         seeds += f" × {plan.folds} folds" if plan.folds else ""
+        seeds += f", within {plan.hours:g} h" if plan.hours else ""
         work = f"{len(self.grid)} variant(s) × {seeds}"
         if search := plan.search:
             budget = [f"{search.trials} configurations"] * bool(search.trials)
@@ -137,6 +138,9 @@ class Preparation:
             margin=space.margin,
             seeds=plan.seeds,
             max_seeds=plan.max_seeds,
+            hours=plan.hours,
+            at_once=self.placement.at_once,
+            workers=self.placement.workers,
             baseline=self.grid[0].record.name,
             factors={} if plan.search else plan.factors,
             variants=[each.record for each in self.grid],

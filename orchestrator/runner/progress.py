@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 
 from rich.console import Console, Group, RenderableType
@@ -31,6 +31,7 @@ class Work:
     steps: int = 0
     """Reports of training since it last started."""
     heard: float = 0
+    began: float = 0
 
     @property
     def label(self) -> str:
@@ -56,7 +57,7 @@ class Progress:
     def started(self, work: Work) -> None:
         if not (work.running or work.trial):
             self.tell("started", work.label)
-        work.running, work.steps = True, 0
+        work.running, work.steps, work.began = True, 0, time.monotonic()
 
     def searching(self, proposed: int, seconds: float, budget: SearchSection) -> None:
         spent = [f"{proposed} of {budget.trials} configurations"] if budget.trials else []
@@ -96,15 +97,23 @@ class Progress:
             Text(f"  {self.prefix}{label}: {news}" if label else news), soft_wrap=True
         )
 
+    def seconds_left(self, works: Iterable[Work]) -> float:
+        """Until these are done. 0 until enough steps have been timed."""
+        left = [(work.task.until - work.done) * work.task.epoch_cost for work in works]
+        return max([sum(left) / self._at_once, *left]) * self._pace()
+
+    def _pace(self) -> float:
+        timed = self._done and self._seconds >= SECONDS_FOR_AN_ESTIMATE * self._at_once
+        return self._seconds / self._done if timed else 0
+
     def _time_left(self) -> str:
-        if self._seconds < SECONDS_FOR_AN_ESTIMATE * self._at_once or not self._done:
+        if not (pace := self._pace()):
             return ""
-        works, pace = list(self._works.values()), self._seconds / self._done
+        works = list(self._works.values())
         if searched := [work.task for work in works if work.trial and work.trial.stage == "search"]:
             whole = searched[0].epochs * searched[0].epoch_cost
             return f"about {duration(whole * pace)} per full trial"
-        left = [(work.task.until - work.done) * work.task.epoch_cost for work in works]
-        return f"about {duration(max([sum(left) / self._at_once, *left]) * pace)} left"
+        return f"about {duration(self.seconds_left(works))} left"
 
     def render(self) -> RenderableType:
         metric = self.study.metric

@@ -10,12 +10,14 @@ from typing import Any
 
 from rich.console import Console
 
+from orchestrator.runner.deadline import Deadline
 from orchestrator.runner.progress import Progress, Work
 from orchestrator.runner.recorder import Recorder
 from orchestrator.storage.files import RESULT, Result, TrialFiles
 from orchestrator.storage.trials import TrialStore
 from orchestrator.study.record import Stage, Trial, Variant
 from orchestrator.trainers.contract import Context, Part, Task
+from orchestrator.words import duration
 
 
 @dataclass(eq=False)
@@ -47,6 +49,10 @@ class TaskQueue:
         at_once: float,
     ) -> None:
         self.context, self.recorder, self._parts = context, recorder, parts
+        self.deadline = Deadline()
+        self._seeds_begun, self._last_seed = 1, math.inf
+        """With a deadline, a seed is begun only if every variant in play can have it."""
+        self._warned = False
         self.crashes_in_a_row = 0
         self.errors: list[str] = []
         """Of the tasks that are no trials, and so have no row to show one."""
@@ -113,7 +119,8 @@ class TaskQueue:
             trial.reused, trial.training = bool(result.scores), training
         self._open[task.identity] = request
         for required in task.requires():
-            self.submit(Request(replace(required, subset=task.subset)))
+            needed = replace(required, subset=task.subset)
+            self.submit(Request(needed, seed=request.seed, stage=request.stage))
             request.awaited |= {required.identity} & self._open.keys()
         if not request.awaited:
             (self._ready.appendleft if first else self._ready.append)(request.task)
@@ -162,7 +169,34 @@ class TaskQueue:
         return bool(self._ready)
 
     def next_task(self) -> Task | None:
-        return self._ready.popleft() if self.has_work() else None
+        while self.has_work():
+            request = self._open[self._ready.popleft().identity]
+            if request.stage == "search" or self._in_time(request.seed):
+                return request.task
+            self._withdraw([each for each in self._open.values() if each.seed > self._last_seed])
+        return None
+
+    def _in_time(self, seed: int) -> bool:
+        if self._seeds_begun <= seed <= self._last_seed:
+            if self.deadline.fits_seed(self.recorder.study, seed, self._open.values()):
+                self._seeds_begun = seed + 1
+            else:
+                self._last_seed = seed - 1
+        return seed <= self._last_seed
+
+    def _withdraw(self, requests: list[Request]) -> None:
+        for request in requests:
+            del self._open[request.task.identity]
+            if trial := request.trial:
+                self.recorder.mark(trial, "pending")
+        self._ready = deque(task for task in self._ready if task.identity in self._open)
+
+    def abandon(self) -> None:
+        """After the deadline: record what is stored of the tasks that were under way."""
+        for request in [each for each in self._open.values() if each.running]:
+            if request.task.is_done(self.enter(request)):
+                self.ended(request.task, None)
+        self._withdraw(list(self._open.values()))
 
     def backlog(self) -> float:
         return math.inf if self._more else len(self._ready)
@@ -179,12 +213,24 @@ class TaskQueue:
             self.progress.advanced(request)
         if "epochs" in report:
             self.progress.advanced(request, report["epochs"])
+            self._warn_of_time()
         if (trial := request.trial) and rows:
             # A resumed trial starts from its checkpoint, which may be before the last row seen.
             trial.history = [*trial.history[: int(report["epochs"]) - len(rows)], *rows]
             self.recorder.mark(trial, "running")
             request.lost = request.lost or bool(request.loses and request.loses(trial))
         return request.lost
+
+    def _warn_of_time(self) -> None:
+        if self._warned or not self.deadline or self._seeds_begun > 1:
+            return
+        first = (each for each in self._open.values() if (each.stage, each.seed) == ("compare", 0))
+        if (needed := self.progress.seconds_left(first)) > max(self.deadline.left, 0):
+            self._warned = True
+            self.tell(
+                f"One seed of every variant needs about {duration(needed)} more, which --hours "
+                "does not leave. Training goes on, and the next run continues it."
+            )
 
     def postponed(self, task: Task, news: str, error: str) -> None:
         if trial := self._open[task.identity].trial:
@@ -215,7 +261,8 @@ class TaskQueue:
             if not done:
                 self.ended(waiting.task, error)
             elif not waiting.awaited:
-                self._ready.append(waiting.task)
+                # Under a deadline, a seed is finished before the next one's requirements begin.
+                (self._ready.appendleft if self.deadline else self._ready.append)(waiting.task)
 
     def _logged(self, task: Task, error: str) -> str:
         """The error's last line, and where to find the rest."""

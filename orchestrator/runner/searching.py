@@ -83,6 +83,9 @@ class SearchRun:
                 assert request.trial
                 self._ended(candidate, request.trial, result)
         while queue.crashes_in_a_row < MOST_CRASHES:
+            if not queue.deadline.fits_candidate(study, self.section.finalists):
+                study.search.cut_short = search.unfinished
+                break
             if not (proposed := search.propose()):
                 if not queue.busy:
                     break

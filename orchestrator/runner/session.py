@@ -33,6 +33,8 @@ class Session:
     console: Console
     command: str = ""
     """The way to repeat it."""
+    began: float = 0
+    """When it was given, in seconds of `time.time`."""
 
     def say(self, *lines: str) -> None:
         for line in lines:
@@ -49,6 +51,8 @@ class Session:
             dataset=dataset.source,
             dataset_digest=digests[0],
             validation_digest=digests[1],
+            validation_images=len(dataset.val.truth.names),
+            test_images=len(dataset.test.truth.names) if dataset.test else 0,
             hardware=self.cluster.describe(),
             code_version=code_version(),
             **fields,
@@ -65,14 +69,15 @@ class Session:
 
     def train(self, queues: Sequence[TaskQueue], placement: Placement) -> None:
         """Ray starts only if some task is not stored yet."""
-        if not any(queue.has_work() for queue in queues):
+        deadline = queues[0].deadline
+        if not any(queue.has_work() for queue in queues) or deadline.left <= 0:
             return
         self.cluster.start()
         from orchestrator.execution.tuning import run_tasks
 
         shown = live([queue.progress for queue in queues])
         with shown, self.cluster.log.open("a") as log, redirect_stdout(log):
-            run_tasks(Turns(queues), self.context, placement)
+            run_tasks(Turns(queues), self.context, placement, deadline.training_ends)
 
 
 @contextmanager
@@ -82,6 +87,7 @@ def open_session(
     workspace: Workspace,
     *,
     command: str = "",
+    began: float = 0,
     output: TextIO | None = None,
     storage: str | PathLike | None = None,
     address: str | None = None,
@@ -106,7 +112,7 @@ def open_session(
         dataset = _load(data, cluster, workspace)
         store = cluster.storage(fspath(storage) if storage else None, workspace.root)
         context = Context(dataset, workspace, store, gpu=bool(cluster.gpus))
-        yield Session(cluster, context, console, command)
+        yield Session(cluster, context, console, command, began)
 
 
 def _load(data: DataOptions | None, cluster: Cluster, workspace: Workspace) -> Dataset:

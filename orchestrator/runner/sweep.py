@@ -14,6 +14,7 @@ from orchestrator.analysis.rare_classes import rare_class_notes
 from orchestrator.datasets.sheet import contact_sheet
 from orchestrator.reporting.files import write_report
 from orchestrator.reporting.summary import print_summary
+from orchestrator.runner.deadline import Deadline, balance
 from orchestrator.runner.preparation import Preparation
 from orchestrator.runner.queue import Request, TaskQueue
 from orchestrator.runner.recorder import Recorder, check_name, recording
@@ -57,8 +58,12 @@ class Sweep:
             queue = TaskQueue(self.context, recorder, parts, session.console, at_once)
             if dataset := self.prepared.plan.dataset:
                 queue.progress.prefix = f"{dataset}: "
+            queue.deadline = Deadline.of(self.study, session.began)
             queue.follow(self._steps(queue))
             yield queue
+            if queue.deadline:
+                queue.abandon()
+                balance(self.study)
 
     def _steps(self, queue: TaskQueue) -> Iterator[bool]:
         """Find a search's finalists, then compare the variants seed by seed."""

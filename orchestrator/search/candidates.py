@@ -10,6 +10,7 @@ to finish, has a second trial for its result.
 
 import copy
 import json
+import math
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -152,6 +153,13 @@ class Search:
     def seconds(self) -> float:
         """Wall-clock time spent, over all runs of this search."""
         return monotonic() - self._began
+
+    @property
+    def unfinished(self) -> bool:
+        """Whether its budget would allow more training."""
+        trials, hours = self.section.trials or math.inf, self.section.hours or math.inf
+        more = len(self.candidates) < trials and not self.exhausted
+        return bool(self._unfinished or (self.seconds < 3600 * hours and (more or self.overdue())))
 
     def propose(self) -> Candidate | None:
         """An unfinished candidate, else an overdue one, else a new one while the budget lasts.

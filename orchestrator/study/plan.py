@@ -39,6 +39,7 @@ class Overrides:
     max_seeds: int | None = None
     trials: int | None = None
     name: str | None = None
+    hours: float | None = None
 
 
 class Plan:
@@ -73,7 +74,11 @@ class Plan:
             raise InputError(f"--name {name}: {NAME_RULE}.")
         name += "-demo" if self.demo else "-quick" if self.quick else ""
         self.name, self.part_of = (f"{name}-{dataset}", name) if dataset else (name, "")
-        self.seeds, self.max_seeds = self._seed_counts(overrides)
+        self.hours = hours = overrides.hours
+        if hours is not None and not (isinstance(hours, int | float) and 0 < hours < math.inf):
+            raise InputError(f"--hours {hours}: give a number above 0, such as 8 or 0.5.")
+        self.seeds, most = self._seed_counts(overrides)
+        self.max_seeds = None if most == self.seeds else most
         self.search = self._search(overrides)
         self.factors = {factor: list(levels) for factor, levels in space.factors.items()}
         dimensions = self.search.space if self.search else {}
@@ -83,6 +88,10 @@ class Plan:
         self.baseline: Levels = {factor: levels[0] for factor, levels in self.factors.items()}
         self.base = self.settings(self.baseline)
         self.folds = self.base.data.folds or 0
+        if hours and most is None and (self.factors or self.search):  # Time alone limits the seeds.
+            self.seeds = max(self.seeds, 2)
+            most = min(MAX_SEEDS, MAX_TRIALS // self._trials_per_seed())
+            self.max_seeds = most if most > self.seeds else None
         self._check_dataset()
         names = [] if dataset else self.datasets
         self.by_dataset = {name: Plan(file, overrides, name) for name in names}
@@ -108,7 +117,8 @@ class Plan:
         seeds, most = space.seeds, space.max_seeds
         if self.quick:
             seeds, most = space.quick.seeds or min(seeds, 3), space.quick.max_seeds
-        seeds = seeds if overrides.seeds is None else overrides.seeds
+        if overrides.seeds is not None:
+            seeds, most = overrides.seeds, None
         most = most if overrides.max_seeds is None else overrides.max_seeds
         if not 1 <= seeds <= MAX_SEEDS:
             raise InputError(f"--seeds {seeds}: choose from 1 to {MAX_SEEDS}.")
@@ -117,7 +127,7 @@ class Plan:
                 f"{self.origin}: max_seeds is {most} and seeds is {seeds}. Adding seeds "
                 f"needs 2 ≤ seeds ≤ max_seeds ≤ {MAX_SEEDS}; see --seeds and --max-seeds."
             )
-        return seeds, None if most == seeds else most
+        return seeds, most
 
     def _search(self, overrides: Overrides) -> SearchSection | None:
         search, trials = self.space.search, overrides.trials
@@ -196,13 +206,17 @@ class Plan:
         varied = [*chosen, self._sampled(stack, sampled)]
         return combine(stack.schema, stack.common(self.quick), varied)
 
+    def _trials_per_seed(self) -> int:
+        crossed = math.prod(map(len, self.factors.values()))
+        variants = self.search.finalists + 1 if self.search else crossed
+        return variants * (self.folds or 1) * (len(self.datasets) or 1)
+
     def grid(self) -> dict[str, Levels]:
         """The variants that are fixed in advance, by name: the baseline first."""
         if self.search or not self.factors:
             self._check_effects(self._reachable())
             return {"baseline": self.baseline}
-        trials = math.prod(map(len, self.factors.values())) * (self.max_seeds or self.seeds)
-        trials *= (self.folds or 1) * (len(self.datasets) or 1)
+        trials = self._trials_per_seed() * (self.max_seeds or self.seeds)
         if trials > MAX_TRIALS:
             raise InputError(
                 f"{self.origin}: the factors make {trials:,} trials, and the limit is "

@@ -71,7 +71,7 @@ class Trial(BaseModel):
     """From 0, with `data.folds`."""
     stage: Stage = "compare"
     """`search` trials chose the finalists, so they are kept out of the verdicts. So are `spare`
-    ones, which an idle device trained ahead of a seed that was then not needed."""
+    ones, which were trained for a seed that was then not needed, or that time did not allow."""
     status: Status = "pending"
     error: str = ""
     diverged: bool = False
@@ -107,6 +107,8 @@ class Search(BaseModel):
     """The study's metric first, then other metrics, and costs to minimise."""
     importance: dict[str, float] = {}
     epochs_spent: int = 0
+    cut_short: bool = False
+    """It stopped within its budget, to leave the finalists their share of `Study.hours`."""
 
 
 class Study(BaseModel):
@@ -135,6 +137,10 @@ class Study(BaseModel):
     seeds: int = 1
     max_seeds: int | None = None
     """Set when seeds are added one at a time, from `seeds` up to this."""
+    hours: float | None = None
+    """The time that this run was given."""
+    out_of_time: bool = False
+    """It ended for want of time, with the seeds that every variant in play had by then."""
     baseline: str = ""
     """Empty if the variants are not rivals, so that the study is only a table of its trials."""
     factors: dict[str, list[str]] = {}
@@ -157,6 +163,12 @@ class Study(BaseModel):
     dataset_digest: str
     validation_digest: str
     hardware: str = ""
+    at_once: int = 0
+    """Trials that this hardware trains together. 0 if that is not known."""
+    workers: int = 1
+    """For each of them."""
+    test_images: int = 0
+    validation_images: int = 0
     latency_method: str = ""
     code_version: str
     parent_run_id: str = ""
@@ -179,6 +191,11 @@ class Study(BaseModel):
         """The trainer's declaration of a metric, or a plain one if it made none."""
         plain = Metric(name=name, label=name, better=self.better)
         return next((metric for metric in self.metrics if metric.name == name), plain)
+
+    @property
+    def counted(self) -> list[Trial]:
+        """The trials that reports show: all but the `spare` ones."""
+        return [trial for trial in self.trials if trial.stage != "spare"]
 
     @property
     def deciding_views(self) -> list[str]:

@@ -43,7 +43,7 @@ def test_one_comparison_shows_one_difference(make_study, tmp_path, seed):
     html = (write_report(study, Workspace(tmp_path)) / "report.html").read_text(encoding="utf-8")
     shown = re.findall(r"<(?:td[^>]*|small)>([+-]\d+\.\d\d)[ <]", html)
     assert shown == [f"{expected:+.2f}"] * 5  # Results, differences, test, class and slice.
-    scores = re.search(r"chose nothing: new ([\d.]+), base ([\d.]+)\.", html)
+    scores = re.search(r"chose nothing, new [^(]+\(([\d.]+) against ([\d.]+)", html)
     if findings.best.name == "new":
         assert float(scores[1]) - float(scores[2]) == pytest.approx(expected, abs=0.011)
     *_, base, new = figures.learning_curves(findings, findings.standings)[0].marks
