@@ -129,7 +129,7 @@ class Trainers(Trainer):
         record.trainer = kind
         given = {f"data.{key}": getattr(data, key) for key in data.model_fields_set}
         record.settings |= {key: given[key] for key in FRACTION_KEYS if key in given}
-        if "data.fraction" in given or self.plan.fraction_factor:
+        if "data.fraction" in (*given, *self.plan.options()) or self.plan.fraction_factor:
             folds = self.dataset.folds or [self.dataset]
             record.images = round(fmean(subset.images(len(fold.train)) for fold in folds))
         return found

@@ -241,3 +241,50 @@ def test_two_datasets_with_folds_and_fractions_train_report_and_register(new_swe
 
     alone = json.loads(sweep.run("--quick", "--json", "--name=one", f"--data={paths['cells']}")[0])
     assert alone["reused"] == 4
+
+
+PROGRAM = """
+import random
+from pathlib import Path
+
+
+def main(trial):
+    images = trial.data.parent / "images"
+    train, val = ({p.name for p in (images / split).iterdir()} for split in ("train", "val"))
+    assert train and val and not train & val
+    if trial.settings["fails"] and trial.seed == 0 and "0-scene.png" in val:
+        raise ValueError("this fold")
+    noise = random.Random(repr([trial.seed, sorted(train), trial.settings])).gauss(0, 0.01)
+    return {"score": len(train) + noise, "validated": len(val)}
+"""
+OWN = {"name": "own", "trainer": {"kind": "function", "call": "own:main"}, "metric": "score"}
+
+
+@pytest.mark.slow
+def test_a_program_gets_each_fold_and_fraction_and_a_failed_fold_is_a_row(tmp_path):
+    (tmp_path / "own.py").write_text(PROGRAM)
+    levels = SIZES["size"] | {"broken": {"fails": True}}
+    settings = {"fails": False, "data.path": "ships", "data.folds": 3, "data.split_seed": 1}
+    study = OWN | {"seeds": 2, "max_seeds": 3, "settings": settings, "factors": {"size": levels}}
+    result = orchestrator.run(study, address="local")
+    rows = [row for row in result.results.to_pylist() if row["stage"] == "compare"]
+    assert [(r["variant"], r["seed"]) for r in rows if r["status"] == "failed"] == [("broken", 0)]
+    for row in (row for row in rows if row["status"] == "finished"):
+        assert (round(row["score"]), row["validated"]) == (row["training_images"], 6)
+    half, broken = result.comparisons.to_pylist()
+    assert (half["verdict"], half["pairs"], broken["survivors"]) == ("worse", 2, True)
+
+
+@pytest.mark.slow
+def test_a_search_over_the_fraction_runs_on_each_dataset_s_first_fold(tmp_path):
+    (tmp_path / "own.py").write_text(PROGRAM)
+    space = {"data.fraction": {"low": 0.2, "high": 0.8}}
+    study = OWN | {"seeds": 1, "datasets": BOTH, "settings": {"fails": False, "data.folds": 2}}
+    study["search"] = {"trials": 3, "finalists": 1, "sampler": "random", "space": space}
+    result = orchestrator.run(study, address="local")
+    for own in result.datasets.values():
+        rows = own.results.to_pylist()
+        assert [row["fold"] for row in rows if row["stage"] == "search"] == [0, 0, 0]
+        assert [row["fold"] for row in rows if row["stage"] == "compare"] == [0, 1, 0, 1]
+        assert all(round(row["score"]) == row["training_images"] for row in rows)
+    assert result.champions == dict.fromkeys(BOTH, "baseline")
