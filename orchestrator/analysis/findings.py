@@ -131,8 +131,7 @@ class Findings:
             if name in variants:
                 own = trials[name]
                 scored, folds = [trial for trial in own if self.scored(trial)], study.folds or 1
-                per_seed = Counter(trial.seed for trial in scored)
-                finished = [trial for trial in scored if per_seed[trial.seed] >= folds]
+                finished = study.whole_seeds(scored)
                 missing = max(study.seeds * folds - len(own), 0) if own or not study.search else 0
                 comparison = compared.get(name)
                 baseline = self.standings[0] if self.standings and comparison else None

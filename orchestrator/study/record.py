@@ -1,5 +1,6 @@
 """What a sweep knows about itself: the input of tracking, analysis and reports."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Literal, Self
@@ -221,6 +222,11 @@ class Study(BaseModel):
     def trainer_of(self, variant: str) -> str:
         own = (each.trainer for each in self.variants if each.name == variant)
         return next(own, "") or self.trainer
+
+    def whole_seeds(self, scored: list[Trial]) -> list[Trial]:
+        """Of one variant's scored trials, those whose seed has all its folds among them."""
+        folds = Counter(trial.seed for trial in scored)
+        return [trial for trial in scored if folds[trial.seed] >= self.folds]
 
     def save(self, workspace: Workspace) -> None:
         with atomic(workspace.study_file(self.name)) as path:

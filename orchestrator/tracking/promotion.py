@@ -12,18 +12,19 @@ def score_tags(study: Study, identity: str, metrics: Mapping[str, float]) -> dic
     if isnan(metrics.get(study.metric, nan)):  # A superseded run's scores are NaN.
         return {}
     score, trial = metrics[study.metric], _finished(study, identity)
-    seeds = [
-        each.metrics[study.metric]
+    scored = [
+        each
         for each in study.trials
         if trial
         and (each.variant, each.stage, each.status) == (trial.variant, trial.stage, "finished")
         and study.metric in each.metrics
-    ] or [score]
+    ]
+    whole = study.whole_seeds(scored)
     return {
         "metric": study.metric,
         "score": repr(score),
-        "variant_mean": repr(fmean(seeds)),
-        "variant_seeds": str(len(seeds)),
+        "variant_mean": repr(fmean([each.metrics[study.metric] for each in whole] or [score])),
+        "variant_seeds": str(len({each.seed for each in whole}) or 1),
     }
 
 

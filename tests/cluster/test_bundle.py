@@ -84,6 +84,14 @@ def test_what_a_file_refers_to_arrives_and_the_dataset_stays(send, tmp_path):
     assert sorted(map(str, Path().rglob("*.py"))) == ["helper.py", "mine/gate.py"]
 
 
+def test_each_of_several_datasets_stays_and_its_lists_arrive(send, tmp_path):
+    plans = send(
+        "datasets: {a: ../ships, b: {path: ../ships, subset: ../lists/few.txt}}"
+    ).by_dataset
+    assert {plan.base.data.path for plan in plans.values()} == {str(tmp_path / "laptop/ships")}
+    assert Path(plans["b"].base.data.subset[0]).read_text() == "lists/few.txt"
+
+
 def test_a_searchs_choices_of_weights_arrive(send):
     choices = send(SEARCH).search.space["file"].choices
     assert [Path(choice).read_text() for choice in choices] == [

@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from safetensors.torch import load_file, save_file
 
 from nets.errors import InputError
-from nets.models.weights import save_model
+from nets.models.weights import METADATA_KEY, save_model
 from orchestrator import evaluate
 from orchestrator.datasets.load import load_dataset
 from orchestrator.datasets.options import DataOptions
-from orchestrator.inference.subject import as_trained
 from orchestrator.trainers.detector.seen import refuse_trained_on, refuse_unlisted, seen_in
 
 
@@ -146,12 +146,14 @@ def test_a_model_of_the_earlier_split_meets_none_of_its_training_images(trained_
         refuse_trained_on(seen_in(earlier, None), read("flat", folds=2), "earlier")
 
 
-def test_weights_that_list_no_images_keep_to_the_split_that_they_knew(trained_on, model):
+def test_weights_that_list_no_images_keep_to_the_split_that_they_knew(trained_on, scored, model):
     two_classes("flat")
-    options = DataOptions(path=str(Path("flat").resolve()))
-    earlier = load_dataset(as_trained(options, 1), Path("cache"))
-    assert earlier.digest == read("flat", stratify=False).digest != read("flat").digest
-    assert as_trained(options, 2) is options
+    earlier = trained_on("flat", stratify=False)
+    first_format = json.dumps({"format": 1, "spec": model.spec.model_dump(mode="json")})
+    save_file(load_file("model.safetensors"), "first.safetensors", {METADATA_KEY: first_format})
+    Path("first.safetensors").replace("model.safetensors")
+    assert scored("flat", listing(earlier.val))["images"] == len(earlier.val)
+    assert scored("flat", "--set=data.stratify=true", listing(read("flat").val))["images"] == 8
 
     refuse_unlisted(earlier.classes, earlier, "old", format=1)
     for keys in ({}, {"folds": 2, "stratify": False}):

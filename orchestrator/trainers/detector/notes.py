@@ -55,8 +55,10 @@ def describe_samples(addition: Addition, study: Study, context: Context, folder:
         return
     total = Record(classes=context.dataset.classes)
     total.rejected = dict(sum((Counter(Record.read(p).rejected) for p in places), Counter()))
+    subsets = study.folds or any(variant.images for variant in study.variants)
+    scope = "With the first trial's GANs" if subsets else "Over all seeds"
     study.notes.append(
         f"Each seed drew its own {addition.images} model-labelled images from the GANs of "
-        f"{len(addition.generators.gans)} training images. Over all seeds, {total.rejections()}."
+        f"{len(addition.generators.gans)} training images. {scope}, {total.rejections()}."
     )
     sheets.save_accepted(places[0], context, folder / f"generated-{addition.digest[:6]}.jpg")
