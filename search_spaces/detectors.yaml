@@ -4,9 +4,10 @@
 name: detectors
 question: Does SAM-YOLO beat YOLOv7, other attention modules and other detectors?
 metric: map50_95
-seeds: 5
+seeds: 3
+max_seeds: 10
 paper_weights: yolov7.pt
-quick: {seeds: 3, train.recipe: short}   # one optimiser for every family
+quick: {max_seeds: 5, train.recipe: short}   # one optimiser for every family
 settings:
   model.arch: yolov7
   model.weights: scratch       # fine-tuning: the path of yolov7.pt, from this file's folder

@@ -4,8 +4,9 @@
 name: gan_augmentation
 question: Do generated images help YOLOv7 find ships, beyond what training for longer does?
 metric: map50
-seeds: 5
-quick: {seeds: 3, synthetic.images: 96}
+seeds: 3
+max_seeds: 10
+quick: {max_seeds: 5, synthetic.images: 96}
 settings:
   model.arch: yolov7
   train.epochs: 400

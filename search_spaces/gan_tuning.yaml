@@ -4,7 +4,8 @@ name: gan_tuning
 question: Which stages and rate scale give realistic samples that still differ from their source?
 metric: sifid
 seeds: 3
-quick: {trials: 6, synthetic.sources: 2, gan.size: 64, gan.iterations: 60}
+max_seeds: 10
+quick: {max_seeds: 5, trials: 6, synthetic.sources: 2, gan.size: 64, gan.iterations: 60}
 settings:
   synthetic.sources: 8
 search:

@@ -4,9 +4,10 @@
 name: loss
 question: Which box loss suits YOLOv7 best?
 metric: map50_95
-seeds: 5
+seeds: 3
+max_seeds: 10
 paper_weights: yolov7.pt
-quick: {seeds: 3}
+quick: {max_seeds: 5}
 settings:
   model.arch: yolov7
   train.epochs: 300

@@ -3,9 +3,13 @@
 name: placement
 question: Where does SimAM help YOLOv7 most?
 metric: map50_95
-seeds: 5
+seeds: 3
+max_seeds: 10                  # a variant stops as soon as it is settled
 paper_weights: yolov7.pt
-quick: {seeds: 3}
+quick:                         # sized so that the demo takes under five minutes on two cores
+  max_seeds: 4
+  train.validate_every: 4
+  data.simulated.train: 288
 settings:
   model.arch: yolov7
   train.epochs: 300

@@ -4,10 +4,11 @@
 name: small_objects
 question: What do stride 4, space-to-depth and NWD each do for small objects, alone and together?
 metric: map50_95
-seeds: 5
+seeds: 3
+max_seeds: 10
 # A quick run is at 160 px, where small objects vanish. On real frames, add
-# --set train.image_size=416 --seeds 3, or more of either.
-quick: {seeds: 2}
+# --set train.image_size=416 --max-seeds 10.
+quick: {seeds: 2, max_seeds: 4}
 settings:
   model.arch: yolov7
   train.epochs: 300
