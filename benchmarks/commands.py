@@ -50,7 +50,7 @@ def main() -> None:
         sweep = module("orchestrator.sweep", PLACEMENT, *options)
         show("--dry-run, in an empty workspace", measure([*sweep, "--dry-run"]).figures())
         for name in ("the sweep", "the same again"):
-            show(name, measure([*sweep, "--quick", *sets(SMALL)]).figures())
+            show(name, measure([*sweep, "--quick", "--seeds=3", *sets(SMALL)]).figures())
         workspace = Workspace(Path(folder))
         enlarge(Study.load(workspace, "placement-quick"), workspace)
         report = module("orchestrator.report", "large", "--workspace", folder)

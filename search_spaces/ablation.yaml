@@ -4,7 +4,7 @@
 name: ablation
 question: What do SimAM, SIoU and C3 each add to YOLOv7, alone and together?
 metric: map50_95
-seeds: 3
+seeds: 5                       # the factors' effects use only these
 max_seeds: 10
 paper_weights: yolov7.pt
 quick: {max_seeds: 5}

@@ -4,7 +4,7 @@
 name: small_objects
 question: What do stride 4, space-to-depth and NWD each do for small objects, alone and together?
 metric: map50_95
-seeds: 3
+seeds: 5                       # the factors' effects use only these
 max_seeds: 10
 # A quick run is at 160 px, where small objects vanish. On real frames, add
 # --set train.image_size=416 --max-seeds 10.

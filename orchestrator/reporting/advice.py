@@ -118,7 +118,12 @@ def _cost(study: Study, way: Settling, command: str) -> str:
     run = f"{'call' if command.startswith('orchestrator.run') else 'run'} this:"
     if way.by == "folds":
         how = f"To try it, {run}" if command else f"Set data.folds to {FOLDS}."
-        return f"Folds would help, since they validate on every image. They take {cost}. {how}"
-    goal = f"settle {listing(way.variants)}" if way.by == "more seeds" else "give an interval"
+        first = f"The first {plural(way.seeds, 'seed')} take {cost}."
+        return f"Folds would help, since they validate on every image. {first} {how}"
+    goal = (
+        f"settle {listing(way.variants)}"
+        if way.by == "more seeds"
+        else "show how much the seed matters"
+    )
     how = f"To go on, {run}" if command else "Train them all before you look again."
     return f"About {way.seeds} seeds in all would {goal}. That is {cost}. {how}"

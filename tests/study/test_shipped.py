@@ -32,6 +32,7 @@ def test_each_file_plans_in_every_mode(plan, file):
     for suffix, options in modes.items():
         made = plan(file, **options)
         assert made.name == file.stem + suffix
+        assert made.seeds < made.max_seeds
         assert list(made.grid()) == VARIANTS.get(file.stem, "baseline").split()
         assert made.kind == ("detector" if file.stem in VARIANTS else "consingan")
         if made.kind == "consingan":
