@@ -21,6 +21,12 @@ def listing(names: Iterable[str], most: int = 4, joint: str = ", ") -> str:
     return joint.join(items[:most]) + rest
 
 
+def series(names: Iterable[str]) -> str:
+    """A `listing` inside a sentence, as in "a, b and c"."""
+    *first, last = items = list(names)
+    return f"{listing(first)} and {last}" if 0 < len(first) < 4 else listing(items)
+
+
 def duration(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.0f} s"

@@ -9,7 +9,7 @@ from orchestrator.analysis.settling import FOLDS, Settling, open_comparisons, se
 from orchestrator.reporting.bounds import largest_gain
 from orchestrator.reporting.commands import with_options
 from orchestrator.study.record import Study
-from orchestrator.words import duration, listing, plural
+from orchestrator.words import duration, plural, series
 
 OVERHEAD_HOURS = 0.02
 """Starting and concluding a sweep."""
@@ -75,7 +75,7 @@ def _limits(findings: Findings) -> list[str]:
         least = findings.amount(max(each.image_half_width or 0 for each in limited))
         images = "images" if findings.study.folds else "validation images"
         lines.append(
-            f"More seeds are unlikely to settle {listing(each.variant for each in limited)}: "
+            f"More seeds are unlikely to settle {series(each.variant for each in limited)}: "
             f"the choice of {images} alone leaves up to ±{least}."
         )
         if findings.study.folds:
@@ -84,7 +84,7 @@ def _limits(findings: Findings) -> list[str]:
             lines.append("Folds would help (data.folds).")
     helped = way.variants if way else []
     if far := [each.variant for each in open_ if each.seeds_needed and each.variant not in helped]:
-        lines.append(f"Settling {listing(far)} would take too many seeds at this margin.")
+        lines.append(f"Settling {series(far)} would take too many seeds at this margin.")
     return lines
 
 
@@ -121,7 +121,7 @@ def _cost(study: Study, way: Settling, command: str) -> str:
         first = f"The first {plural(way.seeds, 'seed')} take {cost}."
         return f"Folds would help, since they validate on every image. {first} {how}"
     goal = (
-        f"settle {listing(way.variants)}"
+        f"probably settle {series(way.variants)}"
         if way.by == "more seeds"
         else "show how much the seed matters"
     )

@@ -7,7 +7,7 @@ from orchestrator.analysis.findings import Findings, Standing
 from orchestrator.analysis.held_out import held_out
 from orchestrator.reporting.bounds import gains, largest_gain, statement
 from orchestrator.reporting.wording import level_text, margin_text
-from orchestrator.words import listing, plural
+from orchestrator.words import listing, plural, series
 
 MOST_NAMED = 4
 
@@ -100,10 +100,10 @@ def _others(findings: Findings, best: Standing) -> Iterator[str]:
             f", and {more:,} more still less." if more > 0 else "."
         )
     if names := [c.variant for c in unclear if limits[c.variant] is None and isfinite(c.low)]:
-        yield f"There are too few seeds to bound the gain of {listing(names)}."
+        yield f"There are too few seeds to bound the gain of {series(names)}."
     if names := [each.variant for each in others if each.equivalent]:
         yield (
-            f"{listing(names)} make{'s' * (len(names) == 1)} no difference that matters: "
+            f"{series(names)} make{'s' * (len(names) == 1)} no difference that matters: "
             f"{'it is' if len(names) == 1 else 'each is'} within {margin_text(findings)}."
         )
     if names := [each.variant for each in distinct if each.verdict == "worse"]:
@@ -111,7 +111,7 @@ def _others(findings: Findings, best: Standing) -> Iterator[str]:
 
 
 def _are(names: list[str]) -> str:
-    return f"{listing(names)} {'is' if len(names) == 1 else 'are'}"
+    return f"{series(names)} {'is' if len(names) == 1 else 'are'}"
 
 
 def _ties(findings: Findings, best: Standing) -> Iterator[str]:
@@ -122,7 +122,8 @@ def _ties(findings: Findings, best: Standing) -> Iterator[str]:
     if len(tied := findings.contenders) == rivals:
         yield f"No other variant can be told from {best.name}."
     elif tied:
-        yield f"{listing(tied)} cannot be told from {best.name}."
+        names = ["the baseline" if name == findings.study.baseline else name for name in tied]
+        yield f"{best.name} cannot be told from {series(names)}."
     else:
         yield f"{best.name} is clearly the best."
 

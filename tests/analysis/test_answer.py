@@ -65,7 +65,7 @@ def test_the_variants_that_cannot_be_told_from_the_best(make_study):
     }
     summary = summary_json(make_study({"base": BASE} | results))
     assert summary["contenders"] == ["close"] and summary["advice"] == "Use best."
-    assert "close cannot be told from best." in summary["answer"]
+    assert "best cannot be told from close." in summary["answer"]
 
 
 @pytest.mark.parametrize(("at_once", "workers"), [(1, 1), (2, 1), (2, 4)])
