@@ -139,7 +139,7 @@ def test_a_file_that_a_setting_names_counts_for_its_own_variant(folder, argument
 def test_notes_studies_environments_and_unused_code_retrain_nothing(folder, tmp_path):
     folder.script("""
         import glob
-        glob.glob("*.yaml"), glob.glob("*.txt"), "outputs", "runs", ".venv", "docs"
+        glob.glob("*.yaml"), glob.glob("*.txt"), "outputs", "runs", ".venv", "docs", "plot.png"
         report(score=1)
     """)
     before = folder.plan().identity
@@ -154,6 +154,15 @@ def test_notes_studies_environments_and_unused_code_retrain_nothing(folder, tmp_
     shutil.copytree(folder.path, tmp_path / "moved")
     moved = Folder(tmp_path / "moved")
     assert moved.plan().identity == before
+
+
+def test_other_projects_beside_the_study_do_not_count(folder):
+    folder.write({"../train/a.py": "a", "../b.py": "b", "../c.csv": "c", "../lib/helper.py": ""})
+    folder.write({"paths.py": "import sys; sys.path.append('../lib'); UP = '..'"})
+    folder.script(
+        "import paths, helper\n'//', '/', 'http://a/b'.split('/'), ['train', '*.py', '/tmp/*']"
+    )
+    assert "retrains: ../lib/helper.py, paths.py, train.py." in folder.summary()
 
 
 @pytest.mark.parametrize("there_before", [False, True])
@@ -181,6 +190,28 @@ def test_what_runs_write_arrives_and_retrains_nothing(folder, tmp_path, there_be
     assert (root / "calls.txt").read_text() == "by hand\n" * there_before + "0\n1\n2\n"
     assert len(list((root / "saved").iterdir())) == 3
     assert "calls.txt" in folder.summary().partition("runs write")[2]
+
+
+def test_the_program_and_the_studys_folder_see_each_others_new_files(folder):
+    folder.write({"outputs/old.txt": "old"})
+    folder.script("""
+        import shutil
+        shutil.rmtree("outputs")
+        os.makedirs("outputs/deep")
+        for name in ("outputs/deep/started", "passing"):
+            Path(name).write_text("here")
+        while not os.path.exists("go" + " on"):
+            time.sleep(0.02)
+        os.replace("passing", "kept.txt")
+        report(score=1)
+    """)
+
+    def answer(news):
+        if (folder.path / "outputs/deep/started").exists():
+            (folder.path / "go on").touch()
+
+    assert folder.run(report=answer) and (folder.path / "kept.txt").read_text() == "here"
+    assert not (folder.path / "passing").exists()
 
 
 def test_trainer_code_alone_decides(folder):
@@ -227,7 +258,7 @@ def test_another_interpreters_installs_count(folder, environment, named_in):
     check_followed(folder, "../../fork/mine/deep.py")
     assert "installed/mine/deep.py" in ZipFile(folder.files.code).namelist()
     (environment / "released-1.dist-info/METADATA").write_text("Name: released\nVersion: 2.0")
-    assert "released (version) has changed" in folder.summary()
+    assert "released's version has changed" in folder.summary()
 
 
 def test_a_large_file_counts_without_a_copy_and_reaches_a_node_that_lacks_it(
@@ -267,4 +298,4 @@ def test_planning_a_program_does_not_import_pytorch(folder):
     check += "sys.exit('torch' in sys.modules and not visible())"
     command = [sys.executable, "-c", check, folder.path / "study.yaml", folder.workspace.root]
     environment = os.environ | {"RAY_ADDRESS": "local"}
-    assert "torch (version)" in subprocess.check_output(command, env=environment, text=True)
+    assert "version of torch" in subprocess.check_output(command, env=environment, text=True)

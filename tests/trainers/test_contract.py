@@ -1,5 +1,6 @@
-"""What the rest of the product relies on, for every trainer. Tasks run in this process."""
+"""What the rest of the product relies on, for every trainer."""
 
+import json
 import os
 import pickle
 import shutil
@@ -8,7 +9,9 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import psutil
 import pytest
+from huggingface_hub import try_to_load_from_cache
 
 from orchestrator.datasets.load import load_dataset
 from orchestrator.datasets.parts import NO_DATA
@@ -19,6 +22,7 @@ from orchestrator.storage.backend import Storage
 from orchestrator.trainers import KINDS, read_plan
 from orchestrator.trainers.contract import Context, Hardware
 from orchestrator.workspace import Workspace
+from tests.programs.conftest import alive, wait_for
 
 SCENES = {"data.simulated": {"train": 8, "val": 4, "test": 4}}
 TOY = {
@@ -147,3 +151,47 @@ def test_a_task_is_opened_without_pytorch(start):
     script = "import pickle, sys; pickle.load(sys.stdin.buffer); print('torch' in sys.modules)"
     task = pickle.dumps(whole(start()[1][0]))
     assert subprocess.check_output([sys.executable, "-c", script], input=task) == b"False\n"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "kind",
+    [pytest.param(kind, marks=[pytest.mark.engine] * (kind == "command")) for kind in KINDS],
+)
+def test_a_killed_sweep_goes_on_and_a_repeat_trains_nothing(kind, tmp_path):
+    study = {"trainer": {"kind": kind}, "settings": SCENES, "seeds": 2} | STUDIES[kind]
+    if kind == "consingan":
+        if not try_to_load_from_cache("timm/inception_v3.tv_in1k", "model.safetensors"):
+            pytest.skip("Inception-v3's weights have not been downloaded")
+        study["quick"] = study["quick"] | {"gan.size": 48}
+    shutil.copy(Path(__file__).parent / "toy" / "toy.py", tmp_path)
+    (tmp_path / "study.yaml").write_text(json.dumps(study))
+    command = [sys.executable, "-m", "orchestrator.sweep", "study.yaml", "--address", "local"]
+
+    def trials():
+        files = tmp_path.glob("runs/studies/study*.json")
+        records = [json.loads(file.read_text()) for file in files if "gans" not in file.name]
+        return [trial for record in records for trial in record["trials"]]
+
+    def results(chosen):
+        paths = (tmp_path / "runs/trials" / trial["identity"] / "result.json" for trial in chosen)
+        return {path: path.stat().st_mtime_ns for path in paths}
+
+    def sweep():
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        assert [trial["status"] for trial in trials()] == ["finished"] * 4
+
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.DEVNULL) as driver:
+        states = {"finished", "running"}
+        wait_for(lambda: driver.poll() or states <= {each["status"] for each in trials()}, 900)
+        family = [each.pid for each in psutil.Process(driver.pid).children(recursive=True)]
+        driver.kill()
+    wait_for(lambda: not alive(family))
+    kept = results(trial for trial in trials() if trial["status"] == "finished")
+    assert 0 < len(kept) < 4
+    sweep()
+    every = results(trials())
+    assert kept.items() <= every.items()
+    sweep()
+    assert results(trials()) == every and all(trial["reused"] for trial in trials())

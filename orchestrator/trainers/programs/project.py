@@ -29,7 +29,7 @@ class Project:
         self.folder, self._workspace = study_file.parent.resolve(), workspace
         self._ignored = [self.folder / study_file.name]
         if self.folder.is_relative_to(workspace.root):
-            self._ignored += [workspace.trials, workspace.studies, workspace.mlflow_database]
+            self._ignored += [workspace.trials, workspace.studies, workspace.artifacts]
         else:
             self._ignored.append(workspace.root)
         self._files = Files(workspace.fingerprints)

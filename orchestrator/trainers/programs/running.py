@@ -11,6 +11,7 @@ from orchestrator.storage.files import RESULT, Result, TrialFiles
 from orchestrator.storage.trials import TrialStore
 from orchestrator.trainers.contract import Context, Report, TrialError
 from orchestrator.trainers.programs.code.files import Stamp, stamp
+from orchestrator.trainers.programs.code.mirror import Mirror
 from orchestrator.trainers.programs.code.outputs import Outputs
 from orchestrator.trainers.programs.history import History, Row, storable
 from orchestrator.trainers.programs.launch import Setup
@@ -20,7 +21,7 @@ from orchestrator.trainers.programs.task import OWN, ProgramTask
 METRICS = "metrics.jsonl"
 POLL_SECONDS = 0.1
 HEARTBEAT_SECONDS = 0.5
-SAVE_SECONDS = 2
+SAVE_SECONDS = 5
 CHORE_SHARE = 0.02
 """Of the time, for each thing that the worker does while the program runs."""
 LINES_SHOWN, LONGEST_LINE = 4, 240
@@ -114,9 +115,9 @@ class _Run:
             with Process(
                 arguments, setup.mirror.folder, environment, files.log, scratch
             ) as process:
-                hang = self._follow(process, outputs, report)
+                hang = self._follow(process, setup.mirror, outputs, report)
         finally:
-            outputs.add(list(setup.mirror.hand_back()))
+            outputs.add(setup.mirror.hand_back())
             outputs.look()
             history.read(ended=True)
             self.result.history = history.rows
@@ -128,11 +129,15 @@ class _Run:
         outputs.check_inputs(context.workspace, ended=True)
         self._send(history.rows, report)
 
-    def _follow(self, process: Process, outputs: Outputs, report: Report) -> str:
+    def _follow(self, process: Process, mirror: Mirror, outputs: Outputs, report: Report) -> str:
         """Until the program ends. Returns how it hung, if it did."""
         silence = Silence(process, self.task.patience)
         beat = _Chore(lambda: report({}), HEARTBEAT_SECONDS)
-        chores = [_Chore(outputs.look, POLL_SECONDS), _Chore(self._save, SAVE_SECONDS)]
+        chores = [
+            _Chore(lambda: outputs.add(mirror.exchange()), POLL_SECONDS),
+            _Chore(outputs.look, POLL_SECONDS),
+            _Chore(self._save, SAVE_SECONDS),
+        ]
         while process.wait(POLL_SECONDS) is None:
             self.history.read()
             self.result.history = rows = self.history.whole_rows(self.task.metric)

@@ -21,7 +21,7 @@ from orchestrator.trainers.contract import Configuration, Context, Hardware, Nee
 from orchestrator.trainers.detector.metrics import METRICS
 from orchestrator.trainers.detector.task import score_keys, scored_sets
 from orchestrator.trainers.programs.code.files import MOST_FILES
-from orchestrator.trainers.programs.code.snapshot import Snapshot
+from orchestrator.trainers.programs.code.snapshot import VERSION, Snapshot
 from orchestrator.trainers.programs.interpreter import find_python
 from orchestrator.trainers.programs.launch import Launch
 from orchestrator.trainers.programs.predictions import splits
@@ -157,7 +157,10 @@ class ProgramTrainer(Trainer):
         snapshots = [each.snapshot for each in grid]
         outputs = {each.names[path] for each in snapshots for path in each.outputs}
         counted = {name for each in snapshots for name in each.manifest} - outputs
-        yield f"Editing these retrains: {_shortened(counted) or 'no file'}."
+        versions = sorted(name for name in counted if name.endswith(VERSION))
+        libraries = listing((name.removesuffix(VERSION) for name in versions), MOST_LISTED)
+        also = f" So does another version of {libraries}." if versions else ""
+        yield f"Editing these retrains: {_shortened(counted - set(versions)) or 'no file'}.{also}"
         if outputs:
             yield f"Not counted, since runs write them: {_shortened(outputs)}."
         if large := {str(folder) for each in snapshots for folder in each.too_large}:
@@ -202,7 +205,7 @@ def _shortened(names: set[str]) -> str:
     depth = max((name.count("/") for name in names), default=0) + 1
     while True:
         groups: dict[str, list[str]] = {}
-        for name in sorted(names, key=lambda name: (name.endswith(")"), name)):
+        for name in sorted(names):
             groups.setdefault("/".join(name.split("/")[:depth]), []).append(name)
         if len(groups) <= MOST_LISTED or depth == 1:
             break

@@ -2,19 +2,20 @@
 
 import glob
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice
 from pathlib import Path
 
 from nets.errors import InputError
-from nets.files import write_texts
 from nets.usercode.snapshot import checksum
 from orchestrator.study.identity import digest, file_digest
 from orchestrator.trainers.programs.code.kinds import is_source, is_study, walk
 from orchestrator.trainers.programs.code.mentions import Mentions, mentions
 from orchestrator.workspace import Workspace
 
+TINY_BYTES = 256 << 10
 SMALL_BYTES = 10 << 20
 """A larger file counts by its content too, but is not copied."""
 MOST_FILES = 10_000
@@ -43,14 +44,18 @@ def stamp(path: Path) -> Stamp | None:
 
 
 def checksum_of(path: Path, cache_folder: Path) -> str:
-    """A large file is read once for each time that it changes."""
+    """All but a tiny file is read only once for each time that it changes."""
     status = path.stat()
-    if status.st_size <= SMALL_BYTES:
+    if status.st_size <= TINY_BYTES:
         return checksum(path.name, path.read_bytes())
     key = [str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
-    if not (known := cache_folder / f"file-{digest(key)}.txt").exists():
-        write_texts({known.name: file_digest(path)}, cache_folder)
-    return known.read_text()
+    known = cache_folder / "files" / digest(key)
+    if not (found := known.read_text() if known.exists() else ""):
+        large = status.st_size > SMALL_BYTES
+        found = file_digest(path) if large else checksum(path.name, path.read_bytes())
+        known.parent.mkdir(parents=True, exist_ok=True)
+        known.write_text(found)
+    return found
 
 
 def check_unchanged(path: Path, file: File, workspace: Workspace) -> None:
@@ -71,6 +76,7 @@ class Files:
         self.is_file, self.is_folder = cache(os.path.isfile), cache(os.path.isdir)
         self.is_study, self.below, self.matching = cache(is_study), cache(_below), cache(_matching)
         self.file, self.mentions = cache(self._file), cache(self._mentions)
+        self.stems = cache(_stems)
         self.sources = cache(lambda folder: list(filter(is_source, walk(folder))))
 
     def content(self, path: Path) -> bytes:
@@ -94,9 +100,20 @@ class Files:
         return mentions(path, self.content(path)) if small else Mentions()
 
 
-def _below(folder: Path, results: bool = False) -> list[Path] | None:
+def _stems(folder: Path) -> set[str]:
+    """The names in a folder, with and without their endings."""
+    with suppress(OSError):
+        return {
+            name
+            for path in folder.iterdir()
+            for name in (path.name, path.stem, path.name.partition(".")[0])
+        }
+    return set()
+
+
+def _below(folder: Path) -> list[Path] | None:
     """None if they are too many."""
-    found = list(islice(walk(folder, results=results), MOST_FILES + 1))
+    found = list(islice(walk(folder), MOST_FILES + 1))
     return found if len(found) <= MOST_FILES else None
 
 

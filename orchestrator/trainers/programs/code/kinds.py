@@ -21,6 +21,16 @@ CONFIG = {".yaml", ".yml", ".toml", ".json", ".ini", ".cfg", ".conf", ".gin", ".
 LINES = {"", ".log", ".txt", ".csv", ".tsv", ".jsonl"}
 """Files that programs append to."""
 LOGS = {".log", ".out", ".err", ".pyc", ".lock"}
+ONLOOKERS = {
+    *("aim", "clearml", "comet_ml", "mlflow", "neptune", "tensorboard", "tensorboardX", "wandb"),
+    *("IPython", "loguru", "matplotlib", "plotly", "psutil", "requests", "rich", "seaborn", "tqdm"),
+    *("aiohttp", "flask", "optuna", "pytest", "ray", "typing_extensions"),
+}
+"""Libraries that record, draw or serve. Their versions change no result."""
+_DATA = {
+    *(".pt", ".pth", ".ckpt", ".safetensors", ".onnx", ".bin", ".pkl", ".npy", ".npz", ".h5"),
+    *(".png", ".jpg", ".jpeg", ".svg", ".html", ".xml", ".parquet", ".db", ".zip", ".gz", ".tmp"),
+}
 _NOTE = re.compile(
     r"(?i).*(\.(md|rst|org|tex|bib|pdf|docx?|ipynb|bak|swp)|~)"
     r"|(readme|notes?|todo|licen[cs]e|changelog)([._-]?.*\.txt)?"
@@ -29,7 +39,7 @@ _RESULTS = re.compile(
     r"(?i)((out|output|run|log|result|checkpoint|ckpt|figure|plot|report)s?|wandb|mlruns|multirun"
     r"|lightning_logs|tensorboard|tb|tmp|temp|cache)([_-]?(dir|\d+))?"
 )
-_SYSTEM = ("/bin", "/dev", "/etc", "/lib", "/lib64", "/proc", "/run", "/sbin", "/sys", "/usr")
+_SYSTEM = ("/bin", "/boot", "/dev", "/etc", "/lib", "/proc", "/run", "/sbin", "/sys", "/usr")
 _WORKSPACE_SIGNS = ("mlflow.db", "locks", "studies")
 
 
@@ -46,6 +56,13 @@ def is_code(path: Path) -> bool:
     return is_source(path) or suffix(path) in CONFIG
 
 
+def is_file_name(text: str) -> bool:
+    """Rather than a module's dotted name: `model.pt` does not lead to model.py."""
+    return (
+        is_code(path := Path(text)) or is_note(path) or suffix(path) in _DATA | LOGS | LINES - {""}
+    )
+
+
 def is_note(path: Path) -> bool:
     return bool(_NOTE.fullmatch(path.name)) or path.name.startswith(".")
 
@@ -55,7 +72,7 @@ def holds_results(folder: Path) -> bool:
 
 
 def is_system(path: Path) -> bool:
-    return any(map(path.is_relative_to, _SYSTEM))
+    return f"{path}/".startswith(tuple(f"{each}/" for each in _SYSTEM))
 
 
 def is_environment(folder: Path) -> bool:
@@ -82,10 +99,10 @@ def is_study(path: Path) -> bool:
     return named or bool({"factors", "search", "question"} & content.keys())
 
 
-def walk(folder: Path, *, results: bool = False) -> Iterator[Path]:
+def walk(folder: Path) -> Iterator[Path]:
     """The files below a folder, less hidden folders, environments and workspaces.
 
-    Folders with names such as `outputs` are left out too, unless they are packages or `results`.
+    Folders with names such as `outputs` are left out too, unless they are packages.
     """
     seen = set()
     for parent, folders, files in os.walk(folder, followlinks=True):
@@ -93,13 +110,13 @@ def walk(folder: Path, *, results: bool = False) -> Iterator[Path]:
             folders.clear()
             continue
         seen.add(real)
-        folders[:] = sorted(name for name in folders if _enters(Path(parent, name), results))
+        folders[:] = sorted(name for name in folders if _enters(Path(parent, name)))
         yield from filter(os.path.isfile, (Path(parent, name) for name in sorted(files)))
 
 
-def _enters(folder: Path, results: bool) -> bool:
+def _enters(folder: Path) -> bool:
     if folder.name.startswith(".") or folder.name in ("__pycache__", "node_modules"):
         return False
-    if holds_results(folder) and not (results or os.path.exists(folder / "__init__.py")):  # noqa: PTH110
+    if holds_results(folder) and not os.path.exists(folder / "__init__.py"):  # noqa: PTH110
         return False
     return not (folder.suffix == ".egg-info" or is_environment(folder) or is_workspace(folder))

@@ -19,7 +19,7 @@ _LOADS_CODE = re.compile(
     rb"|resolve_name|pydoc|runpy|(?<![\w.])exec\(|cpp_extension"
 )
 _EDITS_PATH = re.compile(rb"sys\.path|addsitedir|from sys import|PYTHONPATH|(?<![\w.])cd |chdir")
-_LOOKS_UP = re.compile(rb"parent\.parent|parents\[|dirname\(.*dirname|pardir|[\"'/]\.\.[\"'/\s]")
+_STEP_UP = re.compile(rb"\.parent\b|\.parents\[(\d)\]|dirname|pardir|(?<![\w.])\.\.(?![\w.])")
 _RUNS_COMMANDS = re.compile(rb"subprocess|os\.(system|popen|exec)")
 
 
@@ -33,8 +33,8 @@ class Mentions:
     """It may run code whose name it works out, or is in a language that is not followed."""
     edits_path: bool = False
     """It may import from the folders that it names."""
-    looks_up: bool = False
-    """Its paths may start from a folder above its own."""
+    levels_up: int = 0
+    """Its paths may start from so many folders above its own."""
 
 
 def mentions(path: Path, content: bytes) -> Mentions:
@@ -55,7 +55,7 @@ def mentions(path: Path, content: bytes) -> Mentions:
     else:
         return Mentions()
     found.edits_path = bool(_EDITS_PATH.search(content))
-    found.looks_up = bool(_LOOKS_UP.search(content))
+    found.levels_up = _levels_up(content)
     return found
 
 
@@ -102,5 +102,14 @@ def words(text: str) -> set[str]:
 
 def _paths(texts: set[str]) -> set[str]:
     """An ending such as `.yaml` is joined to some name, and so becomes a pattern."""
+    texts = {text for text in texts if "//" not in text}  # Mostly URLs.
     short = {_UNKNOWN.sub("*", t) for t in texts if 0 < len(t) < LONGEST_PATH and t.isprintable()}
     return short | {f"*{text}" for text in short if re.fullmatch(r"\.[A-Za-z]\w{0,7}", text)}
+
+
+def _levels_up(content: bytes) -> int:
+    """From the file's own folder, to which the first step leads."""
+    lines = (_STEP_UP.findall(line) for line in content.splitlines())
+    steps = [sum(int(index or 0) + 1 for index in line) for line in lines]
+    twice = sum(map(bool, steps)) > 1  # As in `HERE = Path(__file__).parent`, then `HERE.parent`.
+    return max(max(steps, default=0) - 1, twice)

@@ -1,12 +1,12 @@
 """A folder that looks like the study's own, in which the snapshot stands for the user's files."""
 
-import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from orchestrator.trainers.programs.code.kinds import LOGS, is_code, suffix, walk
+from nets.files import atomic
+from orchestrator.trainers.programs.code.kinds import LINES, is_code, is_source, suffix
 from orchestrator.trainers.programs.code.snapshot import Snapshot
 
 
@@ -21,12 +21,15 @@ class Mirror:
         self._snapshot, self._root = snapshot, scratch / "files"
         self.folder = self.place(snapshot.folder)
         parents = (parent for path in (*snapshot.copies, *stand_ins) for parent in path.parents)
-        self._folders = {snapshot.folder, *snapshot.folder.parents, *parents}
+        # A program may clear its folder of results, and `shutil.rmtree` refuses a link.
+        own = [snapshot.folder, *filter(Path.is_dir, snapshot.results)]
+        self._folders = {*own, *parents, *(parent for path in own for parent in path.parents)}
+        self._linked, self._shared = set[Path](), set[Path]()
+        """What has a symbolic link here, and the program's files that have a hard link there."""
         for folder in sorted(self._folders):
             self.place(folder).mkdir()
             for path in self._entries(folder, folder):
-                if path not in snapshot.copies:
-                    self.place(path).symlink_to(path)
+                self._link(path)
         for path, content in snapshot.copies.items():
             self.place(path).write_bytes(content)
             self.place(path).chmod(0o755 if snapshot.files[path].executable else 0o644)
@@ -60,33 +63,73 @@ class Mirror:
     def _entries(self, folder: Path, listed: Path) -> list[Path]:
         """What `listed` holds besides mirrored folders, as paths in `folder`."""
         with suppress(OSError):  # This node may lack it, or may only pass through it.
-            paths = (folder / name for name in os.listdir(listed) if name != "__pycache__")  # noqa: PTH208
+            paths = (folder / each.name for each in listed.iterdir() if each.name != "__pycache__")
             return [path for path in paths if path not in self._folders]
         return []
 
-    def hand_back(self) -> Iterator[Path]:
-        """Move what the program wrote here to where it meant it to be. Yields those paths."""
-        for folder in self._folders:
+    def _link(self, path: Path) -> None:
+        if path not in self._snapshot.copies and path not in self._linked:
+            with suppress(OSError):  # The program has just made one of that name.
+                self.place(path).symlink_to(path)
+                self._linked.add(path)
+
+    def _made(self, folders: Iterable[Path]) -> Iterator[Path]:
+        """The files and folders here that are neither links nor copies."""
+        for folder in folders:
             for path in self._entries(folder, self.place(folder)):
-                own, before = self.place(path), self._snapshot.copies.get(path)
-                if own.is_symlink() or not (own.is_file() or own.is_dir()):
-                    continue
-                if before is not None and (is_code(path) or own.read_bytes() == before):
-                    continue
-                yield path
-                yield from (path / each.relative_to(own) for each in walk(own, results=True))
-                with suppress(OSError):  # This node lacks the folder, or may not write there.
-                    _move(own, path, before or b"")
+                if path not in self._snapshot.copies and not self.place(path).is_symlink():
+                    yield path
+                    yield from self._made([path])
 
+    def exchange(self) -> list[Path]:
+        """Let the program and the study's folder see each other's new files. Returns the program's.
 
-def _move(own: Path, path: Path, before: bytes) -> None:
-    """Trials that append to one file each add their lines. Otherwise the last one's file stays."""
-    if own.is_dir():
-        path.mkdir(exist_ok=True)
-        for each in own.iterdir():
-            _move(each, path / each.name, b"")
-    elif suffix(path) in LOGS | {".jsonl"} or (before and own.read_bytes().startswith(before)):
-        with path.open("ab") as file:
-            file.write(own.read_bytes().removeprefix(before))
-    else:
-        shutil.move(own, path)
+        The program's get hard links, which need both folders to be on one disk.
+        """
+        inside = [
+            folder for folder in self._folders if folder.is_relative_to(self._snapshot.folder)
+        ]
+        for path in (path for folder in inside for path in self._entries(folder, folder)):
+            if not (is_source(path) or path in self._shared):
+                self._link(path)
+        for path in [path for path in self._shared if not self.place(path).exists()]:
+            self._shared.remove(path)
+            path.unlink(missing_ok=True)  # It was only temporary.
+        made = list(self._made(inside))
+        for path in (path for path in made if path not in self._shared):
+            with suppress(OSError):
+                if self.place(path).is_dir():
+                    path.mkdir()
+                else:
+                    path.hardlink_to(self.place(path))
+                    self._shared.add(path)
+        return made
+
+    def hand_back(self) -> list[Path]:
+        """Move what the program wrote here to where it meant it to be. Returns those paths."""
+        self.exchange()
+        written = list(self._made(self._folders))
+        for path, content in self._snapshot.copies.items():
+            own = self.place(path)
+            if not is_code(path) and own.is_file() and own.read_bytes() != content:
+                written.append(path)
+        for path in written:
+            with suppress(OSError):  # This node lacks the folder, or may not write there.
+                self._move(path)
+        return written
+
+    def _move(self, path: Path) -> None:
+        """Trials that append to one file each add their lines. Otherwise the last file stays."""
+        own, before = self.place(path), self._snapshot.copies.get(path, b"")
+        if own.is_dir():
+            path.mkdir(exist_ok=True)
+            return
+        if not own.is_file() or (path.exists() and own.samefile(path)):
+            return
+        replaced = path in self._linked or path in self._shared
+        if suffix(path) in LINES and not replaced and (new := own.read_bytes()).startswith(before):
+            with path.open("ab") as file:
+                file.write(new.removeprefix(before))
+        else:
+            with atomic(path) as partial:
+                shutil.copy(own, partial)

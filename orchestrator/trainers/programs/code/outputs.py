@@ -4,6 +4,7 @@ Each trial keeps a list in its folder, and the next sweep of the same program re
 """
 
 import json
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -38,7 +39,10 @@ class Outputs:
 
     def _stamps(self) -> dict[Path, Stamp]:
         watched = self._snapshot.watched
-        paths = {*watched, *(each for path in watched if path.is_dir() for each in walk(path))}
+        paths = {
+            *watched,
+            *(each for path in filter(os.path.isdir, watched) for each in walk(path)),
+        }
         return {path: found for path in paths if (found := stamp(path))}
 
     def _is_written(self, path: Path, now: Stamp) -> bool:

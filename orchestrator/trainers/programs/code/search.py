@@ -5,20 +5,21 @@ A missed file would give stale results, and one too many only retrains. So in do
 
 import os
 import re
-import tempfile
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
-from importlib.machinery import EXTENSION_SUFFIXES
-from itertools import filterfalse
 from pathlib import Path
 
 from orchestrator.trainers.programs.code import kinds
 from orchestrator.trainers.programs.code.files import Files, normal
 from orchestrator.trainers.programs.code.mentions import Mentions
+from orchestrator.trainers.programs.code.modules import Modules
+from orchestrator.trainers.programs.code.surroundings import Surroundings
 from orchestrator.trainers.programs.interpreter import Interpreter
 
-LEVELS_UP = 3
+MOST_WATCHED = 2000
 _MODULE = re.compile(r"([^\W\d]\w*(?:\.[^\W\d]\w*)*)(:[\w.]+)?")
 _FILE_NAME = re.compile(r"[\w./-]+\.[A-Za-z]\w{0,10}")
+_INPUTS = re.compile(r"(?i)(data|dataset|conf|config|cfg|weight|asset|resource|lib|src|common)s?")
 _PATTERN = re.compile(r"[^*]*[^*/]/.*|.*\.\w+")
 """One that says where its files are, or how they end. Others are mostly messages."""
 
@@ -36,31 +37,33 @@ class Search:
         written: Collection[Path] = (),
         guess: bool = True,
     ) -> None:
-        self.folder, self._files, self._interpreter = folder, files, interpreter
-        self._ignored, self._written, self._guess = ignored, written, guess
+        self.folder, self._files = folder, files
+        self.around, self.modules = Surroundings(folder, ignored), Modules(files, interpreter)
+        self._written, self._guess = written, guess
         self.found: set[Path] = set()
         self.named: set[Path] = set()
         """The files that the arguments and settings name themselves."""
         self.outputs: set[Path] = set()
         """Those of `written` that would otherwise have counted."""
-        self.installed: dict[str, list[Path]] = {}
-        """By name, the user's own modules that the interpreter finds, such as editable installs."""
-        self.libraries: dict[str, str] = {}
         self.absolute: set[Path] = set()
         """What is named by an absolute path, and so is not read from the snapshot."""
         self.absent: set[Path] = set()
         """What is named and is not there, or is empty. Runs may be about to write it."""
         self.folders: set[Path] = set()
         """Those whose files all count."""
+        self.results: set[Path] = set()
+        """Those in which a file counts only by its whole name."""
         self.too_large: set[Path] = set()
         self._roots, self._bases = {folder}, {folder}
         """Where imports start from, and where relative paths do."""
-        self._results: set[Path] = set()
+        self._beside: set[str] = set()
+        """The texts of the files that reach above the study's folder."""
         self._arguments: set[str] = set()
         self._imports: set[str] = set()
         self._texts: set[str] = set()
-        self._tried: set[tuple[Path, str]] = set()
-        self._unread: list[Path] = []
+        self._tried: dict[Path, set[str]] = defaultdict(set)
+        self._sought: dict[str, tuple[list[Path], bool]] = {}
+        self._to_read, self._done = set[Path](), set[Path]()
         self._edits_path = False
 
     def follow(self, start: Mentions, arguments: Iterable[str]) -> None:
@@ -72,23 +75,14 @@ class Search:
                 self._add(path, exact=True)
             self._texts.add(text)
         self._take(start, self.folder / "command")
-        growing: tuple[set, ...] = (
-            self.found,
-            self._roots,
-            self._bases,
-            self._imports,
-            self._texts,
-        )
+        growing = (self._roots, self._bases, self._imports, self._texts)
         sizes = None
-        while sizes != (sizes := list(map(len, growing))):
+        while sizes != (sizes := [len(each) for each in growing]):
             self._resolve()
-            while self._unread:
-                self._read(self._unread.pop())
-
-    def holds(self, path: Path) -> bool:
-        """Whether it is part of the study's folder."""
-        carried = self.folder / kinds.CARRIED
-        return path.is_relative_to(self.folder) and not path.is_relative_to(carried)
+            while unread := self._to_read - self._done:
+                self._done |= unread
+                for path in sorted(unread):
+                    self._read(path)
 
     def _read(self, path: Path) -> None:
         found = self._files.mentions(path)
@@ -101,9 +95,14 @@ class Search:
             return
         self._take(found, path)
 
+    def _add_base(self, folder: Path) -> None:
+        # A project in the home folder may have its shared code beside it.
+        if folder not in self.around.common or folder == self.folder.parent != Path(folder.anchor):
+            self._bases.add(folder)
+
     def _packages_elsewhere(self) -> Iterator[Path]:
-        places = (place for places in self.installed.values() for place in places)
-        return (p for p in places if self._files.is_folder(p) and not self.holds(p))
+        places = (place for places in self.modules.installed.values() for place in places)
+        return (p for p in places if self._files.is_folder(p) and not self.around.holds(p))
 
     def _take(self, found: Mentions, path: Path) -> None:
         for name in found.imports:
@@ -111,83 +110,102 @@ class Search:
                 self._import(normal(path.joinpath(*[".."] * level)), name[level:])
             else:
                 self._imports.add(name)
-        self._texts |= found.texts
+        self._texts |= {text for text in found.texts if "*" not in text or _PATTERN.fullmatch(text)}
         if found.texts:
-            self._bases.add(path.parent)
-        if found.looks_up:
-            self._bases |= set(path.parents[1 : LEVELS_UP + 1])
+            self._add_base(path.parent)
+        for folder in (above := path.parents[1 : found.levels_up + 1]):
+            self._add_base(folder)
+        if any(each in self.around.above for each in above) or ".." in found.texts:
+            self._beside |= found.texts
         self._edits_path |= found.edits_path
         if found.loads_code:
-            for folder in filterfalse(self._is_common, {self.folder, path.parent}):
+            for folder in {self.folder, path.parent} - self.around.common:
                 for each in self._files.sources(folder):
                     self._add(each)
 
     def _resolve(self) -> None:
+        """Try each text from each base, and each module from each root."""
+        starts = {text: _start(text) for text in self._texts}
         for base in sorted(self._bases):
-            for text in sorted(self._texts):
-                if (base, text) not in self._tried:
-                    self._tried.add((base, text))
+            stems = self._files.stems(base) | {".", ".."}
+            thorough = base == self.folder or base in self.results or base in self.absolute
+            texts = self._texts - self._tried[base]
+            if base in self.around.above:
+                texts = set(filter(self._may_lie_above, texts))
+            self._tried[base] |= texts
+            for text in sorted(texts):
+                pattern = "*" in starts[text]
+                if pattern or starts[text] in stems or (thorough and _is_path(text)):
                     self._name(base, text)
         if self._edits_path:
             self._roots |= self._bases
         matches = filter(None, map(_MODULE.fullmatch, self._texts))
-        modules = {match[1] for match in matches if match[2] or "." in match[1]}
+        modules = {m[1] for m in matches if m[2] or ("." in m[1] and not kinds.is_file_name(m[1]))}
         for name in sorted(self._imports | modules):
-            here = [root for root in sorted(self._roots) if self._import(root, name)]
-            if name in self._imports or not kinds.is_code(Path(name)):
-                self._look_up(name, here, imported=name in self._imports)
+            self._seek(name)
+
+    def _may_lie_above(self, text: str) -> bool:
+        """The folders above the study's hold other projects, which a word may match by chance."""
+        start = _start(text)
+        telling = text in self._beside or _INPUTS.fullmatch(start) or kinds.is_file_name(text)
+        return bool(telling) and "*" not in start and start != ".."
 
     def _path(self, base: Path, text: str) -> Path:
         return normal(base / os.path.expanduser(text))  # noqa: PTH111 - any text may come here
 
     def _name(self, base: Path, text: str) -> None:
         """Count what `text` would name if it were a path from `base`."""
-        text = re.sub(r"^(\*+/)+", "", text)
-        if text.startswith("/") and text.count("/") == 1:  # The end of a path, as in x + "/a.csv".
-            text = text[1:]
-        path, absolute = self._path(base, text), text.startswith(("/", "~"))
-        if not text or self._is_foreign(path):
+        text = text if text in self._arguments else _relative(text)
+        if not text or ("*" in text and not _PATTERN.fullmatch(text)):
             return
+        path, absolute, around = self._path(base, text), text.startswith(("/", "~")), self.around
         if "*" in text:
-            if _PATTERN.fullmatch(text) and not (absolute and "*" in path.parts[1]):
+            fixed = self._path(base, text.partition("*")[0] + "*").parent
+            if not (fixed in around.common or around.is_foreign(fixed)):
                 self._guess_at(base, self._files.matching(base, text) or ())
             return
-        if absolute and not self.folder.is_relative_to(path) and not self._is_common(path):
+        if around.is_foreign(path):
+            return
+        if absolute:
+            vague = len(path.parts) < 3 and text not in self._arguments
+            if vague or self.folder.is_relative_to(path) or path in around.common:
+                return
             self.absolute.add(path)
         if self._files.is_file(path):
             self._add(path, exact=True)
             if kinds.suffix(path) == ".py":
                 self._roots.add(path.parent)
         elif self._files.is_folder(path):
-            self._enter(path)
+            self._enter(path, by_word="/" not in text)
         else:
-            if absolute or _FILE_NAME.fullmatch(text):
+            if _is_path(text) and (len(self.absent) < MOST_WATCHED or text in self._arguments):
                 self.absent.add(path)
             # As in `--config small`. The words of source code would match too many results.
             endings = kinds.CONFIG if text in self._arguments else kinds.CONFIG - {".json"}
             self._guess_at(base, (Path(f"{path}{ending}") for ending in endings))
 
     def _guess_at(self, base: Path, paths: Iterable[Path]) -> None:
-        """In a folder of results, only a file's whole name makes it count."""
-        for path in () if base in self._results else paths:
-            among_outputs = any(folder in self._written for folder in path.parents)
-            if self._files.is_file(path) and not (among_outputs or self._is_foreign(path)):
+        for path in () if base in self.results else paths:
+            own = self._files.is_file(path) and not self.around.is_foreign(path)
+            if own and not any(folder in self._written for folder in path.parents):
                 self._add(path)
 
-    def _enter(self, folder: Path) -> None:
-        if self._is_common(folder):
-            return
-        self._bases.add(folder)
-        if self.folder.is_relative_to(folder):
+    def _enter(self, folder: Path, *, by_word: bool) -> None:
+        above = self.folder.is_relative_to(folder)
+        self._add_base(folder)
+        beside = folder.parent in self.around.above and not _INPUTS.fullmatch(folder.name)
+        if above or folder in self.around.common or (beside and by_word):
             return
         if folder in self._written:
             self.outputs.add(folder)
         if folder in self._written or kinds.holds_results(folder):
-            self._results.add(folder)
+            self.results.add(folder)
         else:
-            self.add_folder(folder)
+            self._add_folder(folder)
 
-    def add_folder(self, folder: Path) -> None:
+    def _add_folder(self, folder: Path) -> None:
+        if folder in self.folders:
+            return
         if (below := self._files.below(folder)) is None:
             self.too_large.add(folder)
             return
@@ -195,23 +213,9 @@ class Search:
         for path in below:
             self._add(path)
 
-    def _is_common(self, folder: Path) -> bool:
-        """Whether it holds everybody's files, and so is no project's."""
-        shared = (Path.home(), Path(tempfile.gettempdir()))
-        return folder != self.folder and any(each.is_relative_to(folder) for each in shared)
-
-    def _is_foreign(self, path: Path) -> bool:
-        if any(map(path.is_relative_to, self._ignored)):
-            return True
-        if kinds.is_system(path) and not path.is_relative_to(self.folder.parent):
-            return True
-        own = (each for each in (path, *path.parents) if not self.folder.is_relative_to(each))
-        there = filter(self._files.is_folder, own)
-        return any(kinds.is_environment(each) or each.name == ".git" for each in there)
-
     def _add(self, path: Path, *, exact: bool = False) -> None:
         """Notes count only where their `exact` name is given, since a prompt may be one."""
-        if path in self.found or any(map(path.is_relative_to, self._ignored)):
+        if (path in self.found and not exact) or self.around.is_ignored(path):
             return
         if path in self._written:
             self.outputs.add(path)
@@ -224,44 +228,45 @@ class Search:
             self.absent.add(path)
             return
         self.found.add(path)
-        if kinds.is_code(path) or not path.suffix:
-            self._unread.append(path)
-
-    def _module(self, root: Path, name: str) -> Path | None:
-        endings = ("/__init__.py", *EXTENSION_SUFFIXES, ".py")
-        paths = (f"{root}/{name.replace('.', '/')}{ending}" for ending in endings)
-        return next(map(Path, filter(self._files.is_file, paths)), None)
+        # In a folder, JSON files and those without an ending are mostly data.
+        names_others = kinds.is_code(path) or not path.suffix
+        if names_others and (exact or kinds.suffix(path) not in ("", ".json")):
+            self._to_read.add(path)
 
     def _import(self, root: Path, name: str) -> bool:
-        """Count the module and the packages that hold it. Returns whether there was any."""
-        steps = name.split(".")
-        names = [".".join(steps[:count]) for count in range(1, len(steps) + 1)]
-        names.append(f"{name}.__main__")
-        if name.endswith("*"):  # `__all__` may list modules that nothing else imports.
-            package = root.joinpath(*steps[:-1])
-            names += [".".join([*steps[:-1], each.stem]) for each in package.glob("*.py")]
-        found = list(filter(None, (self._module(root, each) for each in names)))
+        """Returns whether `root` has any of the module."""
+        found = list(self.modules.under(root, name))
         for path in found:
             self._add(path)
         return bool(found)
 
-    def _look_up(self, name: str, here: list[Path], *, imported: bool) -> None:
-        """Ask the interpreter, unless the roots in `here` have a module that hides its own."""
-        top = name.partition(".")[0]
-        installed = self._interpreter.find(top)
-        if here and not any(place.parent in here for place in installed.places):
-            for root in filter(self.absolute.__contains__, here):  # For nodes that lack it.
-                own = self._module(root, top) or root / top / "__init__.py"
-                self.installed[top] = [own.parent if own.stem == "__init__" else own]
+    def _seek(self, name: str) -> None:
+        top, imported = name.partition(".")[0], name in self._imports
+        roots = sorted(root for root in self._roots if top in self._files.stems(root))
+        if self._sought.get(name) == (roots, imported):
             return
-        if installed.version and imported:
-            self.libraries[top] = installed.version
-        if installed.places:
-            self.installed[top] = list(installed.places)
-        for place in installed.places:
+        self._sought[name] = roots, imported
+        here = [root for root in roots if self._import(root, name)]
+        for place in self.modules.look_up(name, here, self.absolute, imported=imported):
             if self._files.is_file(place):
                 self._add(place)
-            elif self._guess and self.holds(place) and place.name == top:
+            elif self._guess and self.around.holds(place) and place.name == top:
                 self._import(place.parent, name)
-            elif place not in self.folders:
-                self.add_folder(place)
+            else:
+                self._add_folder(place)
+
+
+def _relative(text: str) -> str:
+    """Less an unknown folder at its start, as in f"{root}/a.csv" and root + "/a.csv"."""
+    text = re.sub(r"^(\*+/)+", "", text)
+    first, slash, _ = text[1:].partition("/")
+    is_end = text.startswith("/") and not (slash and os.path.lexists(f"/{first}"))
+    return text[1:] if is_end else text
+
+
+def _start(text: str) -> str:
+    return _relative(text).partition("/")[0]
+
+
+def _is_path(text: str) -> bool:
+    return text.startswith(("/", "~")) or bool(_FILE_NAME.fullmatch(_relative(text)))

@@ -14,6 +14,8 @@ from orchestrator.trainers.programs.code.files import MOST_FILES, SMALL_BYTES, F
 from orchestrator.trainers.programs.code.kinds import CARRIED, is_code, is_note, is_source
 from orchestrator.trainers.programs.code.search import Search
 
+VERSION = "'s version"
+"""Follows a library's name in a manifest."""
 DATA_BYTES = 20 << 20
 """Of the data files, the smallest are copied up to this much in all."""
 MOST_SENT, SENT_BYTES = 100, 2 << 30
@@ -44,6 +46,8 @@ class Snapshot:
     """Files and folders outside the copy, to which the program may write."""
     outputs: Mapping[Path, str]
     """What its runs write, each with the checksum that it had before they first did, or ""."""
+    results: frozenset[Path]
+    """The folders that it names and that seem to hold results."""
     too_large: Sequence[Path]
 
     @cached_property
@@ -93,7 +97,7 @@ def take(
     if chosen is None:
         counted = {path: file.checksum for path, file in found.items()} | outputs
         manifest = {names[path]: checksum for path, checksum in counted.items() if checksum}
-        manifest |= {f"{name} (version)": version for name, version in search.libraries.items()}
+        manifest |= {name + VERSION: version for name, version in search.modules.libraries.items()}
     else:
         manifest = {names[path]: found[path].checksum for path in chosen}
     live = frozenset(
@@ -109,13 +113,14 @@ def take(
         copies=copies,
         names=names,
         manifest=dict(sorted(manifest.items())),
-        libraries=search.libraries,
-        installed=search.installed,
+        libraries=search.modules.libraries,
+        installed=search.modules.installed,
         named=frozenset(search.named & found.keys()),
         live=live,
         sent=frozenset(large if few else ()),
         watched=frozenset(watched if chosen is None else live),
         outputs=outputs,
+        results=frozenset(search.results - search.absolute),
         too_large=sorted(search.too_large) if chosen is None else [],
     )
 
@@ -157,9 +162,9 @@ def _to_copy(found: Mapping[Path, File], named: Iterable[Path]) -> list[Path]:
 
 
 def _name(path: Path, search: Search, absolute: bool) -> str:
-    if search.holds(path):
+    if search.around.holds(path):
         return path.relative_to(search.folder).as_posix()
-    for name, places in search.installed.items():
+    for name, places in search.modules.installed.items():
         for place in places:
             if path == place:
                 return f"installed/{path.name}"
