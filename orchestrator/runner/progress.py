@@ -87,7 +87,7 @@ class Progress:
         elif trial.status == "finished":
             score = trial.metrics.get(metric, float("nan"))
             work = "from its stored weights" if trial.reused else f"in {duration(trial.seconds)}"
-            outcome = f"{metric} {score:.3f} {work}"
+            outcome = f"{metric} {_score(score)} {work}"
         else:
             return
         self.tell(outcome, label)
@@ -117,16 +117,18 @@ class Progress:
 
     def render(self) -> RenderableType:
         metric = self.study.metric
-        table = Table("Trial", "Epoch", "Loss", metric, box=None, header_style="bold")
         running = [work for work in list(self._works.values()) if work.running]
+        rows = (row for work in running if work.trial for row in work.trial.history[-1:])
+        has_loss = metric != "loss" and any("loss" in row for row in rows)
+        table = Table("Trial", "Epoch", *["Loss"] * has_loss, metric, box=None, header_style="bold")
         for work in running[:MOST_ROWS]:
             history = work.trial.history if work.trial else []
-            scores = (f"{row[metric]:.3f}" for row in reversed(history) if metric in row)
+            scores = (_score(row[metric]) for row in reversed(history) if metric in row)
             loss = f"{history[-1]['loss']:.4f}" if history and "loss" in history[-1] else ""
             total = work.task.epochs
             epoch = f"{work.done:.1f}/{total}" if total else f"{work.done:g}"
             epoch = epoch if work.steps else "starting" if work.task.epoch_cost else "running"
-            table.add_row(Text(work.label), epoch, loss, next(scores, ""))
+            table.add_row(Text(work.label), epoch, *[loss] * has_loss, next(scores, ""))
         counts = Counter(trial.status for trial in list(self.study.trials))
         tally = ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
         return Group(
@@ -143,3 +145,8 @@ def live(shown: Sequence[Progress]) -> Live:
         refresh_per_second=1,
         redirect_stdout=False,
     )
+
+
+def _score(value: float) -> str:
+    """A metric of the user's own may be too small for three decimals."""
+    return f"{value:.2e}" if 0 < abs(value) < 0.0005 else f"{value:.3f}"

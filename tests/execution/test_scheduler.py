@@ -2,6 +2,8 @@
 
 from collections import deque
 
+import pytest
+
 from benchmarks.scheduling import StandIn
 from orchestrator.execution.failures import Failure
 from orchestrator.execution.health import Device
@@ -60,3 +62,15 @@ def test_two_failed_trials_do_not_hold_the_gpu_that_the_other_seeks(tmp_path):
     assert scheduler.next_attempt() is None
     assert [scheduler.must_hold(attempt) for attempt in again] == [False, True]
     assert scheduler.next_attempt().avoid == {gpus[1]}
+
+
+@pytest.mark.parametrize(
+    ("kind", "nodes", "again"),
+    [("program", "n", False), ("program", "nm", True), ("hung", "nm", False)],
+)
+def test_a_program_is_tried_again_only_where_that_may_help(tmp_path, kind, nodes, again):
+    scheduler = Scheduler(Tasks("a"), Placement(2, 1, 1, 1.0), Storage.at(str(tmp_path)))
+    scheduler.watch(map(node, nodes), lambda: False)
+    scheduler.heard(attempt := scheduler.next_attempt(), {"device": Device("n", "0"), "pid": 1})
+    scheduler.ended(attempt, Failure(kind, "exited with code 1"))
+    assert bool(scheduler.next_attempt()) == again

@@ -14,6 +14,7 @@ import pytest
 from nets.errors import InputError
 from orchestrator.execution.failures import Failure
 from orchestrator.release import ROOT
+from orchestrator.storage.backend import Storage
 from orchestrator.trainers.contract import Stopped, TrialError
 from tests.programs.conftest import alive, wait_for
 
@@ -229,3 +230,22 @@ def test_the_docs_print_the_examples_as_they_are():
     page = (ROOT / "docs/trainers.md").read_text()
     for name in ("function.py", "function.yaml", "script.py", "script.yaml"):
         assert (ROOT / "examples/classifier" / name).read_text() in page
+
+
+@pytest.mark.slow
+def test_through_s3_a_program_finds_its_folder_on_any_node(folder, serve_s3, tmp_path):
+    folder.script("""
+        if not (OUT / "deep/state").exists():
+            (OUT / "deep").mkdir()
+            (OUT / "deep/state").write_text("7")
+            report(epoch=1, score=0)
+            time.sleep(600)
+        report(epoch=2, score=int((OUT / "deep/state").read_text()))
+    """)
+    with serve_s3(tmp_path, "key", "secret") as client:
+        client.create_bucket(Bucket="lab")
+        storage, task = Storage.at("s3://lab/runs"), folder.plan()
+        with pytest.raises(Stopped):
+            folder.run(task, stop_at(1), storage=storage)
+        assert folder.run(task, storage=storage) == {"score": 7}
+    assert len(folder.result.history) == 2 and folder.files.log.read_text().count("$ ") == 2

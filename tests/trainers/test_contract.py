@@ -156,7 +156,10 @@ def test_a_task_is_opened_without_pytorch(start):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "kind",
-    [pytest.param(kind, marks=[pytest.mark.engine] * (kind == "command")) for kind in KINDS],
+    [
+        pytest.param(kind, marks=pytest.mark.engine if kind == "command" else MARKS.get(kind, ()))
+        for kind in KINDS
+    ],
 )
 def test_a_killed_sweep_goes_on_and_a_repeat_trains_nothing(kind, tmp_path):
     study = {"trainer": {"kind": kind}, "settings": SCENES, "seeds": 2} | STUDIES[kind]
