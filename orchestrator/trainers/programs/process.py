@@ -40,7 +40,7 @@ class Process:
         with log.open("ab") as output:
             self._log, self._log_start = log, output.tell()
             self._keeper = subprocess.Popen(
-                [sys.executable, "-I", KEEPER, scratch, *arguments],
+                [sys.executable, "-P", KEEPER, scratch, *arguments],
                 cwd=folder,
                 env=environment,
                 stdin=subprocess.PIPE,
