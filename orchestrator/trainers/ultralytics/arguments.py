@@ -37,6 +37,21 @@ _REASONS = {
     ): "Ultralytics does not read it when it trains a detector. Remove it",
 }
 REFUSED = {name: reason for names, reason in _REASONS.items() for name in names.split()}
+_TRUE_ANYWAY = {
+    **dict.fromkeys(
+        ["augment", "cache", "half", "plots", "resume", "single_cls", "verbose"], False
+    ),
+    **{
+        "patience": 0,
+        "fraction": 1,
+        "val": True,
+        "split": "val",
+        "task": "detect",
+        "mode": "train",
+    },
+    **{"copy_paste": 0, "erasing": 0, "auto_augment": None, "time": None, "classes": None},
+}
+"""The value at which a refused argument only says what happens anyway."""
 _UNUSED_BY_RT_DETR = ("box", "cls", "dfl", "cls_pw", "iou", "agnostic_nms", "nms", "rect")
 _ALIASES = {
     "lr": "lr0",
@@ -48,14 +63,18 @@ _ALIASES = {
 }
 
 
-def refuse_reserved(given: Mapping[str, Any]) -> None:
-    """What is wrong in any release."""
+def settable(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Less those that say what happens anyway. It refuses what is wrong in any release."""
+    given = {
+        name: value for name, value in given.items() if (name, value) not in _TRUE_ANYWAY.items()
+    }
     for name, value in given.items():
         if name in REFUSED:
             raise InputError(f"{name}: cannot be set. {REFUSED[name]}.")
         if name in SHAPING and (type(value) is not int or value < 1):
             why = " It would be chosen by the free memory." if name == "batch" else ""
             raise InputError(f"{name}: {value!r} is not a whole number above 0.{why}")
+    return given
 
 
 def checked(

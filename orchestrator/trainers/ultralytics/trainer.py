@@ -96,8 +96,7 @@ class UltralyticsTrainer(ProgramTrainer):
         )
 
     def configuration(self, name: str, levels: Levels, settings: Any) -> UltralyticsConfiguration:
-        given = {key: value for key, value in settings.given.items() if key not in FILES}
-        arguments.refuse_reserved(given)
+        given = arguments.settable({k: v for k, v in settings.given.items() if k not in FILES})
         base = super().configuration(name, levels, settings)
         dataset, gpu = self.dataset, self.hardware.gpu
         installation, starts = self._installation(base)

@@ -24,8 +24,7 @@ ROWS = "backbone: [[-1, 1, A, [8]]]\nhead: [[-1, 1, B, [nc]]]\n"
 
 
 def checked(gpu=False, rt_detr=False, **given):
-    arguments.refuse_reserved(given)
-    return arguments.checked(given, ABOUT, gpu=gpu, rt_detr=rt_detr)
+    return arguments.checked(arguments.settable(given), ABOUT, gpu=gpu, rt_detr=rt_detr)
 
 
 @pytest.mark.parametrize(
@@ -51,6 +50,7 @@ def test_an_argument_that_would_not_take_effect_is_refused(given, words):
 
 def test_only_arguments_that_change_a_trial_count():
     assert checked(mosaic=1, epochs=100, workers=2) == checked() != checked(mosaic=0.5)
+    assert checked(patience=0, cache=False, plots=False) == checked()
     assert checked(workers=2, gpu=True) != checked(gpu=True)
     assert checked(lr0=0.01) != checked()  # `auto` would choose another.
     assert checked(lr0=0.01, optimizer="SGD") == checked(optimizer="SGD")
