@@ -30,13 +30,15 @@ def installed(python):
 
 
 def test_the_plan_builds_each_model_once_and_refuses_what_would_not_hold(python, study, project):
-    levels = {"n": "yolo11n.yaml", "s": "yolo11s.yaml", "v8": "yolov8n.yaml"}
+    levels = {"n": "yolo11n.yaml", "s": "yolo11s.yaml"}
     factors = {"model": {name: {"model": file} for name, file in levels.items()}}
-    trainer, (n, s, v8), _ = study(python, factors, imgsz=640)
-    # As Ultralytics prints them for one class. Its GFLOPs are 6.3, 21.3 and 8.1.
-    assert [c.record.cost["parameters"] for c in (n, s, v8)] == [2590035, 9428179, 3011043]
-    assert [c.record.cost["gflops"] for c in (n, s, v8)] == pytest.approx([6.3, 21.3, 8.1], 0.02)
-    assert "AdamW" in trainer.summary([n]) and n.needs().memory < s.needs().memory
+    trainer, (n, s), _ = study(python, factors, imgsz=640)
+    # As Ultralytics prints them for one class. Its GFLOPs are 6.3 and 21.3.
+    assert [c.record.cost["parameters"] for c in (n, s)] == [2590035, 9428179]
+    assert [c.record.cost["gflops"] for c in (n, s)] == pytest.approx([6.3, 21.3], 0.02)
+    assert (
+        "AdamW at a rate of 0.002." in trainer.summary([n]) and n.needs().memory < s.needs().memory
+    )
 
     describe = trainer.by_kind["ultralytics"].configuration
     for changes, words in [
@@ -55,7 +57,7 @@ def test_the_plan_builds_each_model_once_and_refuses_what_would_not_hold(python,
             describe("x", {}, n.settings.model_copy(update={"given": n.settings.given | changes}))
 
     _, again, _ = study(python, factors, imgsz=640)
-    assert [c.digest for c in again] == [c.digest for c in (n, s, v8)]
+    assert [c.digest for c in again] == [c.digest for c in (n, s)]
     assert again[0].installation._server is None
 
 

@@ -90,6 +90,7 @@ class Requests:
             # In older releases, one model file's `activation` stays for all later models.
             Conv.default_act = self._activation
             model, loaded = starting_model(trainer, settings, 0)
+            model.nc = len(settings["classes"])  # As training sets it. The automatic rate reads it.
             kept = costs.activations(model, given["imgsz"])
             facts = {"cost": costs.count(model, given), "activations": kept, "loaded": loaded}
             self._built[key] = model, facts
