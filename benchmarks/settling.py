@@ -24,7 +24,15 @@ DATASETS = ("simulated", "ssdd", "bccd")
 VARIANTS = ("none", "backbone-12", "neck-76", "neck-102")
 SCORES = ("official", "norms", "views")
 FIRST, MARGIN = 3, 0.01
-PLANTED = {"1 point": (0.01, 0, 0), "2 points": (0.02, 0, 0), "1, 2 and −2": (0.01, 0.02, -0.02)}
+PLANTED = {"1 point": (0.01, 0, 0), "2 points": (0.02, 0, 0)}
+LIMIT, LOW_LIMIT = 100, 20
+"""`max_seeds`, the same for both releases."""
+SHUFFLED = "Variants shuffled within a seed"
+"""Seeds come in random orders. It has the most distinct draws, but evens out the variants' noise."""
+SIGNS = "Random signs"
+"""Likewise, but each variant keeps its own noise, on as few values as there are recorded seeds."""
+REPLACED = "With replacement"
+"""It keeps any skew too, but may repeat a seed at once, which no real study does."""
 
 
 def recorded(dataset: str) -> tuple[dict[str, NDArray], NDArray]:
@@ -44,16 +52,12 @@ def recorded(dataset: str) -> tuple[dict[str, NDArray], NDArray]:
 
 
 def draw(
-    dataset: str, studies: int, limit: int, random: np.random.Generator, *, flip: bool = True
+    dataset: str, studies: int, limit: int, random: np.random.Generator, how: str = SIGNS
 ) -> tuple[dict[str, NDArray], NDArray]:
-    """Studies without true differences, as `recorded` gives one. A seed is drawn whole.
-
-    With `flip`, the recorded seeds come in random orders and with random signs. Without, they are
-    drawn with replacement, which keeps their skew but may repeat a seed at once.
-    """
+    """Studies without true differences, as `recorded` gives one. A seed is drawn whole."""
     scores, replicates = recorded(dataset)
     count = replicates.shape[1]
-    if flip:
+    if how != REPLACED:
         orders = random.random((studies, -(-limit // count), count)).argsort()
         seeds = orders.reshape(studies, -1)[:, :limit]
     else:
@@ -64,11 +68,19 @@ def draw(
         centred = (values - values.mean(1, keepdims=True)) * np.sqrt(count / (count - 1))
         return centred.astype(np.float32)[:, seeds].swapaxes(0, 1)
 
+    places = random.random((studies, len(VARIANTS), limit)).argsort(1)
+
+    def varied(drawn: NDArray) -> NDArray:
+        if how != SHUFFLED:
+            return drawn * (signs[0] if how == SIGNS else 1.0)
+        shuffled = np.take_along_axis(np.insert(drawn, 0, 0, 1), places, 1).astype(float)
+        return shuffled[:, 1:] - shuffled[:, :1]
+
     # A seed that is drawn twice must not pass for an effect of the images that lasts.
     mean, passing = replicates.mean(1), replicates.var(1, ddof=1).mean(-1) / count
     lasting = mean * np.sqrt(np.maximum(1 - passing / (mean**2).mean(-1), 0))[:, None]
     return (
-        {name: noise(values) * (signs[0] if flip else 1.0) for name, values in scores.items()},
+        {name: varied(noise(values)) for name, values in scores.items()},
         lasting[:, None] + noise(replicates) * signs[1][..., None],
     )
 
@@ -171,27 +183,43 @@ def print_table(title: str, columns: dict[str, dict[str, str]]) -> None:
         print(f"| {row} | {' | '.join(column[row] for column in columns.values())} |")
 
 
+def false_verdicts(dataset: str, studies: int, random: np.random.Generator) -> dict[str, str]:
+    cells = {}
+    for how in (SHUFFLED, SIGNS, REPLACED):
+        before, *_, now = replay(draw(dataset, studies, LOW_LIMIT, random, how), (0, 0, 0)).values()
+        cells[how] = f"{before.false:.1%}, {now.false:.1%}"
+    return cells
+
+
+def trainings(
+    drawn: tuple[dict[str, NDArray], NDArray], planted: tuple[float, ...]
+) -> dict[str, str]:
+    costs, (noise, replicates) = replay(drawn, planted), drawn
+    before, *_, now = costs.values()
+    cells = {step: f"{cost.trainings:.0f}" for step, cost in costs.items()}
+    cells["**Now / 0.3.0**"] = f"**{now.trainings / before.trainings:.2f}**"
+    cells["Settled: 0.3.0, now"] = f"{before.settled:.0%}, {now.settled:.0%}"
+    short = {name: values[..., :LOW_LIMIT] for name, values in noise.items()}
+    before, *_, now = replay((short, replicates[:, :, :LOW_LIMIT]), planted).values()
+    cells[f"Up to {LOW_LIMIT} seeds: trainings"] = f"{before.trainings:.0f}, {now.trainings:.0f}"
+    cells[f"Up to {LOW_LIMIT} seeds: settled"] = f"{before.settled:.0%}, {now.settled:.0%}"
+    return cells
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("datasets", nargs="*", default=DATASETS)
-    parser.add_argument("--limit", type=int, default=100, help="max_seeds, on both sides")
     parser.add_argument("--studies", type=int, default=1000)
     parser.add_argument("--earlier", action="store_true", help="try borrowing from earlier trials")
     args = parser.parse_args()
     generator, false, costs = np.random.default_rng(0), {}, {}
     for name in args.datasets:
-        for flip, how in ((False, "with replacement"), (True, "with random signs")):
-            studies = draw(name, args.studies, args.limit, generator, flip=flip)
-            null = replay(studies, (0, 0, 0))
-            false[f"{name}, {how}"] = {step: f"{cost.false:.1%}" for step, cost in null.items()}
-        for label, planted in PLANTED.items():
-            costs[f"{name}, {label}"] = {
-                step: f"{cost.trainings:.0f} ({cost.settled:.0%}, {cost.false:.1%})"
-                for step, cost in replay(studies, planted).items()
-            }
+        false[name] = false_verdicts(name, 4 * args.studies, generator)
+        studies = draw(name, args.studies, LIMIT, generator)
+        costs |= {f"{name}, {size}": trainings(studies, each) for size, each in PLANTED.items()}
         if args.earlier:
             truths = np.array(PLANTED["1 point"])
-            found = with_earlier_trials(studies[0]["views"], truths[:, None])
-            print(f"{name}, 1 point, eight views and earlier trials:", Cost.of(found, truths))
-    print_table("False verdicts", false)
-    print_table("Trainings (settled, false)", costs)
+            cost = Cost.of(with_earlier_trials(studies[0]["views"], truths[:, None]), truths)
+            print(f"{name}, 1 point: {cost.trainings:.0f} with eight views and earlier trials")
+    print_table("Trainings", costs)
+    print_table("False verdicts: 0.3.0, now", false)
