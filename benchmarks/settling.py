@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtr
 
-from orchestrator.analysis.calibration import EQUAL, NOISIER, SIMULATED_SEEDS, UNEQUAL
+from orchestrator.analysis.calibration import EQUAL, NOISIER, SIMULATED_SEEDS, UNEQUAL, WITH_LOOKS
 from orchestrator.analysis.intervals import ALPHA, moderated, quantile, running_moments
 from orchestrator.analysis.sequential import Differences, Intervals, Rule, follow
 
@@ -28,9 +28,9 @@ PLANTED = {"1 point": (0.01, 0, 0), "2 points": (0.02, 0, 0)}
 LIMIT, LOW_LIMIT = 100, 20
 """`max_seeds`, the same for both releases."""
 SHUFFLED = "Variants shuffled within a seed"
-"""Seeds come in random orders. It has the most distinct draws, but evens out the variants' noise."""
+"""Seeds come in random orders. This has the most distinct draws, but evens out the noise."""
 SIGNS = "Random signs"
-"""Likewise, but each variant keeps its own noise, on as few values as there are recorded seeds."""
+"""Likewise, but each variant keeps its own noise, which has only one value for each seed."""
 REPLACED = "With replacement"
 """It keeps any skew too, but may repeat a seed at once, which no real study does."""
 
@@ -130,7 +130,7 @@ def with_earlier_trials(noise: NDArray, truths: NDArray) -> Intervals:
         scores[:, noisy] *= NOISIER
         mean, error, freedom = shared(scores[:, 1:] - scores[:, :1], 2)
         smallest = (2 * stdtr(freedom, -np.abs(mean) / error) / decay).min((1, 2))
-        level = min(level, np.quantile(smallest, share * ALPHA))
+        level = min(level, np.quantile(smallest, share * WITH_LOOKS * ALPHA))
     _, error, freedom = shared(noise, noise.var())
     half_widths = (quantile(freedom, level * decay) * error).swapaxes(1, 2)
     return stop_at_first(noise + truths, list(range(FIRST, limit + 1)), half_widths)

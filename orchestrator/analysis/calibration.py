@@ -16,6 +16,8 @@ from orchestrator.analysis.intervals import moderated, quantile, running_moments
 EQUAL, UNEQUAL = 0.9, 1.2
 """The shares of the error rate to aim at with equal noise, and with one side `NOISIER`."""
 NOISIER = 4
+WITH_LOOKS = 0.8
+"""Many looks aim lower still. Real noise is not quite normal, and `max_seeds` may be raised."""
 SIMULATED_SEEDS = 32
 """Later looks are tested at a level that falls as 1 / seeds, so that together they cost little."""
 STUDY_SCORES = 256
@@ -43,6 +45,7 @@ def levels(
 def _level(comparisons: int, first: int, last: int, alpha: float, common: bool) -> float:
     if comparisons == 1 and first == last:
         return alpha  # Student's test is exact.
+    alpha *= WITH_LOOKS if first < last else 1
     seeds = min(last, SIMULATED_SEEDS)
     count = min(comparisons, STUDY_SCORES // seeds)
     unsimulated = max(1 - max(first, seeds) / last, 0)

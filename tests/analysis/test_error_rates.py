@@ -36,14 +36,14 @@ def test_five_variants_have_the_promised_power_and_errors(random, seeds, gain, p
 def test_looks_keep_the_error_of_verdicts_and_of_equivalence(random, variants):
     rule = Rule(3, 20, margin=1.5)
     null = simulate(np.zeros(variants - 1), replace(rule, margin=0), STUDIES, random)
-    assert 0.03 < null.false_verdicts < at_most(0.05)
+    assert 0.025 < null.false_verdicts < at_most(0.05)
     at_margin = simulate(np.full(variants - 1, 1.5), rule, STUDIES, random)
     assert at_margin.false_verdicts < 0.05
     assert at_margin.coverage > 0.95
 
 
 def test_looks_beyond_the_simulated_ones_keep_the_error(random):
-    assert 0.02 < simulate(np.zeros(1), Rule(3, 300), 2000, random).false_verdicts < 0.055
+    assert 0.015 < simulate(np.zeros(1), Rule(3, 300), 2000, random).false_verdicts < 0.055
 
 
 def test_more_comparisons_than_are_simulated_keep_the_error(random):
