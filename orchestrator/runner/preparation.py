@@ -68,6 +68,13 @@ class Preparation:
             what = "" if own else ": a small model and a short schedule"
             yield f"Quick settings{what}, for a first look."
         yield from self.dataset.notes
+        has_epochs = all("equal_updates" not in t.refused for t in self.trainer.by_kind.values())
+        equal = any(each.record.settings.get("data.equal_updates") for each in self.grid)
+        if self.plan.fraction_factor and not equal and has_epochs:
+            yield (
+                "A smaller fraction also trains for fewer updates. To vary only the number of "
+                "images, set data.equal_updates=true."
+            )
         if self.plan.folds and self.plan.search:
             yield "The search uses the first fold. Its finalists are compared on every fold."
         yield from self.trainer.notes(self.grid)

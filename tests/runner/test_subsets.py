@@ -96,6 +96,8 @@ def test_equal_updates_give_a_fraction_the_whole_s_schedule(prepare):
     whole, half = (data_of(prepared, task_of(prepared, variant)).train for variant in (0, 1))
     assert len(half) == len(whole) == 2 * len(set(half.files))
     assert prepared.grid[0].warmup_epochs == prepared.grid[1].warmup_epochs
+    told = ("fewer updates" in " ".join(p.notes()) for p in (prepared, *prepare(factors=SIZES)))
+    assert list(told) == [False, True]
 
 
 def test_gans_and_their_labeller_see_only_their_trial_s_training_images(prepare):
