@@ -51,7 +51,7 @@ class _Searcher(Searcher):
         self.scheduler, self._mailbox = scheduler, mailbox
         self.attempts: dict[str, Attempt] = {}
         self._outcomes: dict[str, Failure | None] = {}
-        self._next_watch = 0.0
+        self._next_watch = self._asked = self._heard = 0.0
 
     def __reduce__(self) -> tuple[type[Searcher], tuple[()]]:
         return Searcher, ()  # Tune saves it for a restore that is never asked for.
@@ -65,8 +65,17 @@ class _Searcher(Searcher):
         self._mailbox.send(trial_id, attempt.state.task, attempt.size, attempt.avoid)
         return {"id": trial_id, "bundle": None if attempt.size.train else attempt.size.bundle}
 
+    def _reports(self) -> list[Any]:
+        """Tune asks ten times a second. Workers that have had no news are asked less often."""
+        now = time.monotonic()
+        if not self._outcomes and now - self._asked < min((now - self._heard) / 3, WATCH_SECONDS):
+            return []
+        reports, self._asked = self._mailbox.receive(DRIVER), now
+        self._heard = now if any(report for _, report in reports) else self._heard
+        return reports
+
     def _catch_up(self) -> None:
-        for trial_id, report in self._mailbox.receive(DRIVER):
+        for trial_id, report in self._reports():
             if attempt := self.attempts.get(trial_id):
                 self.scheduler.heard(attempt, report)
                 if attempt.unwanted:
@@ -83,6 +92,7 @@ class _Searcher(Searcher):
         """End every attempt now. Each has its checkpoints, as after any other death."""
         for trial_id in self.attempts:
             self._mailbox.receive(trial_id)  # A worker that is still starting then finds no task.
+        self._asked = 0.0  # Every worker that has checked in must be known.
         self._catch_up()
         for attempt in self.attempts.values():
             for device, pid in attempt.processes:

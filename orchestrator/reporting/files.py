@@ -82,7 +82,8 @@ def results_table(study: Study) -> pa.Table:
         "run_id": pa.array([trial.run_id for trial in trials], pa.string()),
     }
     for name in sorted(metrics, key=lambda name: ("/" in name) + name.startswith("class/")):
-        columns[name] = pa.array([trial.metrics.get(name) for trial in trials], pa.float64())
+        scores = pa.array([trial.metrics.get(name) for trial in trials], pa.float64())
+        columns[f"metric/{name}" if name in columns else name] = scores  # Such as `seed`.
     for name in _keys(variant.cost for variant in variants):
         columns[name] = pa.array([variant.cost.get(name) for variant in variants], pa.float64())
     if any(variant.images for variant in variants):

@@ -70,7 +70,7 @@ FAULTS = """
         sys.exit("the disk is on fire")
     if fault == "hang":
         time.sleep(600)
-    report(epoch=2, score=float("nan") if fault == "nan" else 0.75)
+    report(epoch=2, score=float("nan") if fault == "nan" else 0.75, status=7)
 """
 
 
@@ -88,6 +88,9 @@ def test_failures_are_rows_with_logs_and_are_tried_again_only_by_the_next_sweep(
     assert not errors["none"] and "hung" in errors["hang"] and "not finite" in errors["nan"]
     assert "code 1" in errors["exit"] and "working on exit | the disk is on fire" in said
     assert sorted(starts.read_text().split()) == sorted(names)
+
+    header = (folder.workspace.report("study") / "results.csv").read_text().splitlines()[0]
+    assert {"status", "metric/status"} <= set(header.split(","))
 
     client = MlflowClient(f"sqlite:///{folder.workspace.mlflow_database}")
     runs = {trial.variant: trial.run_id for trial in study.trials}

@@ -1,5 +1,6 @@
 """Running one trial's program, in its worker."""
 
+import math
 import shlex
 import tempfile
 import uuid
@@ -19,8 +20,10 @@ from orchestrator.trainers.programs.process import Process, Silence, ending
 from orchestrator.trainers.programs.task import OWN, ProgramTask
 
 METRICS = "metrics.jsonl"
-POLL_SECONDS = 0.1
-HEARTBEAT_SECONDS = 0.5
+POLL_SECONDS, SLOWEST_POLL_SECONDS = 0.1, 1.0
+HEARTBEAT_SECONDS = 5
+ANSWER_SECONDS = 2
+"""After a new row, a search's decision to stop the program is listened for this long."""
 SAVE_SECONDS = 5
 CHORE_SHARE = 0.02
 """Of the time, for each thing that the worker does while the program runs."""
@@ -55,6 +58,7 @@ class _Run:
             self.files.out / METRICS, lambda row: task.complete(row, self.files, context)
         )
         self._clock, self._sent = monotonic(), list[Row]()
+        self._sent_at = -math.inf
         self._is_copy = context.storage.local("") is None
         self._published = self._stamps() if self._is_copy else {}
 
@@ -132,19 +136,25 @@ class _Run:
     def _follow(self, process: Process, mirror: Mirror, outputs: Outputs, report: Report) -> str:
         """Until the program ends. Returns how it hung, if it did."""
         silence = Silence(process, self.task.patience)
-        beat = _Chore(lambda: report({}), HEARTBEAT_SECONDS)
+        began, beat = monotonic(), min(HEARTBEAT_SECONDS, self.task.patience / 4)
         chores = [
             _Chore(lambda: outputs.add(mirror.exchange()), POLL_SECONDS),
             _Chore(outputs.look, POLL_SECONDS),
             _Chore(self._save, SAVE_SECONDS),
+            _Chore(lambda: report({}), beat),
         ]
-        while process.wait(POLL_SECONDS) is None:
+        pause = POLL_SECONDS
+        while process.wait(pause) is None:
             self.history.read()
             self.result.history = rows = self.history.whole_rows(self.task.metric)
             for chore in chores:
                 chore()
             self._send(rows, report)
-            beat()
+            if monotonic() - self._sent_at < ANSWER_SECONDS:
+                report({})
+            # A program whose epochs are long is looked at less often, which leaves it the cores.
+            epoch_seconds = (monotonic() - began) / (len(rows) + 1)
+            pause = min(max(epoch_seconds / 5, POLL_SECONDS), SLOWEST_POLL_SECONDS, beat)
             if silence.due and (hang := silence.fault(self._stamps())):
                 return hang
         return ""
@@ -153,7 +163,7 @@ class _Run:
         if rows != self._sent:
             pairs = enumerate(zip(rows, self._sent, strict=False))
             same = next((at for at, (new, old) in pairs if new != old), len(self._sent))
-            self._sent = rows
+            self._sent, self._sent_at = rows, monotonic()
             report({"epochs": len(rows), "rows": rows[min(same, max(len(rows) - 1, 0)) :]})
 
     def _fault(self, code: int | None) -> str:

@@ -17,7 +17,7 @@ from contextlib import suppress
 import psutil
 
 GRACE_SECONDS = 2
-POLL_SECONDS = 0.05
+POLL_SECONDS = 0.1
 PR_SET_CHILD_SUBREAPER = 36
 
 
