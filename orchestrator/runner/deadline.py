@@ -22,6 +22,10 @@ SPARE_SHARE, MOST_SPARE_SECONDS = 0.01, 600
 MOST_SLOWDOWN = 4
 FEWEST_ROUNDS = 2
 """That give the finalists an interval."""
+FINALISTS_SHARES = 0.2, 0.5
+"""The least and the most of a search's time that is kept for its finalists."""
+SLACK = 1.5
+"""Finalists may be slower than the typical candidate, and each trial takes time to start."""
 
 
 @dataclass(frozen=True)
@@ -72,12 +76,15 @@ class Deadline:
     def fits_candidate(self, study: Study, finalists: int) -> bool:
         """Whether one more could finish and leave time for the finalists and the baseline.
 
-        They get the time for their first `seeds`, up to half of the whole, or else for two.
+        They get the time for their first `seeds` within `FINALISTS_SHARES`, and always for two.
         """
         if not (self and (pace := Pace(study))):
             return True
-        one_seed = [pace.typical] * (finalists + 1) * max(study.folds, 1) * study.dataset_count
-        wanted = min(pace.together(one_seed * study.seeds), (self.training_ends - self.began) / 2)
+        one_seed = (
+            [SLACK * pace.typical] * (finalists + 1) * max(study.folds, 1) * study.dataset_count
+        )
+        low, high = (share * (self.training_ends - self.began) for share in FINALISTS_SHARES)
+        wanted = min(max(pace.together(one_seed * study.seeds), low), high)
         least = pace.together(one_seed * min(FEWEST_ROUNDS, study.seeds))
         return self.left > pace.typical + max(wanted, least)
 

@@ -77,8 +77,10 @@ def test_a_seed_is_begun_only_if_every_variant_can_have_it(at_once, needed):
     assert fits == [False, True]
 
 
-@pytest.mark.parametrize(("whole", "kept"), [(10_000, 1200), (2000, 1000), (1000, 800)])
-def test_a_search_leaves_the_finalists_their_seeds_or_half_of_the_time(whole, kept):
+@pytest.mark.parametrize(
+    ("whole", "kept"), [(20_000, 4000), (5000, 1800), (3000, 1500), (2000, 1200)]
+)
+def test_a_search_leaves_the_finalists_their_share_of_the_time(whole, kept):
     study = record({"base": [0.5]})
     ends = [time.time() + kept + 100 + by for by in (-9, 9)]
     assert [Deadline(end - whole, end).fits_candidate(study, 3) for end in ends] == [False, True]
