@@ -23,7 +23,7 @@ class ServedDetector(PythonModel):
         """
         config = {k: None if v == "auto" else v for k, v in context.model_config.items()}
         try:
-            loader = resolve_name(config.pop("loader"))
+            loader = resolve_name(str(config.pop("loader")))
             self._classes, self._detect = loader(context.artifacts, config)
         except InputError as error:
             raise MlflowException.invalid_parameter_value(f"model_config: {error}") from None

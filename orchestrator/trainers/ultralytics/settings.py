@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from nets.evaluation.names import METRICS
 from orchestrator.trainers.programs.settings import ProgramSettings
@@ -14,7 +14,7 @@ QUICK = {"epochs": 16, "imgsz": 160, "batch": 16}
 class UltralyticsSettings(ProgramSettings):
     """`model`, and the arguments of its `train()`. The installation says which those are."""
 
-    metrics = METRICS
+    metrics: ClassVar[Any] = METRICS
     default_metric = "map50_95"
     costs = ("parameters", "gflops")
     paths = (*ProgramSettings.paths, *FILES)

@@ -103,8 +103,10 @@ class Detector:
     def _prepare(self, file: str) -> tuple[np.ndarray, Any]:
         if file.endswith(".npy"):
             image = np.load(file)
+        elif (pixels := cv2.imread(file)) is not None:
+            image = cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
         else:
-            image = cv2.cvtColor(cv2.imread(file), cv2.COLOR_BGR2RGB)
+            raise OSError(f"{file} cannot be read.")
         size = np.array(image.shape[1::-1])
         if self.stretches:
             inner = outer = np.full(2, self.size)

@@ -115,11 +115,11 @@ def renumber(source: Any, model: Any, size: int) -> dict[int, int]:
     return paired
 
 
-def _match_levels(source: nn.Module, head: nn.Module) -> None:
+def _match_levels(source: Any, head: Any) -> None:
     """A head has a branch for each stride, and a new level shifts those too."""
     theirs, ours = (getattr(each, "stride", torch.empty(0)).tolist() for each in (source, head))
     for name, own in head.named_children():
-        branches = getattr(source, name, None)
+        branches: Any = getattr(source, name, None)
         lists = isinstance(own, nn.ModuleList) and isinstance(branches, nn.ModuleList)
         if lists and theirs != ours and (len(branches), len(own)) == (len(theirs), len(ours)):
             known = dict(zip(theirs, branches))

@@ -33,6 +33,8 @@ class Diverged(Exception):
 class FairTraining(Base):
     """Mixed into one of Ultralytics' trainers, whose methods these override."""
 
+    scaler: Any
+
     def __init__(self, settings: dict[str, Any], out: Path, scratch: Path) -> None:
         self.trial, self.trial_out, self.trial_scratch = settings, out, scratch
         arguments = dict(settings["arguments"])
