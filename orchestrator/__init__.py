@@ -16,7 +16,7 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 if sys.argv[:1] == ["-m"] and sys.path[0] == str(Path.cwd()) != str(Path(__file__).parents[1]):
     del sys.path[0]
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 __all__ = ["InputError", "check", "load", "run"]
 
 
