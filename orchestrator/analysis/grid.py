@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from orchestrator.analysis.intervals import ALPHA, moments
-from orchestrator.analysis.measures import is_fraction
+from orchestrator.analysis.measures import has_range
 from orchestrator.analysis.sequential import Differences, Rule
 from orchestrator.study.record import Direction, Study, Trial
 
@@ -136,7 +136,7 @@ class Grid:
         )
         return replace(
             grid,
-            percent=percent or is_fraction(study.metric),
+            percent=percent or has_range(study.metric, grid.first_look),
             stated_margin=study.margin,
             alpha=ALPHA / study.dataset_count,
             replicates=None if study.folds else grid._replicates(trials, metric),

@@ -43,12 +43,13 @@ def _on_test_split(findings: Findings, best: str) -> HeldOut | None:
         update={"trials": trials, "metric": key, "views": [], "max_seeds": None}
     )
     tested = Grid.of_study(pair)
+    own = [0, tested.variants.index(best)]  # A search's grid has only the variants with trials.
     grid = replace(
         whole,
         variants=[study.baseline, best],
         seeds=tested.seeds,
-        scores=tested.scores[rows],
-        lost=tested.lost[rows],
+        scores=tested.scores[own],
+        lost=tested.lost[own],
         looks=tested.looks,
         replicates=None,
         by_fold=None,  # Every fold is tested on the same images.

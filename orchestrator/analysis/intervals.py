@@ -22,6 +22,8 @@ OUTLIER = 8
 PLAUSIBLE = 0.002
 """Each tail of a variance's confidence limits. If the others' variance is below them, nothing is
 borrowed. If it is above them, the upper limit is."""
+MOST_EXAMPLES = 20_000
+"""A score that counts more hardly ever ties."""
 
 
 class Moments(NamedTuple):
@@ -88,9 +90,22 @@ def unpaired_half_width(first: NDArray, second: NDArray, alpha: float, floor: fl
 def rounding_noise(scores: NDArray) -> float:
     """The spread that rounding alone gives to a difference of two of these scores.
 
-    Rounded scores can differ by the very same amount on every seed. That is no proof of a
-    difference, so no spread is taken to be smaller than this.
+    Scores that are rounded, or counted like an accuracy, can differ by the very same amount on
+    every seed. That is no proof of a difference, so no spread is taken to be smaller than this.
     """
     known = scores[np.isfinite(scores)]
     digits = next((d for d in range(7) if (np.abs(known - known.round(d)) <= 1e-12).all()), 7)
-    return float(10.0**-digits / np.sqrt(6))
+    counted = (unit * _counting_step(known / unit) for unit in (1, 100) if (known <= unit).all())
+    return float(max(10.0**-digits, next(counted, 0)) / np.sqrt(6))
+
+
+def _counting_step(shares: NDArray) -> float:
+    """1 / n if they are all whole numbers out of n examples, to single precision. Else 0."""
+    examples = np.arange(1, MOST_EXAMPLES + 1)
+    for share in np.unique(shares):
+        counts = share * examples
+        examples = examples[np.abs(counts - counts.round()) <= 2e-7 * np.abs(counts)]
+        if not len(examples):
+            return 0
+    # A few short decimals, such as 0.5 and 0.75, have a small denominator by chance.
+    return 0 if 100 % examples[0] == 0 else 1 / examples[0]

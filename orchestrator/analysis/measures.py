@@ -53,6 +53,13 @@ def is_fraction(metric: str) -> bool:
     return _noun(metric) in FRACTIONS
 
 
+def has_range(metric: str, scores: NDArray) -> bool:
+    """An accuracy above 1 is a percentage, but a mere `score` may be in any unit."""
+    return is_fraction(metric) and not (
+        _noun(metric) in ("score", "fitness") and (scores > 1).any()
+    )
+
+
 def named_direction(metric: str) -> Direction | None:
     noun = _noun(metric)
     return "higher" if noun in HIGHER else "lower" if noun in LOWER else None

@@ -12,7 +12,14 @@ from nets.errors import InputError, suggest
 from orchestrator.analysis import intervals
 from orchestrator.analysis.grid import Grid
 from orchestrator.analysis.measures import direction, is_fraction
-from orchestrator.analysis.sequential import Differences, Looks, Outcome, follow, seeds_needed
+from orchestrator.analysis.sequential import (
+    MOST_SEEDS,
+    Differences,
+    Looks,
+    Outcome,
+    follow,
+    seeds_needed,
+)
 from orchestrator.analysis.spellings import (
     STATUS_COLUMNS,
     find_variant,
@@ -203,6 +210,9 @@ def judge(grid: Grid) -> list[Comparison]:
         decision, equivalent = verdict(low, high, grid.better), max(-low, high) < grid.margin
         settled = equivalent or decision != "unclear"
         open_ = isfinite(half_width) and pairs > 1 and not settled
+        # Seeds that were run and gave no pair come on top of the pairs that are needed.
+        wasted = int(grid.ended[[0, index + 1], used].sum(1).min()) - pairs
+        in_all = min(int(needed[index]) + wasted, MOST_SEEDS)
         if isfinite(half_width) and high - low > grid.span:
             # The variant's own score cannot lie outside the metric's range.
             level = float(np.nanmean(base[shared] if pairs else base))
@@ -220,7 +230,7 @@ def judge(grid: Grid) -> list[Comparison]:
                 pairs=pairs,
                 seeds=[grid.seeds[column] for column in np.flatnonzero(shared)],
                 survivors=bool((grid.lost[[0, index + 1], used] & ended[index, used]).any()),
-                seeds_needed=int(needed[index]) if open_ and needed[index] else None,
+                seeds_needed=in_all if open_ and needed[index] else None,
                 needs_images=open_ and not needed[index],
                 image_half_width=least if isfinite(least) else None,
                 resolves=max(abs(difference), grid.margin) if open_ else None,
@@ -258,8 +268,10 @@ def contenders(grid: Grid, best: str) -> list[str]:
     behind = np.insert(found.clear & (rule.sign * found.mean < 0), row, True)
     # The baseline's own comparisons already have verdicts, which this must not contradict.
     verdicts = [comparison.verdict for comparison in judge(grid)]
+    worse = np.array(verdicts) == "worse"
     if row:
         behind[0] = verdicts[row - 1] == "better"
+        behind[1:] |= behind[0] & worse
     else:
-        behind[1:] = [each == "worse" for each in verdicts]
+        behind[1:] = worse
     return [grid.variants[i] for i in np.flatnonzero(~behind & np.isfinite(grid.scores).any(1))]

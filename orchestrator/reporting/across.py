@@ -56,6 +56,8 @@ class Across:
 
     def answer(self) -> list[str]:
         """Sentences, of which the first can stand alone."""
+        if not any(self.champions.values()):
+            return answer(self.first)  # It says why there is none.
         if len(self.variants) < 2:
             own = (f"On {name}: {answer(f)[0]}" for name, f in self.findings.items())
             return ["Each dataset has its own answer.", *own]
@@ -78,10 +80,16 @@ class Across:
         if "better" not in (best := self.outcomes(rivals[0])):
             return f"No variant is clearly better than {baseline} on any dataset."
         claim = f"{rivals[0]} is better than {baseline} on {listing(best['better'])}"
-        # An unclear verdict is no evidence that two datasets differ.
         if against := best.get("worse", []) + best.get("equivalent", []):
-            return f"The answer depends on the dataset: {claim}, and not on {listing(against)}."
+            if self._differs(rivals[0]):
+                return f"The answer depends on the dataset: {claim}, and not on {listing(against)}."
+            return f"{claim}, and makes no difference that matters on {listing(against)}."
         return f"{claim}, but that is not settled on {listing(best['unclear'])}."
+
+    def _differs(self, variant: str) -> bool:
+        """Two verdicts can differ by chance. Two intervals that do not overlap are evidence."""
+        found = [c for f in self.findings.values() for c in f.comparisons if c.variant == variant]
+        return max(each.low for each in found) > min(each.high for each in found)
 
     def _where(self, variant: str) -> str:
         outcomes = self.outcomes(variant)

@@ -99,7 +99,7 @@ def balance(study: Study) -> None:
         whole, study.out_of_time = wanted[0][1], True
     later = [trial for trial in study.trials if trial.stage == "compare" and trial.seed >= whole]
     unfinished = [trial for trial in study.trials if trial.status == "pending"]
-    for trial in (later if study.out_of_time else spare_trials(study)) + unfinished:
+    for trial in (later if study.out_of_time else []) + spare_trials(study) + unfinished:
         trial.stage = "spare"
     # Those that never began have no work to show, and no run in MLflow.
     study.trials = [t for t in study.trials if t.status != "pending" or t.history or t.run_id]

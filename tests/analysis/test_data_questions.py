@@ -15,6 +15,7 @@ from orchestrator.analysis.findings import Findings
 from orchestrator.analysis.fractions import curves
 from orchestrator.analysis.seeds import next_round
 from orchestrator.reporting import wording
+from orchestrator.reporting.across import Across
 from orchestrator.reporting.external import read_results
 from orchestrator.reporting.files import results_table, write_report
 from orchestrator.workspace import Workspace
@@ -152,6 +153,21 @@ def test_the_answer_says_where_it_holds(several, second, headline, champion):
     study = several(ships=(0.03, 0.002), cells=second)
     assert headline in study.summary["answer"]
     assert (study.champion, study.champions["ships"]) == (champion, "se")
+
+
+def test_two_verdicts_with_overlapping_intervals_are_no_proof_that_datasets_differ(several):
+    study = several(ships=(0.004, 0.002), cells=(0.003, 0.004))
+    assert study.summary["outcomes"] == {"se": {"better": ["ships"], "equivalent": ["cells"]}}
+    assert "on ships, and makes no difference that matters on cells." in study.summary["answer"]
+
+
+def test_datasets_without_a_score_have_no_answer(several):
+    study = several(ships=(0.03, 0.002), cells=(0.03, 0.002))
+    empty = {
+        name: own.record.model_copy(update={"trials": []}) for name, own in study.datasets.items()
+    }
+    across = Across({name: Findings(record) for name, record in empty.items()})
+    assert across.answer() == ["No answer: no trial has finished with a score."]
 
 
 def test_intervals_hold_together_over_the_datasets(several):

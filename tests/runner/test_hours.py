@@ -63,6 +63,13 @@ def test_a_settled_variant_holds_no_other_back():
     assert kept == {"base": 5, "poor": 3, "near": 5}
 
 
+def test_a_seed_trained_ahead_stays_spare_when_time_runs_out():
+    base, near = [0.5, 0.52, 0.48, 0.51, 0.5, 0.49], [0.53, 0.49, 0.5, 0.48, 0.52]
+    balance(study := record({"base": base, "poor": [0.1, 0.121, 0.079, 0.2], "near": near}))
+    assert study.out_of_time
+    assert [t.seed for t in study.counted if t.variant == "poor"] == [0, 1, 2]
+
+
 def test_a_finished_study_is_not_out_of_time():
     balance(study := record({"base": [0.5, 0.52, 0.48, None], "poor": [0.1, 0.121, 0.079]}))
     assert not study.out_of_time and study.trials[3].stage == "spare"
