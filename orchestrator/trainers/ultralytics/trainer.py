@@ -16,7 +16,7 @@ from orchestrator.study.record import Study
 from orchestrator.trainers.contract import Alone, Context, Hardware, Needs
 from orchestrator.trainers.detector.metrics import METRICS, check_metric
 from orchestrator.trainers.latency import Timed, add_latencies
-from orchestrator.trainers.programs.code.snapshot import Snapshot
+from orchestrator.trainers.programs.code.snapshot import VERSION, Snapshot
 from orchestrator.trainers.programs.program import Program
 from orchestrator.trainers.programs.trainer import ProgramConfiguration, ProgramTrainer
 from orchestrator.trainers.ultralytics import arguments
@@ -229,9 +229,9 @@ class UltralyticsTrainer(ProgramTrainer):
 
 def _code(snapshot: Snapshot, version: str) -> dict[str, str]:
     """A fork imports many libraries that training never uses, so only its own version counts."""
-    others = {f"{library} (version)" for library in snapshot.libraries}
+    others = {library + VERSION for library in snapshot.libraries}
     files = {name: found for name, found in snapshot.manifest.items() if name not in others}
-    return files | {"ultralytics (version)": version}
+    return files | {"ultralytics" + VERSION: version}
 
 
 def _optimiser(configuration: UltralyticsConfiguration) -> str:

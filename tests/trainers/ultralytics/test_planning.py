@@ -13,9 +13,12 @@ from orchestrator.remote.bundle import Bundle, program_files
 from orchestrator.study.file import StudyFile
 from orchestrator.study.plan import Overrides
 from orchestrator.trainers import schemas
+from orchestrator.trainers.programs.program import Program
+from orchestrator.trainers.programs.project import Project
 from orchestrator.trainers.ultralytics import arguments
 from orchestrator.trainers.ultralytics.modelfile import read_definition
 from orchestrator.trainers.ultralytics.program.layers import Layer, pair
+from orchestrator.trainers.ultralytics.trainer import _code
 from orchestrator.workspace import Workspace
 
 DEFAULTS = {"epochs": 100, "batch": 16, "imgsz": 640, "optimizer": "auto", "lr0": 0.01}
@@ -139,3 +142,13 @@ def test_model_files_and_weights_go_with_a_study_to_a_cluster(project, tmp_path)
     }
     sent = json.loads(archive.read("study.yaml"))["factors"]["model"]
     assert [each["model"] for each in sent.values()] == ["plain.yaml", "models/net1n-mine.yaml"]
+
+
+def test_of_the_libraries_that_a_fork_imports_no_version_counts(project, tmp_path):
+    (project / "ultralytics").mkdir()
+    (project / "ultralytics/__init__.py").write_text("import numpy")
+    program = Program(arguments=["{python}"], imports=["ultralytics"])
+    own = Project(project / "study.yaml", Workspace(tmp_path / "runs"))
+    snapshot = own.snapshot(program, sys.executable, None)
+    assert "numpy" in snapshot.libraries
+    assert {*_code(snapshot, "1.2")} == {"ultralytics/__init__.py", "ultralytics's version"}
