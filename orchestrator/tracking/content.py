@@ -129,7 +129,7 @@ def table_view(study: Study) -> str:
     columns += [f"tags.`{key}`" for key in (STATUS, *(["stage"] if study.search else []))]
     state = {
         "selectedColumns": columns,
-        "orderByKey": f"metrics.`{study.metric}`",
+        "orderByKey": f"metrics.`{key_name(study.metric)}`",
         "orderByAsc": study.better == "lower",
         # Compared along with a parent run, trials differ in every parameter and share no metric.
         "searchFilter": f"tags.{IDENTITY} != '' AND tags.{STATUS} != '{SUPERSEDED}'",

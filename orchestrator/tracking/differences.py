@@ -19,7 +19,7 @@ SCORE_PREFIXES = ("class/", "set/", "test/", "best_epoch/", OVER_VIEWS)
 
 def scores(metrics: dict[str, float], study: Study) -> set[str]:
     """The names that would rank a run: those of scores with a value."""
-    names = {study.metric, *(metric.name for metric in study.metrics)}
+    names = set(map(key_name, [study.metric, *(metric.name for metric in study.metrics)]))
     return {
         key
         for key, value in metrics.items()
@@ -67,7 +67,7 @@ def obsolete_scores(run: Run, snapshot: Snapshot, study: Study) -> set[str]:
     """Scores that the run shows and its finished trial lacks."""
     if snapshot.status != "finished":
         return set()
-    curves = set().union(*snapshot.trial.history)
+    curves = set(map(key_name, set().union(*snapshot.trial.history)))
     return scores(run.data.metrics, study) - snapshot.final_metrics().keys() - curves
 
 

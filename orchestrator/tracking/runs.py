@@ -209,7 +209,7 @@ class Runs:
         tags = snapshot.tags() | content.data_tags(self._study)
         if training := snapshot.trial.training:
             tags[TRAINING] = training
-        rescored = had.metrics.get(metric) != snapshot.trial.metrics.get(metric)
+        rescored = had.metrics.get(content.key_name(metric)) != snapshot.trial.metrics.get(metric)
         if snapshot.status == "finished" and (rescored or FILES not in had.tags):
             tags[FILES] = self._upload(run, snapshot)
         if status == "RUNNING":

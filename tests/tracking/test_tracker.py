@@ -262,6 +262,18 @@ def table(client, order="DESC"):
     return client.search_runs([experiment.experiment_id], view["searchFilter"], order_by=ranking)
 
 
+def test_a_metric_of_any_name_ranks_only_finished_runs(workspace, client, make_study):
+    study = make_study({"none": [0.2, 0.3, 0.1], "wild": [0.9]}, metric="acc@1")
+    for trial in study.trials:
+        for row in (trial.metrics, *trial.history):
+            row["acc@1"] = row.pop("map50_95")
+    study.trials[3].status, study.trials[3].metrics = "pruned", {}
+    track(workspace, study)
+    assert [run.info.run_id for run in table(client)] == [
+        study.trials[index].run_id for index in (1, 0, 2, 3)
+    ]
+
+
 @pytest.mark.parametrize("status", ["failed", "pruned", "running", "killed"])
 def test_only_kept_weights_rank(workspace, client, make_study, status):
     study = make_study({"none": [0.3, 0.2], "wild": [0.9]})
