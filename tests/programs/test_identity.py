@@ -53,6 +53,7 @@ READERS = {
         {},
     ),
     "prompt": ("VALUE = int(open('prompt.md').read()[-2])", "prompt.md", {}),
+    "prompts": ("VALUE = int(open(f'texts/{chr(113)}.md').read()[-2])", "texts/q.md", {}),
     "subprocess": (
         "import subprocess\nVALUE = int(subprocess.getoutput('python tools/x.py --fast'))",
         "tools/y.py",
@@ -104,6 +105,14 @@ def test_the_script_is_found_behind_any_command(folder, kind):
         (folder.path / "go.sh").chmod(0o755)
     folder.study("{seed}", "{out}", run=run)
     check_followed(folder, f"{place}helper.py")
+
+
+@pytest.mark.parametrize("name", ["a.out", "server.log"])
+def test_an_argument_counts_though_it_ends_like_a_log(folder, name):
+    folder.write({name: VALUE})
+    folder.script("report(score=int(open(ARGUMENTS[0]).read()[-2]))")
+    folder.study(f"./{name}")
+    check_followed(folder, name)
 
 
 def test_a_program_in_another_language_counts_with_its_sources(folder):
@@ -212,6 +221,24 @@ def test_the_program_and_the_studys_folder_see_each_others_new_files(folder):
 
     assert folder.run(report=answer) and (folder.path / "kept.txt").read_text() == "here"
     assert not (folder.path / "passing").exists()
+
+
+def test_what_a_program_sets_aside_as_a_backup_survives(folder):
+    folder.write({"outputs/best.pt": "old", "a.log": "newer", "a1.log": "older", "zy/x.pt": "old"})
+    folder.script("""
+        own = "yz"[::-1]
+        for old, new in [("outputs", "kept"), (own, "aside"), ("a1.log", "a2.log")]:
+            os.rename(old, new)
+        os.rename("a.log", "a1.log")
+        for path in map(Path, ("outputs/best.pt", "a.log", own + "/x.pt")):
+            path.parent.mkdir(exist_ok=True)
+            path.write_text("new")
+        report(score=1)
+    """)
+    folder.run()
+    expected = dict.fromkeys(["outputs/best.pt", "a.log", "zy/x.pt"], "new")
+    expected |= {"kept/best.pt": "old", "aside/x.pt": "old", "a1.log": "newer", "a2.log": "older"}
+    assert {name: (folder.path / name).read_text() for name in expected} == expected
 
 
 def test_trainer_code_alone_decides(folder):

@@ -1,6 +1,8 @@
 """A folder that looks like the study's own, in which the snapshot stands for the user's files."""
 
+import os
 import shutil
+import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -108,7 +110,7 @@ class Mirror:
     def hand_back(self) -> list[Path]:
         """Move what the program wrote here to where it meant it to be. Returns those paths."""
         self.exchange()
-        written = list(self._made(self._folders))
+        renamed, written = self._repeat_renames(), list(self._made(self._folders))
         for path, content in self._snapshot.copies.items():
             own = self.place(path)
             if not is_code(path) and own.is_file() and own.read_bytes() != content:
@@ -116,7 +118,31 @@ class Mirror:
         for path in written:
             with suppress(OSError):  # This node lacks the folder, or may not write there.
                 self._move(path)
-        return written
+        return renamed + written
+
+    def _renamed(self) -> Iterator[tuple[Path, Path]]:
+        """The old and new paths of the links that the program has moved."""
+        for parent, folders, files in os.walk(self._root):
+            for link in filter(Path.is_symlink, (Path(parent, name) for name in folders + files)):
+                if (old := link.readlink()) in self._linked:
+                    own = self.place(old)
+                    if not (own.is_symlink() and own.readlink() == old):
+                        yield old, Path(link.anchor) / link.relative_to(self._root)
+
+    def _repeat_renames(self) -> list[Path]:
+        """Else a file that the program set aside as a backup would be lost under its new one.
+
+        It takes two steps, since one may get another's old name. Returns the new paths.
+        """
+        aside = {}
+        for old, new in list(self._renamed()):
+            with suppress(OSError):  # Another trial has moved it.
+                aside[new] = old.rename(old.with_name(f"{old.name}.{uuid.uuid4().hex[:8]}"))
+        for new, path in aside.items():
+            with suppress(OSError):  # It stays aside.
+                new.parent.mkdir(parents=True, exist_ok=True)
+                path.rename(new)
+        return list(aside)
 
     def _move(self, path: Path) -> None:
         """Trials that append to one file each add their lines. Otherwise the last file stays."""

@@ -162,7 +162,9 @@ class Search:
         if "*" in text:
             fixed = self._path(base, text.partition("*")[0] + "*").parent
             if not (fixed in around.common or around.is_foreign(fixed)):
-                self._guess_at(base, self._files.matching(base, text) or ())
+                # As `prompts/*.md`, which asks for notes and says where they are.
+                exact = fixed != base and "*" not in path.suffix and kinds.is_note(path)
+                self._guess_at(base, self._files.matching(base, text) or (), exact=exact)
             return
         if around.is_foreign(path):
             return
@@ -184,11 +186,11 @@ class Search:
             endings = kinds.CONFIG if text in self._arguments else kinds.CONFIG - {".json"}
             self._guess_at(base, (Path(f"{path}{ending}") for ending in endings))
 
-    def _guess_at(self, base: Path, paths: Iterable[Path]) -> None:
+    def _guess_at(self, base: Path, paths: Iterable[Path], *, exact: bool = False) -> None:
         for path in () if base in self.results else paths:
             own = self._files.is_file(path) and not self.around.is_foreign(path)
             if own and not any(folder in self._written for folder in path.parents):
-                self._add(path)
+                self._add(path, exact=exact)
 
     def _enter(self, folder: Path, *, by_word: bool) -> None:
         above = self.folder.is_relative_to(folder)
@@ -214,13 +216,17 @@ class Search:
             self._add(path)
 
     def _add(self, path: Path, *, exact: bool = False) -> None:
-        """Notes count only where their `exact` name is given, since a prompt may be one."""
+        """Notes count only where their `exact` name is given, since a prompt may be one.
+
+        Logs count only as arguments or settings, such as `./a.out` or a dataset `server.log`.
+        """
         if (path in self.found and not exact) or self.around.is_ignored(path):
             return
         if path in self._written:
             self.outputs.add(path)
             return
-        if kinds.suffix(path) in kinds.LOGS or (kinds.is_note(path) and not exact):
+        is_log = kinds.suffix(path) in kinds.LOGS and path not in self.named
+        if is_log or (kinds.is_note(path) and not exact):
             return
         if not os.access(path, os.R_OK) or self._files.is_study(path):
             return
