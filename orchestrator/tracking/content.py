@@ -112,9 +112,10 @@ class Snapshot:
 
 
 def _levels(variant: Variant) -> dict[str, JsonValue]:
-    """By parameter name. A searched key is a setting already."""
-    items = variant.levels.items()
-    return {key if key in variant.settings else FACTOR + key: level for key, level in items}
+    """By parameter name. A searched key is a setting already, and a factor may share one's name."""
+    levels, settings = variant.levels, variant.settings
+    searched = {k for k in levels if k in settings and ("." in k or settings[k] == levels[k])}
+    return {key if key in searched else FACTOR + key: level for key, level in levels.items()}
 
 
 def table_view(study: Study) -> str:

@@ -211,6 +211,14 @@ def test_awkward_class_names_keep_their_own_metrics(workspace, client, make_stud
     assert shown["class/船/f1"] == names.index("船")
 
 
+def test_a_factor_keeps_its_level_beside_a_setting_of_its_name(workspace, client, make_study):
+    study = make_study({"wide": [0.3]})
+    study.variants[0].settings["attention"] = 64
+    track(workspace, study)
+    shown = client.get_run(study.trials[0].run_id).data.params
+    assert (shown["factor.attention"], shown["attention"]) == ("wide", "64")
+
+
 def test_one_unsendable_item_holds_back_no_other(workspace, client, make_study, capsys):
     study = make_study({"none": [0.3]})
     with Tracker(workspace, study, patience=0) as tracker:
