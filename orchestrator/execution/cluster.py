@@ -171,8 +171,6 @@ class Cluster:
             return
         for name, value in RAY_SETTINGS.items():
             os.environ.setdefault(name, value)
-        import ray
-        import ray.tune
 
         self._divert_logs()
         options: dict[str, Any] = {"configure_logging": False, "log_to_driver": False}
@@ -188,11 +186,22 @@ class Cluster:
                     "num_gpus": self.gpus,
                     "include_dashboard": False,
                 }
-                with offline():
-                    started: Any = ray.init("local", object_store_memory=256 << 20, **options)
-                    self._own_session = started.address_info["session_dir"]
+                self._launch(options)
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, handler)  # Ray's own aborts without cleaning up.
+
+    def _launch(self, options: dict[str, Any]) -> None:
+        import ray
+
+        try:
+            with offline():
+                started: Any = ray.init("local", object_store_memory=256 << 20, **options)
+        except Exception as error:  # Ray gives a timeout no class of its own.
+            raise InputError(
+                f"Ray could not start: {error}\nIf the machine is very busy, run the command "
+                f"again when it is less so. See {self.log}."
+            ) from error
+        self._own_session = started.address_info["session_dir"]
 
     def _join(self, options: dict[str, Any]) -> None:
         import ray

@@ -158,7 +158,7 @@ def _held_out(findings: Findings, best: Standing) -> Iterator[str]:
             f"({own} against {base}{interval if isfinite(found.low) else ''})."
         )
     elif found.same_choice:
-        yield f"Chosen on all seeds but one and measured on that one, {best.name} still {gain}."
+        yield f"{best.name} leads whichever seed is left out. No test split confirms its gain."
     else:
         yield (
             "The choice changes with the seeds. Chosen on all but one and measured on that one, "

@@ -223,6 +223,15 @@ def test_the_program_and_the_studys_folder_see_each_others_new_files(folder):
     assert not (folder.path / "passing").exists()
 
 
+def test_a_rewritten_configuration_is_kept_with_the_trial_and_the_users_stays(folder):
+    folder.write({"scores.json": "[1]"})
+    folder.script('Path("scores.json").write_text("[1, 2]"); report(score=1)')
+    folder.run(task := folder.plan())
+    assert (folder.files.folder / "rewritten/scores.json").read_text() == "[1, 2]"
+    assert (folder.path / "scores.json").read_text() == "[1]"
+    assert folder.plan().identity == task.identity
+
+
 def test_what_a_program_sets_aside_as_a_backup_survives(folder):
     folder.write({"outputs/best.pt": "old", "a.log": "newer", "a1.log": "older", "zy/x.pt": "old"})
     folder.script("""

@@ -121,7 +121,7 @@ class _Run:
             ) as process:
                 hang = self._follow(process, setup.mirror, outputs, report)
         finally:
-            outputs.add(setup.mirror.hand_back())
+            outputs.add(setup.mirror.hand_back(files.folder / "rewritten"))
             outputs.look()
             history.read(ended=True)
             self.result.history = history.rows

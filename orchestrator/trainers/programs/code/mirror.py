@@ -107,13 +107,21 @@ class Mirror:
                     self._shared.add(path)
         return made
 
-    def hand_back(self) -> list[Path]:
-        """Move what the program wrote here to where it meant it to be. Returns those paths."""
+    def hand_back(self, rewritten: Path) -> list[Path]:
+        """Move what the program wrote here to where it meant it to be. Returns those paths.
+
+        Its versions of the user's code and configuration go to the folder `rewritten` instead.
+        """
         self.exchange()
         renamed, written = self._repeat_renames(), list(self._made(self._folders))
         for path, content in self._snapshot.copies.items():
             own = self.place(path)
-            if not is_code(path) and own.is_file() and own.read_bytes() != content:
+            if not own.is_file() or own.read_bytes() == content:
+                continue
+            if is_code(path):
+                with atomic(rewritten / self._snapshot.kept_name(path)) as partial:
+                    shutil.copy(own, partial)
+            else:
                 written.append(path)
         for path in written:
             with suppress(OSError):  # This node lacks the folder, or may not write there.

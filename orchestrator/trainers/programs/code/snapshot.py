@@ -74,11 +74,12 @@ class Snapshot:
 
     def code(self) -> Code:
         """The copies, as they are kept with a trial."""
-        files = {
-            self.names[path].replace("../", "outside/").lstrip("/"): content
-            for path, content in self.copies.items()
-        }
+        files = {self.kept_name(path): content for path, content in self.copies.items()}
         return Code(files, self.libraries)
+
+    def kept_name(self, path: Path) -> str:
+        """A relative path that stays within its folder."""
+        return self.names[path].replace("../", "outside/").lstrip("/")
 
 
 def take(
