@@ -161,13 +161,14 @@ def sweep(*arguments):
 @pytest.mark.slow
 @pytest.mark.engine
 def test_the_time_goes_to_more_seeds_and_the_study_is_balanced(write, tmp_path):
-    write(FACTORS)
+    write(FACTORS | {"seeds": 2})
     said = sweep(f"--hours={hours(55)}")
     with (tmp_path / "runs/reports/timed/results.csv").open() as file:
         rows = Counter((row["variant"], row["status"]) for row in csv.DictReader(file))
     (seeds,) = set(rows.values())
-    assert set(rows) == {(name, "finished") for name in NAMES} and seeds > 3
-    assert "provisional" not in said and "without a score" not in said and "--hours" in said
+    assert set(rows) == {(name, "finished") for name in NAMES} and seeds > 2
+    assert "provisional" not in said and "without a score" not in said
+    assert f"allowed {seeds} seeds of each variant" in said
 
 
 @pytest.mark.slow
