@@ -113,11 +113,12 @@ class Gated(Sweep):
         assert files == {"result.json", "weights.safetensors", "matches.safetensors", "code.zip"}
         assert not list(self.workspace.glob("studies/*.reserve"))
         points = {
-            key: [
+            # MLflow lists them by time, and an epoch that is redone may be quicker than before.
+            key: sorted(
                 (each.step, each.value)
                 for each in client.get_metric_history(run.info.run_id, key)
                 if not math.isnan(each.value)  # It marks an interruption.
-            ]
+            )
             for key in run.data.metrics
             if key != "seconds" and not key.startswith("cost/")
         }

@@ -45,7 +45,7 @@ def both(python, tmp_path_factory):
         "name": "both",
         "seeds": 1,
         "settings": {"data.simulated": SCENES, "resources.threads": 1, **SMALL},
-        "quick": detector | {"imgsz": 128, "epochs": 12, "batch": 4},
+        "quick": detector | {"imgsz": 160, "epochs": 40, "batch": 4},
         "factors": {"model": {"tiny": {}, "plain": {"trainer": trainer, "warmup_epochs": 0}}},
     }
     study = sweep(folder, content)
@@ -60,7 +60,7 @@ def test_both_trainers_have_the_same_scores_and_costs(both):
     assert trial.metrics["map50"] > 0.02 and "test/map50" in trial.metrics
     assert trial.metrics.keys() >= study.trials[0].metrics.keys()
     assert study.variants[0].cost.keys() == study.variants[1].cost.keys() >= {"latency_ms"}
-    assert [row["epoch"] for row in trial.history] == list(range(1, 13))
+    assert [row["epoch"] for row in trial.history] == list(range(1, 41))
     assert trial.history[-1]["map50"] == pytest.approx(trial.metrics["map50"], abs=0.01)
 
 
