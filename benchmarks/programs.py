@@ -51,6 +51,8 @@ def main() -> None:
         plain = timed(["xargs", "-P2", "-L1", *script], folder, "".join(lines))
         command = [sys.executable, "-m", "orchestrator.sweep", "study.yaml", "--address", "local"]
         sweep = timed(command, folder)
+        trials = json.loads((folder / "runs/studies/study.json").read_bytes())["trials"]
+    print("Each trial's seconds:", *(f"{trial['seconds']:.1f}" for trial in trials))
     print(f"xargs -P2: {plain:.1f} s. sweep: {sweep:.1f} s, {sweep / plain:.3f} times as long.")
 
 

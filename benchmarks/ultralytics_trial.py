@@ -7,8 +7,11 @@ start of its interpreter to its last score. `sweep` adds planning, Ray, MLflow a
 
 import json
 import os
+import shutil
 import tempfile
 from pathlib import Path
+
+from matplotlib.font_manager import findfont
 
 from benchmarks.measure import filled, measure, module, parser_for, sets, show
 from orchestrator.datasets.export import export_splits
@@ -41,11 +44,11 @@ def main() -> None:
 
         dataset = load_dataset(read_plan(file).base.data, workspace.datasets)
         data = export_splits({"train": dataset.train, "val": dataset.val}, folder / "data")
-        # Its settings are private, and empty fonts keep it from downloading real ones.
+        # Its settings are private, and a font of that name keeps it from downloading one.
         os.environ.update(YOLO_OFFLINE="true", YOLO_CONFIG_DIR=str(folder))
         (folder / "Ultralytics").mkdir()
         for place in (folder, folder / "Ultralytics"):
-            (place / "Arial.ttf").touch()
+            shutil.copy(findfont("DejaVu Sans"), place / "Arial.ttf")
         command = [*filled(args.peer, data=data, out=folder / "peer"), *args.set]
         peer = show("peer", measure(command, args.threads).figures())
         show("trial / peer", {"wall_s": trial.seconds / peer["wall_s"]})

@@ -109,7 +109,11 @@ class Gated(Sweep):
         assert "RUNNING" not in {run.info.status for run in runs}
         run = client.get_run(trial["run_id"])
         assert run.info.status == "FINISHED"
-        files = {path.name for path in self.trial_folder().iterdir()} - {".lock", "figures", "views"}
+        files = {path.name for path in self.trial_folder().iterdir()} - {
+            ".lock",
+            "figures",
+            "views",
+        }
         assert files == {"result.json", "weights.safetensors", "matches.safetensors", "code.zip"}
         assert not list(self.workspace.glob("studies/*.reserve"))
         points = {

@@ -176,9 +176,10 @@ def test_a_killed_sweep_goes_on_and_a_repeat_trains_nothing(kind, tmp_path):
         records = [json.loads(file.read_text()) for file in files if "gans" not in file.name]
         return [trial for record in records for trial in record["trials"]]
 
-    def results(chosen):
-        paths = (tmp_path / "runs/trials" / trial["identity"] / "result.json" for trial in chosen)
-        return {path: path.stat().st_mtime_ns for path in paths}
+    def results():
+        """The finished ones. A GAN trial has none of its own, only its parts'."""
+        paths = tmp_path.glob("runs/trials/*/result.json")
+        return {p: p.stat().st_mtime_ns for p in paths if json.loads(p.read_text())["scores"]}
 
     def sweep():
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
@@ -191,10 +192,9 @@ def test_a_killed_sweep_goes_on_and_a_repeat_trains_nothing(kind, tmp_path):
         family = [each.pid for each in psutil.Process(driver.pid).children(recursive=True)]
         driver.kill()
     wait_for(lambda: not alive(family))
-    kept = results(trial for trial in trials() if trial["status"] == "finished")
-    assert 0 < len(kept) < 4
+    kept = results()
     sweep()
-    every = results(trials())
-    assert kept.items() <= every.items()
+    every = results()
+    assert kept and kept.items() < every.items()
     sweep()
-    assert results(trials()) == every and all(trial["reused"] for trial in trials())
+    assert results() == every and all(trial["reused"] for trial in trials())
