@@ -107,7 +107,11 @@ def test_a_killed_and_extended_search_repeats_nothing_and_loses_nothing(tmp_path
     study = sweep("--trials", "8")
     assert searched(study)[:5] == searched(resumed)
     assert len({identity for _, identity in searched(study)}) == 8
-    assert after_resume.items() <= results(workspace).items()
+    # Later arrivals may put a stopped trial among the best, and then it goes on.
+    stopped = {trial.identity for trial in resumed.trials if trial.status == "pruned"}
+    went_on = stopped & {trial.identity for trial in study.trials if trial.status == "finished"}
+    extended = results(workspace)
+    assert {each for each in after_resume if extended[each] != after_resume[each]} == went_on
     assert set(results(workspace)) == {t.identity for each in (resumed, study) for t in each.trials}
     search = [trial for trial in study.trials if trial.stage == "search"]
     assert {(t.status, len(t.history)) for t in search} == {("finished", 3), ("pruned", 1)}
