@@ -1,4 +1,8 @@
-"""Eight scripts of fixed work: `sweep` against `xargs -P2`. Run it on two cores."""
+"""Eight scripts that each keep a core busy: `sweep` against `xargs -P2`. Run it on two cores.
+
+A script's length is in processor time. So it waits for whatever else takes its core, but does not
+change with the processor's speed, which on a shared host drifts by more than the overhead.
+"""
 
 import argparse
 import json
@@ -9,19 +13,20 @@ import time
 from pathlib import Path
 
 SCRIPT = """
-import json, sys
+import json, sys, time
 from pathlib import Path
 
-steps, variant, seed, out = sys.argv[1:]
+seconds, variant, seed, out = sys.argv[1:]
 Path(out).mkdir(exist_ok=True)
 value = int(variant) + int(seed)
 for epoch in range(1, 11):
-    for _ in range(int(steps) // 10):
-        value = (value * 48271 + 1) % 2147483647
+    while time.process_time() < float(seconds) * epoch / 10:
+        for _ in range(10_000):
+            value = (value * 48271 + 1) % 2147483647
     with Path(out, "metrics.jsonl").open("a") as file:
         print(json.dumps({"epoch": epoch, "score": value / 2147483647}), file=file)
 """
-VARIANTS, SEEDS, TRIAL_STEPS = 2, 4, 20_000_000
+VARIANTS, SEEDS = 2, 4
 
 
 def timed(command: list[str], folder: Path, lines: str = "") -> float:
@@ -35,10 +40,8 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=60, help="the length of one script")
     seconds = parser.parse_args().seconds
     with tempfile.TemporaryDirectory() as name:
-        folder, script = Path(name), [sys.executable, "work.py"]
+        folder, script = Path(name), [sys.executable, "work.py", str(seconds)]
         (folder / "work.py").write_text(SCRIPT)
-        pace = timed([*script, str(TRIAL_STEPS), "0", "0", "trial"], folder) / TRIAL_STEPS
-        script.append(str(round(seconds / pace)))
         study = {
             "trainer": {"kind": "command", "run": [*script, "{variant}", "{seed}", "{out}"]},
             "metric": "score",

@@ -1,6 +1,8 @@
 """What the commands share. Commands import heavy libraries only after parsing their arguments."""
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import re
@@ -24,6 +26,8 @@ TYPED_COMMAND = "ORCHESTRATOR_TYPED_COMMAND"
 """Set for a sweep that was sent to a head, to the command that sent it."""
 BEGAN = "ORCHESTRATOR_BEGAN"
 """Set with it, to when that command began by the head's clock."""
+COLLECT_EVERY = 50_000
+"""New objects between garbage collections. Python's 700 slows the import of large libraries."""
 _IMPORTED = time.time()
 
 
@@ -84,6 +88,8 @@ def run(main: Callable[[], int | None]) -> NoReturn:
     """Exit with `main`'s code. Bad input gives one message and no traceback."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Users' names may not fit the locale.
+    gc.set_threshold(COLLECT_EVERY)
+    atexit.register(gc.freeze)  # A last collection of every library's objects takes a second.
     try:
         sys.exit(main())
     except InputError as error:

@@ -39,6 +39,15 @@ RAY_SETTINGS = {
     # every step.
     "GLIBC_TUNABLES": "glibc.malloc.arena_max=1:glibc.malloc.hugetlb=1",
 }
+OWN_RAY_SETTINGS = {
+    # A Ray that a sweep starts has no dashboard, so nothing would read these statistics.
+    "RAY_enable_metrics_collection": "0",
+    "RAY_task_events_report_interval_ms": "0",
+    "RAY_event_stats": "0",
+    # Ray would start a process for each core in advance, and Tune uses none of them.
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
+}
 
 
 def _listening(address: str) -> bool:
@@ -169,7 +178,7 @@ class Cluster:
     def start(self) -> None:
         if self._started:
             return
-        for name, value in RAY_SETTINGS.items():
+        for name, value in (RAY_SETTINGS | ({} if self.address else OWN_RAY_SETTINGS)).items():
             os.environ.setdefault(name, value)
 
         self._divert_logs()
