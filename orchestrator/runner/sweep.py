@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from orchestrator.analysis.evidence import keep_validation
 from orchestrator.analysis.findings import champion
 from orchestrator.analysis.rare_classes import rare_class_notes
 from orchestrator.datasets.sheet import contact_sheet
@@ -82,9 +83,8 @@ class Sweep:
     def _submit(self, queue: TaskQueue, variant: Configuration, seed: int) -> None:
         for fold in range(self.study.folds or 1):
             task = self.trainer.task(variant, seed, variant.epochs, fold=fold)
-            queue.submit(
-                Request(replace(task, views=tuple(self.study.views)), variant.record, seed)
-            )
+            task = replace(task, views=tuple(self.study.views), compared=True)
+            queue.submit(Request(task, variant.record, seed))
 
     def conclude(self, recorder: Recorder, inputs: Path) -> None:
         study, tracker, workspace = self.study, recorder.tracker, self.context.workspace
@@ -122,6 +122,8 @@ class Sweep:
             (folder / plan.path.name).write_bytes(plan.source)
         if not plan.has_data:
             return
+        with optional("The copy of the validation labels", notes):
+            self.study.validation_sets = keep_validation(dataset, self.context.workspace)
         with optional("The dataset's audit", notes):
             (folder / "audit.json").write_text(json.dumps(dataset.audit, indent=1))
         with optional("The contact sheet", notes):

@@ -33,6 +33,8 @@ class TrialFiles:
         """Predictions drawn on validation images, the same ones for every trial of a study."""
         self.matches = folder / "matches.safetensors"
         """The validation split's `nets.evaluation.Matches`, for resampling images."""
+        self.detections = folder / "detections.parquet"
+        """What it found on the validation split: see `storage.detections`."""
         self.out = folder / "out"
         """The own folder of a program that trains it."""
         self.log = folder / "output.log"

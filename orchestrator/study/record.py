@@ -170,6 +170,8 @@ class Study(BaseModel):
     """For each of them."""
     test_images: int = 0
     validation_images: int = 0
+    validation_sets: list[str] = []
+    """The key of each fold's stored validation labels: see `analysis.evidence`."""
     latency_method: str = ""
     code_version: str
     parent_run_id: str = ""

@@ -100,6 +100,9 @@ class Task(ABC):
     """The runner sets it, for the tasks that this one requires too."""
     views: Sequence[str] = ()
     """Those of `Configuration.views` to score it on. `metrics` then has `views/<metric>`."""
+    compared: bool = False
+    """Its trial is compared with others. If an earlier release stored it without its validation
+    detections, it now gains them where it can, without training."""
 
     @abstractmethod
     def run(self, context: Context, report: Report) -> None:

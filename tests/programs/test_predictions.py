@@ -1,11 +1,13 @@
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from nets.errors import InputError
 from nets.evaluation.matches import Matches
+from orchestrator.storage.detections import load_detections
 from orchestrator.trainers.programs.predictions import read_predictions
 
 SCENES = {"data.simulated": {"train": 4, "val": 4, "test": 3}}
@@ -33,6 +35,20 @@ def test_predictions_of_the_exported_labels_score_perfectly(folder):
     assert Matches.load(folder.files.matches) and folder.files.examples.is_file()
     folder.run(folder.grid[0].task(1, 0))
     assert len(list(folder.workspace.datasets.glob("exports/*/data.yaml"))) == 1
+
+
+def test_detections_are_kept_and_an_earlier_trial_gains_them_from_its_predictions(folder):
+    folder.script(CHEAT)
+    folder.study("{data}", metric="map50_95", settings=SCENES)
+    folder.run(task := replace(folder.plan(), compared=True))
+    path, val = folder.files.detections, folder.context.dataset.val
+    assert np.allclose(load_detections(path, val.digest).boxes, val.truth.boxes, atol=1e-2)
+    kept = path.read_bytes()
+    path.unlink()
+    assert task.is_done(task.result(folder.context)) and path.read_bytes() == kept
+    path.unlink()
+    shutil.rmtree(folder.files.out)
+    assert task.is_done(task.result(folder.context)) and not path.exists()
 
 
 def test_the_dataset_decides_the_identity_only_of_a_program_that_is_given_it(folder):

@@ -7,12 +7,14 @@ import numpy as np
 import pytest
 
 from nets.evaluation.matches import Matches
+from nets.evaluation.metrics import score
 from nets.evaluation.names import METRICS
 from nets.evaluation.views import VIEWS, affordable_views
 from nets.recipes import configure
 from orchestrator.datasets.load import load_dataset
 from orchestrator.runner import variants
 from orchestrator.storage.backend import Storage
+from orchestrator.storage.detections import load_detections
 from orchestrator.storage.files import TrialFiles
 from orchestrator.trainers import read_plan, trainer_class
 from orchestrator.trainers.contract import Context, Hardware
@@ -38,7 +40,7 @@ def trained(tmp_path_factory):
     dataset = load_dataset(plan.base.data, workspace.datasets)
     trainer = trainer_class("detector")(plan, dataset, Hardware("CPU", False, "fp32"), workspace)
     context = Context(dataset, workspace, Storage.at(str(workspace.root)))
-    task = replace(variants.grid(trainer)[0].task(0, 10), views=SOME)
+    task = replace(variants.grid(trainer)[0].task(0, 10), views=SOME, compared=True)
     return task, context, run(task, context)
 
 
@@ -50,6 +52,7 @@ def without_views(trained, tmp_path):
     files = TrialFiles.of(storage, task.identity)
     shutil.copytree(TrialFiles.of(context.workspace, task.identity).folder, files.folder)
     shutil.rmtree(files.view("").parent)
+    files.detections.unlink()
     scores = {key: result.scores[key] for key in task.score_keys.values()}
     result.model_copy(update={"scores": scores}).write(files.folder)
     moved = {"workspace": Workspace(tmp_path / "runs"), "storage": Storage.at(str(storage.root))}
@@ -76,6 +79,17 @@ def test_a_stored_trial_gains_its_views_without_training(trained, without_views)
     assert all(
         p.is_file() for p in TrialFiles.of(context.workspace, task.identity).all_matches(SOME)
     )
+
+
+def test_a_stored_trial_gains_the_detections_that_it_was_scored_on(trained, without_views):
+    (task, first, result), (context, _) = trained, without_views
+    task, val = replace(task, views=()), context.dataset.val
+    assert replace(task, compared=False).is_done(task.result(context))
+    assert not task.is_done(task.result(context))
+    assert run(task, context).history == result.history
+    for workspace in (first.workspace, context.workspace):
+        found = load_detections(TrialFiles.of(workspace, task.identity).detections, val.digest)
+        assert score(val.truth, found).flat() == result.scores[task.score_keys[""]]
 
 
 def test_one_without_weights_keeps_its_standard_score(trained, without_views):

@@ -99,6 +99,16 @@ class DetectorTask(Task):
         """Where a result keeps that view's scores. They are empty if it had no weights to score."""
         return digest_of(self.score_keys[""], view)
 
+    @property
+    def detections_key(self) -> str:
+        """A result has this key once its detections are kept, or there are no weights to ask."""
+        return digest_of(self.score_keys[""], "detections")
+
+    @property
+    def extra_keys(self) -> list[str]:
+        """Of what it is asked for besides its scores. None of it is worth training again."""
+        return [*map(self.view_key, self.views), *[self.detections_key] * self.compared]
+
     def run(self, context: Context, report: Report) -> None:
         from orchestrator.trainers.detector.training import train
 
@@ -111,8 +121,7 @@ class DetectorTask(Task):
             return False
         if self.until < self.epochs:
             return len(result.history) >= self.until
-        keys = [*self.score_keys.values(), *map(self.view_key, self.views)]
-        return all(key in result.scores for key in keys)
+        return all(key in result.scores for key in (*self.score_keys.values(), *self.extra_keys))
 
     def result(self, context: Context) -> Result:
         result, files = super().result(context), TrialFiles.of(context.workspace, self.identity)

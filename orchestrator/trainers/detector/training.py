@@ -11,6 +11,7 @@ from pathlib import Path
 import torch
 
 from nets.errors import InputError
+from nets.evaluation.detections import Detections
 from nets.evaluation.figures import draw_figures
 from nets.evaluation.metrics import score
 from nets.evaluation.names import DEFAULT_CONFIDENCE
@@ -28,6 +29,7 @@ from nets.training.trainer import Trainer
 from nets.usercode import located
 from orchestrator.datasets.parts import Part
 from orchestrator.datasets.store import open_samples
+from orchestrator.storage.detections import save_detections
 from orchestrator.storage.files import RESULT, Result, TrialFiles
 from orchestrator.storage.trials import CHECKPOINT, PREVIOUS, TrialStore
 from orchestrator.study.record import optional
@@ -65,8 +67,8 @@ class _Run:
         if task.is_done(result):
             return
         if result.scores and not self.files.weights.exists():
-            if replace(task, views=()).is_done(result):
-                self.go_without_views(report)
+            if replace(task, views=(), compared=False).is_done(result):
+                self.go_without_extras(report)
                 return
             # They describe weights that were deleted, so train again.
             result.scores, result.training = {}, uuid.uuid4().hex
@@ -194,9 +196,19 @@ class _Run:
                     with optional("A trial's figures", self.result.notes):
                         draw_figures(samples, detections, scores, files.figures)
                     self.store.publish(self.folder, files.matches, *files.figures.glob("*"))
+                    self.keep_detections(detections)
                 stored[key] = scores.flat()
             # Validation comes first, and its threshold holds for the other sets.
             confidence = stored[key].get("confidence", DEFAULT_CONFIDENCE)
+        if self.task.detections_key not in stored:
+            self.keep_detections(
+                predictor.detect_for_scoring(self.samples(self.context.dataset.val))
+            )
+
+    def keep_detections(self, detections: Detections) -> None:
+        save_detections(self.files.detections, detections, self.context.dataset.val.digest)
+        self.store.publish(self.folder, self.files.detections)
+        self.result.scores[self.task.detections_key] = {}
 
     def score_view(self, predictor: Predictor, view: str) -> None:
         if not self.result.scores.get(key := self.task.view_key(view)):
@@ -206,12 +218,12 @@ class _Run:
             self.store.publish(self.folder, path)
             self.result.scores[key] = scores.metrics
 
-    def go_without_views(self, report: Report) -> None:
-        """The weights were deleted, and a steadier score is not worth training them again."""
+    def go_without_extras(self, report: Report) -> None:
+        """The weights were deleted, and views and detections are not worth training them again."""
         report({})  # Every worker has read the result before it changes.
         if self.context.rank == 0:
-            for view in self.task.views:
-                self.result.scores.setdefault(self.task.view_key(view), {})
+            for key in self.task.extra_keys:
+                self.result.scores.setdefault(key, {})
             self.record()
 
     def save(self, model: Detector, confidence: float | None) -> None:

@@ -17,6 +17,7 @@ from nets.evaluation.metrics import score
 from nets.evaluation.names import DEFAULT_CONFIDENCE
 from orchestrator.datasets.export import export_splits, exported_stems
 from orchestrator.datasets.parts import Dataset, Part, digest_of
+from orchestrator.storage.detections import save_detections
 from orchestrator.storage.files import Result, TrialFiles
 from orchestrator.study.record import optional
 from orchestrator.trainers.detector.task import scored_sets
@@ -99,12 +100,20 @@ def score_predictions(
         if not prefix:  # Validation comes first, and its threshold holds for the other sets.
             confidence = scores.metrics.get("confidence", DEFAULT_CONFIDENCE)
             scores.matches.save(files.matches)
+            save_detections(files.detections, detections, part.digest)
             with optional("A trial's figures", result.notes):
                 from nets.evaluation.figures import draw_figures  # Matplotlib is slow to import.
                 from orchestrator.datasets.store import open_samples
 
                 samples = open_samples(dataset, part, FIGURE_SIZE, cache)
                 draw_figures(samples, detections, scores, files.figures)
+
+
+def keep_detections(dataset: Dataset, files: TrialFiles) -> None:
+    """For a trial whose predictions an earlier release scored."""
+    stems = exported_stems(splits(dataset))["val"]
+    found = read_predictions(files.out / predictions_file("val"), stems, dataset.classes)
+    save_detections(files.detections, found, dataset.val.digest)
 
 
 def _within(detections: Detections, split: Part, part: Part) -> Detections:

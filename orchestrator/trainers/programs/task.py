@@ -1,10 +1,11 @@
 """One trial of a program, as the driver asks for it and reads its result."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from nets.errors import suggest
+from nets.errors import InputError, suggest
 from orchestrator.storage.files import Result, TrialFiles
 from orchestrator.trainers.contract import NOT_FINITE, Context, Report, Task
 from orchestrator.trainers.programs.history import Row
@@ -56,6 +57,13 @@ class ProgramTask(Task):
         result = super().result(context)
         if result.diverged:
             return result
+        files = TrialFiles.of(context.workspace, self.identity)
+        scored = result.scores.get(self.score_keys.get("", ""))
+        if self.compared and scored and not files.detections.exists():
+            from orchestrator.trainers.programs.predictions import keep_detections
+
+            with suppress(OSError, InputError):  # The program's own files may have been cleared.
+                keep_detections(context.dataset, files)
         if self.is_done(result) and self.metric not in (found := self._scores(result)):
             if NOT_FINITE + self.metric in found:
                 result.diverged = f"Its last {self.metric} is not finite: NaN or infinite."
