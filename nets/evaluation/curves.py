@@ -19,6 +19,16 @@ def coco_curves(weights: NDArray, hits: NDArray, counted: NDArray, targets: NDAr
     return _envelope_at(found, seen, targets, RECALLS)
 
 
+def curve_at_one_iou(weights: NDArray, hit: NDArray, false: NDArray, targets: NDArray) -> NDArray:
+    """(R, recalls): as `coco_curves`, from a plain flag (D,) for true and for false positives."""
+    rows = np.flatnonzero(hit)
+    end = rows.max(initial=0)
+    found = _sums_before(weights[:, rows])
+    seen = found.copy()
+    seen[:, 1:] += _sums_before(weights[:, :end] * false[:end])[:, rows]
+    return _envelope_at(found[:, None], seen[:, None], targets, RECALLS)[:, 0]
+
+
 def yolov7_curves(weights: NDArray, hits: NDArray, counted: NDArray, targets: NDArray) -> NDArray:
     """(R, IoUs, recalls): YOLOv7's interpolated envelope, in closed form.
 

@@ -27,6 +27,11 @@ _BANDS = {
 
 
 def match(truth: Truth, detections: Detections) -> Matches:
+    return judge(truth, detections)[0]
+
+
+def judge(truth: Truth, detections: Detections) -> tuple[Matches, Detections, NDArray[np.bool_]]:
+    """The matches, the detections in their order, and which targets (M,) mAP50 counts as found."""
     images, classes = len(truth.sizes), len(truth.classes)
     # Narrow integers are sorted by radix. Equal scores go by image, as in pycocotools.
     image = detections.image.astype(np.min_scalar_type(images))
@@ -53,7 +58,8 @@ def match(truth: Truth, detections: Detections) -> Matches:
         wanted[view] &= (low <= target_area) & (target_area <= high)
         counted[view] *= within_limit & (low <= area) & (area <= high)
     bands = slice(len(_BANDS))
-    hits[bands], excused = _coco(pairs[within_limit[pairs.detection]], groups, wanted[bands], truth)
+    scored = pairs[within_limit[pairs.detection]]
+    hits[bands], excused, taken = _coco(scored, groups, wanted[bands], truth)
     counted[bands] = (counted[bands] & ~excused) | hits[bands]
 
     on_crowd = truth.crowd[pairs.target]
@@ -63,7 +69,7 @@ def match(truth: Truth, detections: Detections) -> Matches:
 
     # Compared in the scores' own format, as a `Predictor` compares them with a threshold.
     steps = np.searchsorted(CONFIDENCES.astype(found.scores.dtype), found.scores, "right") - 1
-    return Matches(
+    matches = Matches(
         images=images,
         starts=np.searchsorted(found.labels, np.arange(classes + 1)),
         image=image[order],
@@ -74,6 +80,7 @@ def match(truth: Truth, detections: Detections) -> Matches:
         target_label=truth.labels,
         wanted=wanted,
     )
+    return matches, found, (taken[View.ALL] & 1).astype(bool)
 
 
 def _iou_bits(iou: NDArray, *, inclusive: bool) -> NDArray[np.uint16]:
@@ -83,8 +90,9 @@ def _iou_bits(iou: NDArray, *, inclusive: bool) -> NDArray[np.uint16]:
 
 def _coco(
     pairs: Overlaps, groups: NDArray, wanted: NDArray, truth: Truth
-) -> tuple[NDArray, NDArray]:
-    """IoU bits (bands, D) of the detections that take a wanted target, and an unwanted one.
+) -> tuple[NDArray, NDArray, NDArray]:
+    """IoU bits (bands, D) of the detections that take a wanted target, and an unwanted one, and
+    those (bands, M) of the targets that are taken.
 
     In score order, each takes the best free target: wanted ones first, then by IoU, then the later
     one. Images and classes do not compete, so each turn serves one detection from all of them.
@@ -117,7 +125,7 @@ def _coco(
         placed[d] |= won
         hits[d] |= won * is_wanted[rows]
         taken[t] |= won * ~reusable[t]
-    return hits.reshape(bands, -1), (placed & ~hits).reshape(bands, -1)
+    return hits.reshape(bands, -1), (placed & ~hits).reshape(bands, -1), taken.reshape(bands, -1)
 
 
 def _yolov7(pairs: Overlaps, detections: int) -> NDArray[np.uint16]:

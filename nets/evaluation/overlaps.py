@@ -60,9 +60,14 @@ def split_difficult(pairs: Overlaps, own_class: NDArray, truth: Truth) -> tuple[
 
 
 def find_overlaps(
-    boxes: NDArray, groups: NDArray, targets: NDArray, target_groups: NDArray, regions: NDArray
+    boxes: NDArray,
+    groups: NDArray,
+    targets: NDArray,
+    target_groups: NDArray,
+    regions: NDArray,
+    least: float = MIN_IOU,
 ) -> Overlaps:
-    """Pairs in one group with an IoU of `MIN_IOU` or more.
+    """Pairs in one group with an IoU of `least` or more, which is at most 0.5.
 
     As in COCO, the overlap with a crowd region is the share of the detection that lies inside it.
     """
@@ -72,14 +77,16 @@ def find_overlaps(
     area, target_area = areas(boxes), areas(targets)
 
     parts = [(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))]
-    # A target that covers half of a box covers its centre.
-    for d, t in Grid((boxes[:, :2] + boxes[:, 2:]) / 2, groups, targets, target_groups).pairs():
+    # A target that covers half of a box covers its centre. One that covers less lies near it.
+    margin = (targets[:, 2:] - targets[:, :2]) * (0.5 / least - 1)
+    reach = targets + np.hstack([-margin, margin])
+    for d, t in Grid((boxes[:, :2] + boxes[:, 2:]) / 2, groups, reach, target_groups).pairs():
         width = np.minimum(x2[d], right[t]) - np.maximum(x1[d], left[t])
         height = np.minimum(y2[d], bottom[t]) - np.maximum(y1[d], top[t])
         near = np.flatnonzero((width > 0) & (height > 0))
         d, t, shared = d[near], t[near], (width * height)[near]
         iou = shared / np.where(regions[t], area[d], area[d] + target_area[t] - shared)
-        near = np.flatnonzero(iou >= MIN_IOU)
+        near = np.flatnonzero(iou >= least)
         parts.append((d[near], t[near], iou[near]))
     pairs = Overlaps(*map(np.concatenate, zip(*parts, strict=True)))
     return pairs[np.argsort(pairs.detection * len(targets) + pairs.target)]

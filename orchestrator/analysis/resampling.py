@@ -30,7 +30,14 @@ def replicates(matches: Matches, metric: str, images: NDArray | None = None) -> 
 
     `images` are the ascending indices of those that count, by default all.
     """
-    images = np.arange(matches.images) if images is None else images
+    counts, factor = weightings(matches.images, images)
+    scores = matches.resampled(metric, counts)
+    return factor * (scores - scores.mean())
+
+
+def weightings(count: int, images: NDArray | None = None) -> tuple[NDArray, float]:
+    """Weights (REPLICATES, count) of the images, and the factor for a score's deviations."""
+    images = np.arange(count) if images is None else images
     blocks = min(REPLICATES - 1, len(images))
     # Neighbours share a block, since frames of a video or tiles of a scene follow each other.
     block = np.arange(len(images)) * blocks // len(images)
@@ -38,11 +45,10 @@ def replicates(matches: Matches, metric: str, images: NDArray | None = None) -> 
     signs = np.ones((1, 1), int)
     while len(signs) < REPLICATES:
         signs = np.kron([[1, 1], [1, -1]], signs)
-    counts = np.zeros((REPLICATES, matches.images), int)
+    counts = np.zeros((REPLICATES, count), np.int32)
     counts[:, images] = 2 + signs[:, 1 + block]
-    scores = matches.resampled(metric, counts)
     unbiased = blocks / max(blocks - 1, 1) * (REPLICATES - 1) / REPLICATES
-    return 2 * np.sqrt(unbiased) * (scores - scores.mean())
+    return counts, 2 * np.sqrt(unbiased)
 
 
 def add_replicates(study: Study, trials: Sequence[Trial], workspace: Workspace) -> None:
