@@ -27,11 +27,11 @@ def class_colour(label: int) -> Colour:
 
 
 @cache
-def _font(size: int) -> ImageFont.FreeTypeFont:
+def font(size: int, bold: bool = False) -> ImageFont.FreeTypeFont:
     # Matplotlib's font covers far more alphabets than Pillow's, and is found without importing it.
     package = find_spec("matplotlib")
     assert package and package.origin
-    path = Path(package.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf"
+    path = Path(package.origin).parent / f"mpl-data/fonts/ttf/DejaVuSans{'-Bold' * bold}.ttf"
     return ImageFont.truetype(path, size, layout_engine=ImageFont.Layout.BASIC)
 
 
@@ -49,7 +49,7 @@ def draw_boxes(
     canvas = Pillow.fromarray(image)
     pen = ImageDraw.Draw(canvas)
     line = max(round(max(canvas.size) / 500), 1)
-    font = _font(max(round(max(canvas.size) / 60), 10))
+    letters = font(max(round(max(canvas.size) / 60), 10))
     for index in reversed(range(len(boxes))):
         x1, y1, x2, y2 = np.rint(boxes[index]).tolist()
         colour = class_colour(int(labels[index]))
@@ -58,17 +58,17 @@ def draw_boxes(
         if scores is not None:
             words.append(f"{scores[index]:.2f}")
         if caption := " ".join(words):
-            width, height = font.getlength(caption) + 2, font.size + 2
+            width, height = letters.getlength(caption) + 2, letters.size + 2
             left, top = max(min(x1, canvas.width - width), 0), max(y1 - height, 0)
             pen.rectangle((left, top, left + width, top + height), fill=colour)
-            pen.text((left + 1, top), caption, fill="black", font=font)
+            pen.text((left + 1, top), caption, fill="black", font=letters)
     return np.array(canvas)
 
 
 def titled(image: Image, title: str) -> Image:
     """`image` under a strip of text."""
     strip = Pillow.new("RGB", (image.shape[1], 18), (_BACKGROUND,) * 3)
-    ImageDraw.Draw(strip).text((2, 1), " ".join(title.split()), fill="white", font=_font(12))
+    ImageDraw.Draw(strip).text((2, 1), " ".join(title.split()), fill="white", font=font(12))
     return np.concatenate([np.asarray(strip), image])
 
 

@@ -10,6 +10,7 @@ from nets.evaluation.curves import IOUS, RECALLS
 from nets.evaluation.detections import Detections
 from nets.evaluation.matches import View
 from nets.evaluation.metrics import score
+from nets.evaluation.outcomes import outcomes
 from nets.samples import Truth
 
 BANDS = {View.ALL: (0, np.inf), View.SMALL: (0, 32**2), View.MEDIUM: (32**2, 96**2)}
@@ -132,4 +133,4 @@ def test_only_a_match_with_a_difficult_object_is_excused(boxes, label, false):
     assert metrics["yolov7_map50"] == pytest.approx(1 / (1 + false), abs=0.01)
     expected = np.zeros((3, 3), int)
     expected[label, label], expected[2, label] = 1, false
-    assert np.array_equal(confusion_matrix(truth, found), expected)
+    assert np.array_equal(confusion_matrix(outcomes(truth, found)), expected)

@@ -7,8 +7,11 @@ from PIL import Image
 from nets.evaluation.confusion import confusion_matrix
 from nets.evaluation.detections import Detections
 from nets.evaluation.drawing import class_colour, draw_boxes, sheet
+from nets.evaluation.examples import marks
 from nets.evaluation.figures import draw_figures
 from nets.evaluation.metrics import score
+from nets.evaluation.outcomes import outcomes
+from nets.evaluation.panels import FALSE, HIT, MISSED, Mark, tile
 from nets.samples import Samples, Truth
 
 
@@ -29,7 +32,7 @@ def test_confusion_tells_mistakes_misses_and_false_alarms_apart():
         scores=np.array([0.9, 0.5, 0.9, 0.9, 0.9]),
         labels=np.array([1, 0, 1, 1, 0]),
     )
-    assert confusion_matrix(truth, found).tolist() == [[1, 1, 0], [0, 0, 1], [1, 1, 0]]
+    assert confusion_matrix(outcomes(truth, found)).tolist() == [[1, 1, 0], [0, 0, 1], [1, 1, 0]]
 
 
 @pytest.mark.parametrize("classes", [2, 30])
@@ -44,8 +47,56 @@ def test_figures_take_any_names_and_show_the_same_images(random_case, tmp_path, 
         pages.append(np.asarray(Image.open(tmp_path / "predictions.jpg")))
     written = sorted(path.name for path in tmp_path.iterdir())
     assert written == ["confusion.png", "pr_curves.png", "predictions.jpg"]
-    assert np.array_equal(pages[0][:, :360], pages[1][:, :360])
-    assert not np.array_equal(*pages)
+    assert np.median(pages[0][110:590], (0, 2))[250] == np.median(pages[1][110:590], (0, 2))[250]
+    assert pages[0].shape == pages[1].shape and not np.array_equal(*pages)
+
+
+def ships(count):
+    boxes = np.array([[20 * place, 0, 20 * place + 10, 10] for place in range(count + 1)], float)
+    zeros = np.zeros(count + 1, int)
+    truth = Truth(
+        classes=("ship",),
+        names=["only"],
+        sizes=np.array([[20 * count + 20, 20]]),
+        image=zeros[1:],
+        boxes=boxes[:-1],
+        labels=zeros[1:],
+        crowd=zeros[1:] > 0,
+    )
+    return truth, Detections(image=zeros, boxes=boxes, scores=zeros + 0.9, labels=zeros)
+
+
+def test_one_false_box_is_paler_than_three_misses_and_many_hits(tmp_path):
+    truth, found = ships(197)
+    samples = Samples(truth=truth, images=[np.zeros((2, 64, 3), np.uint8)], image_size=64)
+    draw_figures(samples, found[3:], score(truth, found[3:]), tmp_path)
+    grey = np.asarray(Image.open(tmp_path / "confusion.png").convert("L"))
+    hits, missed, false, empty = grey[np.ix_([100, 320], [240, 480])].flat
+    assert hits < missed < false < empty
+
+
+def test_hits_misses_and_false_boxes_are_marked_apart():
+    truth, found = ships(2)
+    judged = outcomes(truth, found[1:])
+    assert [(mark.box[0], mark.line) for mark in marks(judged, 0)] == [
+        (20, HIT),
+        (40, FALSE),
+        (0, MISSED),
+    ]
+    assert [[mark.line for mark in marks(judged, 0, about=row)] for row in (0, 1)] == [
+        [MISSED],
+        [HIT],
+    ]
+
+
+@pytest.mark.parametrize("shade", [0, 128, 255])
+def test_the_marks_differ_in_grey_on_any_image(shade):
+    image, dashes = np.full((50, 50, 3), shade, np.uint8), []
+    for line in (HIT, MISSED, FALSE):
+        drawn = tile(image, (100, 100), 200, [Mark((30, 30, 70, 70), line)], (25, 25, 75, 75))
+        top = np.asarray(drawn.convert("L"))[18, 15:185] > 100
+        dashes.append(np.count_nonzero(np.diff(top)) // 2)
+    assert dashes[0] == 1 and 4 <= dashes[1] <= dashes[2] / 2
 
 
 def test_boxes_are_drawn_in_place_on_a_copy():
