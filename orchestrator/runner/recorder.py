@@ -94,7 +94,11 @@ class Recorder:
             self._next_save = now + (time.monotonic() - now) / SAVING_SHARE
 
     def reveal_test_scores(self, variants: set[str]) -> None:
-        """Test scores stay out of the record until the choice that they must not steer is made."""
+        """Test scores stay out of the record until the choice that they must not steer is made.
+
+        Those of other variants than these are then kept aside, for whoever asks for them.
+        """
         for trial in self.study.trials:
-            if trial.stage == "compare" and trial.variant in variants:
-                trial.metrics |= self._test_scores[trial.identity]
+            if trial.stage == "compare" and variants:
+                shown = trial.metrics if trial.variant in variants else trial.withheld
+                shown |= self._test_scores[trial.identity]

@@ -54,6 +54,8 @@ class Variant(BaseModel):
     """Its trainer's kind. Empty in earlier formats, which had only the study's."""
     settings: dict[str, JsonValue]
     """Every resolved key, dotted."""
+    resolved: dict[str, JsonValue] = {}
+    """What its trainer chose where the settings left it open."""
     initialisation: str
     """In words: from scratch, or from which weights and what was not loaded."""
     cost: dict[str, float]
@@ -82,6 +84,8 @@ class Trial(BaseModel):
     `map50`, `map50_95`, ... Others are `class/<name>/<metric>`, `set/<name>/<metric>` for slices
     and extra sets, `test/<metric>`, `views/<metric>` and `best_epoch/<metric>`. Undefined ones are
     absent."""
+    withheld: dict[str, float] = {}
+    """Once the champion is chosen: the test scores that are shown only when they are asked for."""
     replicates: dict[str, list[float]] = {}
     """How far the score that decides moves when the validation images are reweighted. Every
     trial has the same weights. See `analysis.resampling`."""
@@ -112,8 +116,35 @@ class Search(BaseModel):
     """It stopped within its budget, to leave the finalists their share of `Study.hours`."""
 
 
+class Split(BaseModel):
+    images: int
+    boxes: int
+
+
+class Rerun(BaseModel):
+    """How to run a study again from the copy of its files."""
+
+    command: str
+    folder: str = ""
+    """Where to give it, inside the copy."""
+    files: list[str] = []
+    lacks: dict[str, str] = {}
+    """The paths that it needs and the copy does not hold, each with the reason."""
+
+
+class View(BaseModel):
+    """What a reader changed after a study had run. A view is never stored as the study."""
+
+    report: str
+    """The name of its report's folder."""
+    planned: dict[str, JsonValue] = {}
+    """The study's own `baseline`, `metric` or `margin`, where the view has another."""
+    tested: list[str] = []
+    """The variants whose test scores were asked for."""
+
+
 class Study(BaseModel):
-    format: Literal[3] = 3
+    format: Literal[4] = 4
     name: str
     question: str
     notes: list[str] = []
@@ -172,17 +203,24 @@ class Study(BaseModel):
     validation_images: int = 0
     validation_sets: list[str] = []
     """The key of each fold's stored validation labels: see `analysis.evidence`."""
+    splits: dict[str, Split] = {}
+    """`train`, `val` and any `test`. With folds, the first fold's."""
+    class_count: int = 0
     latency_method: str = ""
     code_version: str
+    libraries: dict[str, str] = {}
+    """The versions of those that train and score, by name."""
+    rerun: Rerun | None = None
+    view: View | None = None
     parent_run_id: str = ""
 
     @model_validator(mode="before")
     @classmethod
     def _migrate(cls, record: Any) -> Any:
-        if not isinstance(record, dict) or record.get("format") not in (1, 2):
+        if not isinstance(record, dict) or record.get("format") not in (1, 2, 3):
             return record
-        # Format 3 only adds fields.
-        return (from_format_1(record) if record["format"] == 1 else record) | {"format": 3}
+        # Formats 3 and 4 only add fields.
+        return (from_format_1(record) if record["format"] == 1 else record) | {"format": 4}
 
     @model_validator(mode="after")
     def _take_direction(self) -> Self:
@@ -194,6 +232,16 @@ class Study(BaseModel):
         """The trainer's declaration of a metric, or a plain one if it made none."""
         plain = Metric(name=name, label=name, better=self.better)
         return next((metric for metric in self.metrics if metric.name == name), plain)
+
+    @property
+    def report_name(self) -> str:
+        """That of its report's folder."""
+        return self.view.report if self.view else self.name
+
+    @property
+    def in_hindsight(self) -> bool:
+        """Its baseline, metric or margin was chosen after the trials had run."""
+        return bool(self.view and self.view.planned)
 
     @property
     def counted(self) -> list[Trial]:

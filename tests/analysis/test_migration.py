@@ -50,7 +50,7 @@ GANS = {"a": {"sifid": 0.5, "diversity": 0.6}, "b": {"sifid": 0.3, "diversity": 
 def test_detectors(stored):
     study = stored({"a": {"map75": 0.3}, "b": {"map75": 0.5}}, "map75", "a")
     record = study.record
-    assert (record.format, record.trainer, record.registers) == (3, "detector", True)
+    assert (record.format, record.trainer, record.registers) == (4, "detector", True)
     assert (record.metrics, study.champion) == (detector.METRICS, "b")
     assert Study.model_validate_json(record.model_dump_json()) == record
 
@@ -58,7 +58,7 @@ def test_detectors(stored):
 def test_tuned_gans_rank_by_the_lowest_sifid(stored):
     study = stored(GANS, "sifid", "a")
     record = study.record
-    assert (record.format, record.trainer, record.registers) == (3, "consingan", False)
+    assert (record.format, record.trainer, record.registers) == (4, "consingan", False)
     assert (record.metrics, study.champion) == (consingan.METRICS, "b")
 
 
@@ -76,7 +76,7 @@ def test_tuning_that_stopped_before_its_baseline_was_trained(stored, scores):
     assert ("The search ran 2 trials" in study.report.read_text()) == bool(scores)
 
 
-@pytest.mark.parametrize("changes", [{"format": 4}, {"variants": None}, {"trials": [{}]}])
+@pytest.mark.parametrize("changes", [{"format": 5}, {"variants": None}, {"trials": [{}]}])
 def test_a_newer_or_damaged_record_is_named(stored, changes):
     with pytest.raises(InputError, match=r"old\.json is damaged or was written by a newer"):
         stored(GANS, "sifid", "a", **changes)
