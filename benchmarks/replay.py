@@ -15,8 +15,9 @@ import numpy as np
 
 from nets.errors import InputError
 from orchestrator.cli import run
-from orchestrator.search.candidates import Assessment, Candidate, Search
+from orchestrator.search.candidates import Candidate, Search
 from orchestrator.search.halving import rungs
+from orchestrator.search.proposals import Assessment
 from orchestrator.study.identity import digest
 from orchestrator.study.plan import Levels, Plan
 from orchestrator.study.record import Study

@@ -8,9 +8,10 @@ from typing import Any
 from orchestrator.runner.judging import Row, Rungs
 from orchestrator.runner.preparation import Preparation
 from orchestrator.runner.queue import Request, TaskQueue
-from orchestrator.search.candidates import Assessment, Candidate, Search, levels_key
+from orchestrator.search.candidates import Candidate, Search
 from orchestrator.search.database import is_stored
 from orchestrator.search.halving import score
+from orchestrator.search.proposals import Assessment, levels_key
 from orchestrator.storage.files import Result
 from orchestrator.storage.trials import TrialStore
 from orchestrator.study import record
@@ -71,7 +72,7 @@ class SearchRun:
         queue, search, study = self.queue, self.search, self.study
         guards = (metric.name for metric in self._guards)
         study.search = record.Search(objectives=[study.metric, *guards, *self.section.minimize])
-        if not search.allows(self.baseline.record.cost):
+        if not search.proposals.allows(self.baseline.record.cost):
             study.notes.append("The baseline exceeds search.limits, and can still be the champion.")
         for candidate in search.candidates:
             if candidate.state == "running":  # Entered now, to keep the record in proposal order.

@@ -9,16 +9,13 @@ to finish, has a second trial for its result.
 """
 
 import copy
-import json
 import math
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from time import monotonic
-from typing import Literal
 
 import optuna
 from optuna.study import StudyDirection
@@ -27,6 +24,7 @@ from optuna.trial import FrozenTrial, TrialState
 from nets.errors import InputError
 from orchestrator.search.database import open_database
 from orchestrator.search.halving import Rung, Standing, as_good
+from orchestrator.search.proposals import Assessment, Proposals
 from orchestrator.search.sampling import Params, Space
 from orchestrator.study.identity import digest
 from orchestrator.study.plan import Levels, Plan
@@ -37,22 +35,7 @@ FORMAT = 4
 """In format 2, a candidate's progress is an attribute of its trial. Up to 3, pruning is final."""
 RANDOM_START = 10
 """Candidates that must have ended before TPE has enough to learn from."""
-DRAWS_PER_KNOWN = 20
-"""The space is exhausted when this many draws for each known point give nothing new."""
-MOST_REFUSALS = 300
-"""Or when this many new points in a row cannot be trained."""
 Progress = tuple[Status, list[Standing | None]]
-
-
-@dataclass(frozen=True)
-class Assessment:
-    """What is known of a configuration before training it."""
-
-    digest: str
-    cost: dict[str, float]
-    rungs: list[int]
-    pauses: bool = True
-    """Otherwise it would have to start again to go on, so once pruned it stays so."""
 
 
 @dataclass
@@ -97,8 +80,8 @@ class Search:
         """
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         storage = open_database(database) if database else None
-        self.plan, self.section, self.assess = plan, section, assess
-        self.space = Space(plan, section)
+        self.section, self.space = section, Space(plan, section)
+        self.proposals = Proposals(self.space, section, assess)
         directions = [StudyDirection.MAXIMIZE] + [StudyDirection.MINIMIZE] * costs
         self.study = optuna.create_study(
             storage=storage, study_name=name, directions=directions, load_if_exists=True
@@ -110,10 +93,6 @@ class Search:
             )
 
         self.candidates: list[Candidate] = []
-        self.exhausted = False
-        self._drawn: set[str] = set()
-        self._digests: set[str] = set()
-        self._impossible: list[str] = []
         self._rungs: dict[int, Rung] = defaultdict(partial(Rung, section.halving))
         """What each epoch's rung has seen. Scores of different epochs are never compared."""
         trials = self.study.get_trials(deepcopy=False)
@@ -143,10 +122,8 @@ class Search:
 
     def _add(self, params: Params, levels: Levels, trial_number: int) -> Candidate:
         number = len(self.candidates) + 1
-        candidate = Candidate(number, params, levels, self.assess(levels), trial_number)
+        candidate = Candidate(number, params, levels, self.proposals.take(levels), trial_number)
         self.candidates.append(candidate)
-        self._drawn.add(levels_key(levels))
-        self._digests.add(candidate.assessment.digest)
         return candidate
 
     @property
@@ -158,7 +135,7 @@ class Search:
     def unfinished(self) -> bool:
         """Whether its budget would allow more training."""
         trials, hours = self.section.trials or math.inf, self.section.hours or math.inf
-        more = len(self.candidates) < trials and not self.exhausted
+        more = len(self.candidates) < trials and not self.proposals.exhausted
         return bool(self._unfinished or (self.seconds < 3600 * hours and (more or self.overdue())))
 
     def propose(self) -> Candidate | None:
@@ -176,15 +153,17 @@ class Search:
             candidate.state = "running"
             self._store(candidate)
             return candidate
-        if self.exhausted or (trials and len(self.candidates) >= trials):
+        if self.proposals.exhausted or (trials and len(self.candidates) >= trials):
             return None
         self.study.set_user_attr("seconds", self.seconds)
         # A seed per proposal makes a resumed search draw what an unbroken one would have.
         seed = int(digest([self.section.seed, len(self.candidates)])[:8], 16)
         ended = sum(candidate.state != "running" for candidate in self.candidates)
         if self.section.sampler == "tpe" and ended >= RANDOM_START:
-            return self._by_tpe(seed)
-        return self._at_random(seed, near={})
+            found = self.proposals.by_tpe(self.study, self._ranked_trials(), seed)
+        else:
+            found = self.proposals.at_random(seed, near={})
+        return self._start(*found) if found else None
 
     def overdue(self) -> Candidate | None:
         """The furthest and then the best of the pruned candidates that their rung now admits.
@@ -203,25 +182,6 @@ class Search:
         pruned = candidate.state == "pruned"
         return pruned and self._rungs[candidate.until].admits(candidate.number, slack=2)
 
-    def _by_tpe(self, seed: int) -> Candidate | None:
-        trials = self._ranked_trials()
-        if trials[-1].state == TrialState.PRUNED and "levels" not in trials[-1].user_attrs:
-            # The last run ended between refusing this point and finding its neighbour.
-            return self._at_random(seed, near=trials[-1].params)
-        # Sampling takes several writes, so it is done in memory and stored in one.
-        sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=0)
-        scratch = optuna.create_study(directions=self.study.directions, sampler=sampler)
-        scratch.add_trials(trials)
-        trial = scratch.ask()
-        params, levels = self.space.draw(partial(self.space.suggest, trial))
-        verdict = self._judge(levels)
-        if verdict == "new":
-            return self._start(scratch.get_trials(deepcopy=False)[-1], levels)
-        if verdict == "refused":  # TPE learns to avoid pruned trials.
-            self.study.add_trial(self.space.trial(params, TrialState.PRUNED))
-        # Asked again, it would mostly repeat itself. A neighbour keeps most of what it knows.
-        return self._at_random(seed, near=params)
-
     def _ranked_trials(self) -> list[FrozenTrial]:
         """TPE ranks pruned trials by rung and then score, and last of all those with neither."""
         trials = [copy.copy(trial) for trial in self.study.get_trials(deepcopy=False)]
@@ -237,37 +197,6 @@ class Search:
         trial.set_user_attr("levels", levels)
         self.study.add_trial(trial)
         return self._add(trial.params, levels, self.study.get_trials(deepcopy=False)[-1].number)
-
-    def _at_random(self, seed: int, near: Params) -> Candidate | None:
-        known = len(self._drawn)
-        draws = self.space.random_draws(seed, near)
-        for params, levels in islice(draws, DRAWS_PER_KNOWN * known + 2 * MOST_REFUSALS):
-            if self._judge(levels) == "new":
-                return self._start(self.space.trial(params, TrialState.RUNNING), levels)
-            if len(self._drawn) - known >= MOST_REFUSALS:
-                break
-        if not self.candidates:
-            limits = f"{self.plan.origin}: no configuration is within search.limits. Raise them."
-            unbuildable = len(self._impossible) == len(self._drawn)
-            raise InputError(self._impossible[0] if unbuildable else limits)
-        self.exhausted = True
-        return None
-
-    def _judge(self, levels: Levels) -> Literal["new", "seen", "refused"]:
-        if (key := levels_key(levels)) in self._drawn:
-            return "seen"
-        self._drawn.add(key)
-        try:
-            assessment = self.assess(levels)
-        except InputError as error:
-            self._impossible.append(str(error))
-            return "refused"
-        if assessment.digest in self._digests:
-            return "seen"
-        return "new" if self.allows(assessment.cost) else "refused"
-
-    def allows(self, cost: dict[str, float]) -> bool:
-        return all(cost[name] <= most for name, most in self.section.limits.items())
 
     def reached(self, candidate: Candidate, standing: Standing | None, prune: bool = True) -> None:
         """Record its result at epoch `candidate.until`, and decide its `state`.
@@ -311,10 +240,7 @@ class Search:
             self._continued.add(number)
 
     def notes(self) -> Iterator[str]:
-        if self.exhausted:
-            yield f"The search found no new configuration to train after {len(self.candidates)}."
-        if skipped := self._impossible:
-            yield f"{len(skipped)} sampled configuration(s) could not be built. First: {skipped[0]}"
+        return self.proposals.notes(len(self.candidates))
 
     def finalists(self, but: str = "") -> list[Candidate]:
         """The finished candidates that fewest others match, leaving out the digest `but`."""
@@ -335,7 +261,3 @@ class Search:
             if each.state != "running"
         ]
         return self.space.importance(scores)
-
-
-def levels_key(levels: Levels) -> str:
-    return json.dumps(levels, sort_keys=True)

@@ -7,13 +7,12 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import JsonValue
 
 from nets.errors import InputError
-from orchestrator.datasets.options import FRACTION_KEYS
+from orchestrator.study.checks import check_dataset, check_effects, check_levels, check_ownership
 from orchestrator.study.dimensions import check_dimensions, substitute, typed, variables_in
 from orchestrator.study.file import StudyFile
 from orchestrator.study.layers import Layer, combine
@@ -63,7 +62,7 @@ class Plan:
         self.dataset, self.datasets = dataset, [] if replaced else list(space.datasets)
         own = dataset or next(iter(self.datasets), "")
         self._stacks = {kind: stack_of(kind, dataset=own) for kind in self.kinds}
-        self._first = first = self._stacks[self.kind]
+        first = self._stacks[self.kind]
         self.has_data = any(stack.wants_data() for stack in self._stacks.values())
         named = own or {**first.settings.keys, **first.given.keys}.get("data.path") is not None
         self.demo = self.has_data and not named
@@ -84,7 +83,7 @@ class Plan:
         dimensions = self.search.space if self.search else {}
         self._variables = check_dimensions(file, dimensions)
         for stack in self._stacks.values():
-            self._check_ownership(stack)
+            check_ownership(stack, self._sampled(stack, self.options()), self.origin)
         self.baseline: Levels = {factor: levels[0] for factor, levels in self.factors.items()}
         self.base = self.settings(self.baseline)
         self.folds = self.base.data.folds or 0
@@ -92,7 +91,8 @@ class Plan:
             self.seeds = max(self.seeds, 2)
             most = min(MAX_SEEDS, MAX_TRIALS // self._trials_per_seed())
             self.max_seeds = most if most > self.seeds else None
-        self._check_dataset()
+        source = first.dataset if self.datasets else first.settings
+        check_dataset(first, self.base.data.path, source)
         names = [] if dataset else self.datasets
         self.by_dataset = {name: Plan(file, overrides, name) for name in names}
 
@@ -145,43 +145,6 @@ class Plan:
             space = {name: typed(stack.settings, name, each) for name, each in space.items()}
         return search.model_copy(update={"trials": trials, "space": space})
 
-    def _check_dataset(self) -> None:
-        path = self.base.data.path
-        for key in self._first.given.keys:
-            if path and key.startswith("data.simulated"):
-                raise InputError(f"--set: '{key}' has no effect on a real dataset. Remove it.")
-        if path and "data.path" not in self._first.given.keys and not Path(path).exists():
-            layer = self._first.dataset if self.datasets else self._first.settings
-            raise InputError(
-                f"{layer.origin}: data.path: {path} does not exist. Correct it (a "
-                "relative path starts from this file's folder), or give --data PATH."
-            )
-
-    def _check_ownership(self, stack: Stack) -> None:
-        """A varied key that does not add up has one owner: a second would silently override it."""
-        schema, sampled = stack.schema, self._sampled(stack, self.options())
-        varied = [(f"factors.{name}", key) for name, layer in stack.varied() for key in layer.keys]
-        varied += [("search.space", key) for key in sampled.keys]
-        owners: dict[str, str] = {}
-        same = schema.instead_of
-        given = {same.get(key, key): key for key in stack.given.keys}
-        for owner, key in varied:
-            if key.startswith(schema.study_wide) and key not in FRACTION_KEYS:
-                raise InputError(
-                    f"{self.origin}, {owner}: '{key}' is the same for all variants of a study. "
-                    "Move it to settings."
-                )
-            key = same.get(key, key)
-            if owners.setdefault(key, owner) != owner and key not in schema.additive:
-                raise InputError(
-                    f"{self.origin}: both {owners[key]} and {owner} vary '{key}'. Keep it in one."
-                )
-            if key in given:
-                raise InputError(
-                    f"--set {given[key]}: {owner} in {self.origin} varies this key. "
-                    "Change it there."
-                )
-
     def is_key(self, name: str) -> bool:
         """Whether one of a search's `options` is a key, and not a factor or a `$variable`."""
         return name not in self.factors and ("." in name or name not in self._variables)
@@ -233,10 +196,7 @@ class Plan:
         variants = [(levels, self.settings(levels)) for levels in grid.values()]
         self._check_effects([settings for _, settings in variants])
         for stack in self._stacks.values():
-            own = [(at, each) for at, each in variants if type(each) is stack.schema]
-            for factor, layers in stack.levels.items():
-                for level, layer in layers.items():
-                    _check_level(layer, (each for at, each in own if at[factor] == level))
+            check_levels(stack, variants)
         return grid
 
     def options(self) -> dict[str, Sequence[JsonValue]]:
@@ -284,27 +244,5 @@ class Plan:
         return found
 
     def _check_effects(self, variants: list[Settings]) -> None:
-        """A key that several trainers share must affect one of them."""
-        idle: dict[tuple[str, str], list[str | None]] = {}
-        whole = all(each.data.fraction == 1 for each in variants)
-        for stack in self._stacks.values():
-            fixes = stack.schema.idle_keys([v for v in variants if type(v) is stack.schema])
-            fixes |= dict.fromkeys(FRACTION_KEYS[1:] * whole, "Set data.fraction below 1")
-            # The quick settings may replace the model that the file's own were written for.
-            layers = [stack.given] if self.quick else [stack.settings, stack.given]
-            layers += [stack.dataset, *(layer for _, layer in stack.varied())]
-            for layer in [*layers, self._sampled(stack, self.options())]:
-                for key in layer.keys:
-                    idle.setdefault((layer.origin, key), []).append(fixes.get(key))
-        for (origin, key), advice in idle.items():
-            if all(advice):
-                raise InputError(
-                    f"{origin}: '{key}' has no effect on any variant of this study. {advice[0]}."
-                )
-
-
-def _check_level(layer: Layer, variants: Iterator[Settings]) -> None:
-    keys = [key for key in layer.keys if key in layer.schema.checked_by_level]
-    idle = layer.schema.idle_keys(list(variants)) if keys else {}
-    if key := next((key for key in keys if key in idle), None):
-        raise InputError(f"{layer.origin}: '{key}' has no effect at this level. {idle[key]}.")
+        stacks = ((each, self._sampled(each, self.options())) for each in self._stacks.values())
+        check_effects(stacks, variants, quick=self.quick)

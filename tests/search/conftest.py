@@ -4,8 +4,9 @@ import shutil
 import pytest
 from optuna.storages import RDBStorage
 
-from orchestrator.search.candidates import Assessment, Search
+from orchestrator.search.candidates import Search
 from orchestrator.search.halving import rungs
+from orchestrator.search.proposals import Assessment
 from orchestrator.study.identity import digest
 from orchestrator.trainers import read_plan
 

@@ -49,7 +49,7 @@ def test_conditions_and_variables(bench):
     for levels in (each.levels for each in found):
         assert ("place" in levels) == ("train.lr" in levels) == (levels["attention"] == "se")
         assert ("augment.mixup" in levels) == (levels["augment.mosaic"] == 1)
-        assert len(search.plan.settings(levels).model.attention) == ("place" in levels)
+        assert len(search.space.plan.settings(levels).model.attention) == ("place" in levels)
     assert set(values(found, "place")) == {12, "neck.p3"}
 
 
