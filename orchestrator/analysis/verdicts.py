@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from nets.errors import InputError, suggest
 from orchestrator.analysis import intervals
 from orchestrator.analysis.grid import Grid
-from orchestrator.analysis.measures import direction, is_fraction
+from orchestrator.analysis.measures import direction, has_range
 from orchestrator.analysis.sequential import (
     MOST_SEEDS,
     Differences,
@@ -130,7 +130,7 @@ def compare(
     grid = Grid.of_runs(
         variants, runs, sorted({seeds[row] for row in rows}), better, folds=len(set(folds.values()))
     )
-    grid = replace(grid, percent=is_fraction(metric), stated_margin=margin)
+    grid = replace(grid, percent=has_range(metric, grid.first_look), stated_margin=margin)
     return comparisons_table(judge(grid))
 
 

@@ -147,3 +147,9 @@ def test_bad_tables_are_refused():
         compare(table, "base", "map50")
     with pytest.raises(InputError, match="seed 0 twice"):
         compare(pa.concat_tables([table, table]), "base", "score")
+
+
+def test_a_plain_score_above_one_has_a_margin_in_its_own_unit():
+    base = [3.2, 3.25, 3.15, 3.22]
+    found = compared(base=base, other=[3.1, 3.45, 3.2, 3.1])["other"]
+    assert -1 < found["low"] < 0 < found["high"] < 1 and not found["equivalent"]
