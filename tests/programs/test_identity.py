@@ -115,6 +115,19 @@ def test_an_argument_counts_though_it_ends_like_a_log(folder, name):
     check_followed(folder, name)
 
 
+@pytest.mark.parametrize("shell", [False, True])
+def test_a_configuration_file_that_an_environment_variable_names_counts(folder, monkeypatch, shell):
+    folder.write({"x/a.yaml": VALUE, "x/b.yaml": VALUE, "go.sh": 'python train.py "$@" "$CHOSEN"'})
+    path = "ARGUMENTS[0]" if shell else "os.environ['CHOSEN']"
+    folder.script(f"report(score=int(open({path}).read()[-2]))")
+    folder.study("{seed}", "{out}", run=["bash", "go.sh"] if shell else ["python", "train.py"])
+    monkeypatch.setenv("CHOSEN", "x/b.yaml")
+    other = folder.plan().identity
+    monkeypatch.setenv("CHOSEN", "x/a.yaml")
+    assert folder.plan().identity != other
+    check_followed(folder, "x/a.yaml")
+
+
 def test_a_program_in_another_language_counts_with_its_sources(folder):
     main = (
         'require "./li" . "b.pm"; open(F, ">$ARGV[1]/metrics.jsonl"); print F "{\\"score\\": $v}";'

@@ -35,6 +35,8 @@ class Mentions:
     """It may import from the folders that it names."""
     levels_up: int = 0
     """Its paths may start from so many folders above its own."""
+    variables: set[str] = field(default_factory=set)
+    """Those of the environment that a shell would fill in. Any of `texts` may name one too."""
 
 
 def mentions(path: Path, content: bytes) -> Mentions:
@@ -62,7 +64,8 @@ def mentions(path: Path, content: bytes) -> Mentions:
 def of_command(text: str) -> Mentions:
     """A shell's line. It may hold Python, or choose a script by a variable."""
     imports = re.findall(r"(?:\bimport|\bfrom|\s-m)\s+([\w.]+)", text)
-    return Mentions(imports=set(imports), texts=words(text))
+    variables = re.findall(r"\$\{?(\w+)", text)
+    return Mentions(imports=set(imports), texts=words(text), variables=set(variables))
 
 
 def of_python(source: bytes) -> Mentions:

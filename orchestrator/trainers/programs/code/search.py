@@ -111,6 +111,8 @@ class Search:
             else:
                 self._imports.add(name)
         self._texts |= {text for text in found.texts if "*" not in text or _PATTERN.fullmatch(text)}
+        values = (os.environ.get(name, "") for name in found.texts | found.variables)
+        self._texts |= {value for value in values if kinds.is_code(Path(value))}
         if found.texts:
             self._add_base(path.parent)
         for folder in (above := path.parents[1 : found.levels_up + 1]):
