@@ -33,6 +33,19 @@ def real_data():
     return Path(folder)
 
 
+@pytest.fixture(scope="module")
+def browser():
+    """The Chromium on PATH, with a new profile. CI may not skip the tests that need it."""
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium")):
+        required = os.environ.get("ORCHESTRATOR_TEST_BROWSER") == "required"
+        (pytest.fail if required else pytest.skip)("needs chromium on PATH")
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+    with sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=chromium, args=quiet)
+
+
 @pytest.fixture(scope="session")
 def running():
     """A context in which a server's command runs and `ready()` has stopped failing."""

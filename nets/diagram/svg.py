@@ -17,15 +17,18 @@ STYLE = """
 .model .lane { fill: #f1f4f7; }
 .model .edge { fill: none; stroke: #6b7684; stroke-width: 1.2; stroke-linejoin: round; }
 .model .tip { fill: #6b7684; }
-.model .box { fill: var(--fill, #fff); stroke: var(--mark, #9aa4b1); }
-.model .added { --mark: #0b7a4b; --fill: #dff4e8; }
-.model .replaced { --mark: #b34700; --fill: #ffe3c7; }
-.model .adapted { --mark: #2f6db3; } .model .removed { --mark: #7b8491; --fill: none; }
-.model .added .box, .model .replaced .box { stroke-width: 2.4; }
-.model .added .same { --mark: #9aa4b1; --fill: #fff; stroke-width: 1; }
-.model .adapted .box { stroke-width: 1.5; } .model .removed .box { stroke-dasharray: 5 3; }
+.model .box { fill: #fff; stroke: #9aa4b1; }
+.model circle, .model .tag rect { fill: #56616f; stroke: #fff; }
+.model .added .box { fill: #dff4e8; stroke: #0b7a4b; stroke-width: 2.4; }
+.model .added .same { fill: #fff; stroke: #9aa4b1; stroke-width: 1; }
+.model .added circle, .model .added .tag rect { fill: #0b7a4b; }
+.model .replaced .box { fill: #ffe3c7; stroke: #b34700; stroke-width: 2.4; }
+.model .replaced circle, .model .replaced .tag rect { fill: #b34700; }
+.model .adapted .box { stroke: #2f6db3; stroke-width: 1.5; }
+.model .adapted circle, .model .adapted .tag rect { fill: #2f6db3; }
+.model .removed .box { fill: none; stroke: #7b8491; stroke-dasharray: 5 3; }
+.model .removed circle, .model .removed .tag rect { fill: #7b8491; }
 .model .removed text { fill: #6b7684; } .model .removed .name { text-decoration: line-through; }
-.model circle, .model .tag rect { fill: var(--mark, #56616f); stroke: #fff; }
 .model g .sign, .model g .tag text { fill: #fff; font-size: 10px; }
 .model g .sign { font-size: 13px; }
 .model.dense g text { font-size: 9.5px; }
@@ -90,6 +93,9 @@ class Drawing:
             for line in lines
         ]
         self._bottom = self._y[-1] + sizes.height + MARGIN + 4
+        self._key, key_width = self._legend()
+        self.width = max(self._x[-1] + sizes.width + MARGIN, key_width)
+        self.height = self._bottom + FOOT
 
     def svg(self) -> str:
         """Markup for a page that has `STYLE`."""
@@ -97,14 +103,12 @@ class Drawing:
         marked = {each.block.name: each for each in model.changes if each.mark != "removed"}
         boxes = [(block, marked.get(block.name)) for block in model.blocks]
         boxes += [(change.block, change) for change in self._removed]
-        legend, legend_width = self._legend()
-        width = max(self._x[-1] + self._sizes.width + MARGIN, legend_width)
-        body = [*self._frame(), self._edges(), legend]
+        width, body = self.width, [*self._frame(), self._edges(), self._key]
         body += [self._box(cell, *box) for cell, box in zip(cells, boxes, strict=True)]
         # It shrinks with the page until its text would be hard to read, and then it scrolls.
         return (
             f'<svg class="model{" dense" * self.dense}" role="img" '
-            f'viewBox="0 0 {width} {self._bottom + FOOT}" '
+            f'viewBox="0 0 {width} {self.height}" '
             f'style="width:100%;min-width:{width * 4 // 5}px;max-width:{width}px" '
             f'aria-label="The blocks of {escape(model.title)}">{"".join(body)}</svg>'
         )

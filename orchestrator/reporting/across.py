@@ -1,6 +1,7 @@
 """Where a study's answer holds: its variants' verdicts on each dataset, as words and a table."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from math import isfinite
 
 from orchestrator.analysis.findings import Findings, Standing
@@ -9,7 +10,9 @@ from orchestrator.datasets.parts import grouped
 from orchestrator.reporting import tables, wording
 from orchestrator.reporting.advice import Advice, advice
 from orchestrator.reporting.answer import answer
-from orchestrator.reporting.tables import Cell, Columns
+from orchestrator.reporting.comparisons import difference_label, difference_row
+from orchestrator.reporting.exhibits import Intervals, Table
+from orchestrator.reporting.tables import Cell
 from orchestrator.words import listing
 
 MOST_TOLD = 6
@@ -97,17 +100,40 @@ class Across:
             return f"{OUTCOMES[next(iter(outcomes))]} on every dataset"
         return ", and ".join(f"{OUTCOMES[each]} on {listing(outcomes[each])}" for each in outcomes)
 
-    def columns(self) -> Columns:
-        """One for each dataset, with a row for each of `variants`."""
-        return {
-            dataset: [_cell(findings, self._standings[dataset].get(v)) for v in self.variants]
-            for dataset, findings in self.findings.items()
-        }
+    def table(self) -> Table:
+        columns = {"Variant": [Cell(variant) for variant in self.variants]}
+        for dataset, champion in self.champions.items():
+            cells = {
+                variant: _cell(self.findings[dataset], self._standings[dataset].get(variant))
+                for variant in self.variants
+            }
+            if champion in cells:
+                cells[champion] = replace(cells[champion], text=f"★ {cells[champion].text}")
+            columns[dataset] = list(cells.values())
+        caption = (
+            f"The baseline's {self.first.deciding_label}, and each variant's difference from it "
+            "with its 95% interval. ★ marks the best variant on each dataset."
+        )
+        return Table("by-dataset", "", columns, caption)
 
-    def legend(self) -> str:
-        return (
-            f"The baseline's {self.first.deciding_label}, and each variant's difference from it. "
-            "The 95% intervals hold together over all variants and datasets."
+    def intervals(self) -> Intervals:
+        rows = [
+            difference_row(findings, dataset, found, {"Verdict": tables.verdict_cell(found)}, variant)
+            for variant in self.variants[1:]
+            for dataset, findings in self.findings.items()
+            for found in findings.comparisons
+            if found.variant == variant
+        ]
+        scale, margins = self.first.scale, {each.grid.margin for each in self.findings.values()}
+        return Intervals(
+            "differences",
+            "Difference from the baseline",
+            difference_label(self.first, f" against {self.variants[0]}"),
+            rows,
+            "The 95% intervals are widened for comparing every variant on every dataset.",
+            margin=scale.factor * margins.pop() if len(margins) == 1 else 0,
+            decimals=max(each.scale.decimals for each in self.findings.values()),
+            heading="Dataset",
         )
 
     def caveats(self) -> Iterator[str]:

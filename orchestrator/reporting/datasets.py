@@ -13,8 +13,9 @@ from rich.text import Text
 
 from nets.files import write_texts
 from orchestrator.analysis.findings import Findings
-from orchestrator.reporting import files, page, summary, tables
+from orchestrator.reporting import comparisons, files, summary, tables
 from orchestrator.reporting.across import Across
+from orchestrator.reporting.exhibition import Exhibition
 from orchestrator.reporting.result import StudyResult
 from orchestrator.study.record import Study, Trial
 from orchestrator.workspace import Workspace
@@ -91,12 +92,14 @@ class DatasetsResult(StudyResult):
         for name, own in self.datasets.items():
             shutil.copytree(self.workspace.report(own.name), folder / OWN_REPORTS / name)
         sections = (f"## {name}\n\n{tables.markdown(each)}" for name, each in findings.items())
+        exhibition = Exhibition(folder, self._across.first.study.notes)
         texts = {
-            files.PAGE: self._page("datasets.html.j2"),
+            files.PAGE: self._page("datasets.html.j2", exhibition),
             "table.md": "\n".join(sections),
             "table.tex": "".join(map(tables.latex, findings.values())),
             "summary.json": json.dumps(self.summary, indent=2),
         }
+        exhibition.save()
         write_texts(texts, folder)
         return folder
 
@@ -114,13 +117,14 @@ class DatasetsResult(StudyResult):
         console.print()
         summary.print_answer(across.answer(), across.advice(), console)
 
-    def _page(self, name: str) -> str:
-        own = {name: page.opening_values(f) for name, f in self._across.findings.items()}
+    def _page(self, name: str, exhibition: Exhibition) -> str:
+        own = self._across.findings
+        scores = {each: comparisons.scores(own[each], f"scores-{each}") for each in own}
         values = {"whole": self.record, "across": self._across, "trials": self.trials, "own": own}
-        return page.template(name).render(values, folder=OWN_REPORTS, opening="across.html.j2")
+        return exhibition.render(name, values, scores=scores, folder=OWN_REPORTS, opening="across.html.j2")
 
     def _repr_html_(self) -> str:
-        return self._page("notebook.html.j2")
+        return self._page("notebook.html.j2", Exhibition())
 
 
 def _stacked(tables: dict[str, pa.Table]) -> pa.Table:

@@ -1,41 +1,94 @@
-"""What the page's charts show."""
+"""Each variant's style in the charts, and the learning curves."""
 
-from math import isfinite, nan
-from typing import NamedTuple
+from dataclasses import replace
+from math import ceil, isfinite, nan
 
 import numpy as np
 from numpy.typing import NDArray
 
 from orchestrator.analysis.findings import Findings, Standing
-from orchestrator.reporting.charts import Chart, Mark, frontier
-from orchestrator.reporting.tables import COSTS
-from orchestrator.study.record import Direction, Trial
+from orchestrator.reporting.charts import STYLES
+from orchestrator.reporting.exhibits import Chart, Series
+from orchestrator.study.record import Trial
+from orchestrator.words import plural
 
 MOST_POINTS = 150
+PER_CHART = len(STYLES) - 1
+"""Variants beside the baseline."""
+MOST_CHARTS = 4
 
 
-def learning_curves(findings: Findings, shown: list[Standing]) -> list[Chart]:
-    """The mean over seeds, in a band from the lowest to the highest."""
-    metric = findings.study.metric
+def rivals(findings: Findings) -> list[Standing]:
+    """All but the baseline. More than one chart holds go from best to worst."""
+    order = findings.standings if len(findings.standings) <= len(STYLES) else findings.ranked
+    return [standing for standing in order if standing is not findings.baseline]
+
+
+def styles(findings: Findings) -> dict[str, int]:
+    """By variant, so that each looks the same in every chart."""
+    own = {standing.name: 1 + n % PER_CHART for n, standing in enumerate(rivals(findings))}
+    return dict.fromkeys((standing.name for standing in findings.standings), 0) | own
+
+
+def extremes(standings: list[Standing], count: int) -> list[Standing]:
+    """The first and the last, `count` in all, so that the worst are shown as well as the best."""
+    last = count // 2
+    return standings if len(standings) <= count else standings[: count - last] + standings[-last:]
+
+
+def legend_name(standing: Standing) -> str:
+    return standing.name + " (surviving seeds)" * bool(standing.lost)
+
+
+def learning_curves(findings: Findings) -> list[Chart]:
+    """Every variant's. Many are spread over several charts, each of which has the baseline."""
+    if not findings.study.baseline:
+        return []
+    metric, others = findings.study.metric, [s for s in rivals(findings) if s.finished]
+    named = extremes(others, PER_CHART * MOST_CHARTS)
+    size = ceil(len(named) / (ceil(len(named) / PER_CHART) or 1)) or 1
+    groups = [named[start : start + size] for start in range(0, len(named) or 1, size)]
     split = "Validation " if findings.study.declared(metric).validation else ""
-    charts = []
-    for key, name, factor in (
-        (metric, split + findings.label, findings.scale.factor),
-        ("loss", "Training loss", 1),
-    ):
-        bands, lines = [], []
-        for colour, standing in enumerate(shown):
-            epochs, values = _paired_curves(standing, metric, key)
-            if not epochs:
-                continue
-            stride = 1 + len(epochs) // MOST_POINTS
-            epochs, values = epochs[::-stride][::-1], factor * values[::-stride][::-1]
-            outline = [*values.min(1).tolist(), *values.max(1).tolist()[::-1]]
-            bands.append(Mark("band", epochs + epochs[::-1], outline, colour))
-            means = values.mean(1).tolist()
-            lines.append(Mark("line" if len(epochs) > 1 else "dots", epochs, means, colour))
-        if lines:
-            charts.append(Chart("Epoch", name, bands + lines))
+    scores = _charts(findings, groups, "curves", metric, split + findings.label)
+    losses = _charts(findings, groups, "loss", "loss", "Training loss") if metric != "loss" else []
+    charts = scores + losses
+    caption = (
+        "Lines are means over seeds, and bands run from the lowest seed to the highest."
+        + " A variant with other seeds than the baseline is drawn at its difference on the seeds "
+        "that both have." * any(s.seeds != findings.baseline.seeds for s in others)
+    )
+    return [replace(chart, caption=caption) for chart in charts[:1]] + charts[1:]
+
+
+def _charts(
+    findings: Findings, groups: list[list[Standing]], name: str, key: str, label: str
+) -> list[Chart]:
+    metric, style, lines = findings.study.metric, styles(findings), {}
+    for standing in findings.standings:
+        epochs, values = _paired_curves(standing, metric, key)
+        if epochs:
+            stride, factor = 1 + len(epochs) // MOST_POINTS, findings.scale.factor ** (key == metric)
+            x, values = epochs[::-stride][::-1], factor * values[::-stride][::-1]
+            x = [int(epoch) if float(epoch).is_integer() else epoch for epoch in x]
+            y, low, high = (each(values, 1).tolist() for each in (np.mean, np.min, np.max))
+            text = legend_name(standing)
+            lines[standing.name] = Series(text, x, y, low, high, style=style[standing.name])
+    if not lines:
+        return []
+    baseline = findings.baseline.name
+    rest = lines.keys() - {baseline, *(standing.name for group in groups for standing in group)}
+    others = plural(len(rest), "other variant")
+    grey = [Series(others, s.x, s.y, style=None, titles=[n]) for n, s in lines.items() if n in rest]
+    whole = min(min(s.low) for s in lines.values()), max(max(s.high) for s in lines.values())
+    ranks, charts = {s.name: n for n, s in enumerate(rivals(findings), start=1)}, []
+    for number, group in enumerate(groups, start=1):
+        series = [lines[n] for n in (baseline, *(s.name for s in group)) if n in lines]
+        stem, title = name, label
+        if len(groups) > 1:
+            stem += f"-{number}"
+            title += f": ranks {ranks[group[0].name]} to {ranks[group[-1].name]}"
+        series += grey * (number == 1)
+        charts.append(Chart(stem, title, "Epoch", label, series, y_range=whole))
     return charts
 
 
@@ -63,85 +116,3 @@ def _paired_curves(standing: Standing, metric: str, key: str) -> tuple[list[floa
         luck = baseline[:, [trial.seed in seeds for trial in every]].mean(1) - baseline.mean(1)
         values = values - np.interp(epochs, known, luck)[:, None]
     return epochs, values
-
-
-def cost_charts(findings: Findings, shown: list[Standing]) -> list[Chart]:
-    metric = findings.study.metric
-    scores = {s.name: s.adjusted(metric) for s in findings.standings if s.finished}
-    sound = {s.name for s in findings.standings if not s.lost}
-    speed = "latency_ms" if any("latency_ms" in s.variant.cost for s in shown) else "gflops"
-    axes = (_cost(findings, cost) for cost in ("parameters", speed))
-    charts = (_against(findings, axis, scores, shown, sound) for axis in axes)
-    return [chart for chart in charts if chart]
-
-
-def search_charts(findings: Findings) -> list[Chart]:
-    """Scores in the order tried, then against each of the search's other objectives."""
-    study = findings.study
-    if study.search is None or not findings.searched:
-        return []
-    trials = [trial for trial in study.trials if trial.stage == "search"]
-    factor, finished, stopped = findings.scale.factor, [], []
-    for number, trial in enumerate(trials, start=1):
-        seen = [r[study.metric] for r in trial.history if isfinite(r.get(study.metric, nan))]
-        if findings.scored(trial):
-            finished.append((number, factor * trial.metrics[study.metric], trial.variant))
-        elif seen:
-            stopped.append((number, factor * seen[-1], f"{trial.variant} ({trial.status})"))
-    marks = [frontier([row[0] for row in finished], [row[1] for row in finished], study.better)]
-    for rows, colour in ((stopped, None), (finished, 2)):
-        if rows:
-            x, y, titles = zip(*rows, strict=True)
-            marks.append(Mark("dots", x, y, colour, titles))
-    scores = {trial.variant: trial.metrics[study.metric] for trial in findings.searched}
-    axes = (_objective(findings, name) for name in study.search.objectives[1:])
-    charts = [_against(findings, axis, scores, [], set(scores)) for axis in axes]
-    return [Chart("Trial", findings.label, marks), *filter(None, charts)]
-
-
-class _Quantity(NamedTuple):
-    """What a chart sets the score against."""
-
-    heading: str
-    values: dict[str, float]
-    """By variant, in the heading's unit."""
-    better: Direction
-
-
-def _cost(findings: Findings, name: str) -> _Quantity:
-    heading, scale, _ = COSTS.get(name, (name, 1, 0))
-    values = {v.name: scale * v.cost[name] for v in findings.study.variants if name in v.cost}
-    return _Quantity(heading, values, "lower")
-
-
-def _objective(findings: Findings, name: str) -> _Quantity:
-    """A metric of the search's trials, or else a cost of their variants."""
-    metric, factor = findings.study.declared(name), findings.scale_of(name).factor
-    values = {t.variant: factor * t.metrics[name] for t in findings.searched if name in t.metrics}
-    return _Quantity(metric.label, values, metric.better) if values else _cost(findings, name)
-
-
-def _against(
-    findings: Findings,
-    quantity: _Quantity,
-    scores: dict[str, float],
-    shown: list[Standing],
-    sound: set[str],
-) -> Chart | None:
-    """Only `sound` variants shape the frontier."""
-    places = {
-        name: (value, findings.scale.factor * scores[name])
-        for name, value in quantity.values.items()
-        if name in scores
-    }
-    if len(places) < 2:
-        return None
-    colours = {standing.name: colour for colour, standing in enumerate(shown)}
-    front = [place for name, place in places.items() if name in sound]
-    directions = findings.study.better, quantity.better
-    marks = [frontier([x for x, _ in front], [y for _, y in front], *directions)] if front else []
-    for name in sorted(places, key=lambda name: name in colours):
-        x, y = places[name]
-        title = f"{name}: {findings.scale.text(scores[name])}"
-        marks.append(Mark("dots", [x], [y], colours.get(name) if shown else 2, [title]))
-    return Chart(quantity.heading, findings.label, marks)

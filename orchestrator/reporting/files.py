@@ -1,6 +1,5 @@
 """The report folder."""
 
-import csv
 import json
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,6 +12,8 @@ from nets.files import atomic, write_texts
 from orchestrator.analysis.findings import Findings
 from orchestrator.analysis.resampling import add_replicates
 from orchestrator.reporting import tables
+from orchestrator.reporting.exhibition import Exhibition
+from orchestrator.reporting.formats import csv_text
 from orchestrator.reporting.page import page
 from orchestrator.reporting.summary import summary_json
 from orchestrator.study.record import Study
@@ -28,7 +29,6 @@ TRIAL_COLUMNS = {
     "identity": pa.string(),
     "error": pa.string(),
 }
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
 def write_report(study: Study, workspace: Workspace) -> Path:
@@ -41,12 +41,14 @@ def write_report(study: Study, workspace: Workspace) -> Path:
     add_replicates(study, study.trials, workspace)
     findings = Findings(study)
     widths = image_half_widths(findings)
+    exhibition = Exhibition(folder, study.notes)
     texts = {
-        PAGE: page(findings, workspace, widths),
+        PAGE: page(findings, workspace, exhibition),
         "table.md": tables.markdown(findings),
         "table.tex": tables.latex(findings),
         "summary.json": json.dumps(summary_file(study, widths), indent=2),
     }
+    exhibition.save()
     write_texts(texts, folder)
     return folder
 
@@ -54,8 +56,9 @@ def write_report(study: Study, workspace: Workspace) -> Path:
 def write_results(results: pa.Table, folder: Path) -> None:
     with atomic(folder / "results.parquet") as path:
         pq.write_table(results, path)
+    rows = zip(*(column.to_pylist() for column in results.columns), strict=True)
     with atomic(folder / "results.csv") as path:
-        _write_csv(results, path)
+        path.write_bytes(csv_text([results.column_names, *rows]).encode())
 
 
 def image_half_widths(findings: Findings) -> dict[str, float]:
@@ -109,15 +112,3 @@ def _levels(values: list[Any]) -> pa.Array:
     if {type(value) for value in values if value is not None} <= {int, float}:
         return pa.array(values)
     return pa.array([v if v is None or isinstance(v, str) else json.dumps(v) for v in values])
-
-
-def _write_csv(table: pa.Table, path: Path) -> None:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    rows = zip(*(column.to_pylist() for column in table.columns), strict=True)
-    with path.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows(map(_inert, row) for row in [table.column_names, *rows])
-
-
-def _inert(cell: object) -> object:
-    is_formula = isinstance(cell, str) and cell.lstrip(" ").startswith(FORMULA_STARTS)
-    return f"'{cell}" if is_formula else cell
