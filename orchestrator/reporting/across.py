@@ -19,7 +19,7 @@ MOST_TOLD = 6
 """Variants that get a sentence."""
 OUTCOMES = {
     "better": "better",
-    "equivalent": "no different beyond the margin",
+    "equivalent": "equivalent",
     "worse": "worse",
     "unclear": "unclear",
 }
@@ -68,7 +68,7 @@ class Across:
         told = [f"{name} is {self._where(name)}." for name in rivals[:MOST_TOLD]]
         champions = (f"{best} on {name}" for name, best in self.champions.items() if best)
         if names := ", ".join(champions):
-            told.append(f"Champions: {names}.")
+            told.append(f"The best are {names}.")
         return [self._headline(rivals), *told]
 
     def advice(self) -> Advice:
@@ -87,7 +87,7 @@ class Across:
             if self._differs(rivals[0]):
                 return f"The answer depends on the dataset: {claim}, and not on {listing(against)}."
             return f"{claim}, and makes no difference that matters on {listing(against)}."
-        return f"{claim}, but that is not settled on {listing(best['unclear'])}."
+        return f"{claim}, but it is unclear on {listing(best['unclear'])}."
 
     def _differs(self, variant: str) -> bool:
         """Two verdicts can differ by chance. Two intervals that do not overlap are evidence."""

@@ -13,6 +13,8 @@ from orchestrator.words import duration, plural, series
 
 OVERHEAD_HOURS = 0.02
 """Starting and concluding a sweep."""
+MUCH_MORE = 5
+"""Times the trials so far, from which a reader is told that settling may not be worth it."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,8 @@ def advice(*parts: Findings) -> Advice:
         return Advice(sentences)
     study = next((each for each in studies if each.out_of_time), findings.study)
     command = with_options(study.command, _options(study, way))
-    return Advice([*sentences, _cost(study, way, command)], command, way)
+    done = sum(len(standing.trials) for each in parts for standing in each.standings)
+    return Advice([*sentences, _cost(way, study, command, done)], command, way)
 
 
 def _choice(findings: Findings) -> list[str]:
@@ -76,15 +79,15 @@ def _limits(findings: Findings) -> list[str]:
         images = "images" if findings.study.folds else "validation images"
         lines.append(
             f"More seeds are unlikely to settle {series(each.variant for each in limited)}: "
-            f"the choice of {images} alone leaves up to ±{least}."
+            f"with other {images}, the difference could move by up to {least}."
         )
         if findings.study.folds:
             lines.append("More images would help.")
         elif not (way and way.by == "folds"):
-            lines.append("Folds would help (data.folds).")
+            lines.append("Cross-validation would help: set data.folds.")
     helped = way.variants if way else []
     if far := [each.variant for each in open_ if each.seeds_needed and each.variant not in helped]:
-        lines.append(f"Settling {series(far)} would take too many seeds at this margin.")
+        lines.append(f"A clear verdict on {series(far)} would take more seeds than can be run.")
     return lines
 
 
@@ -109,21 +112,24 @@ def _rounded_up(value: float) -> float:
     return float(ceil(value * 10**digits) / 10**digits)
 
 
-def _cost(study: Study, way: Settling, command: str) -> str:
+def _cost(way: Settling, study: Study, command: str, done: int) -> str:
+    """`done` is how many trials have been compared so far."""
     cost = plural(way.trials, "trial" if way.by == "folds" else "more trial")
     if way.hours is not None:
         where = "on this hardware" if study.at_once else "of training"
-        minutes = f" ({duration(3600 * way.hours)})" if way.hours < 1 else ""
-        cost += f", about {_rounded_up(way.hours):,g} hours{minutes} {where}"
+        cost += f", about {duration(max(3600 * way.hours, 1))} {where}"
     run = f"{'call' if command.startswith('orchestrator.run') else 'run'} this:"
     if way.by == "folds":
         how = f"To try it, {run}" if command else f"Set data.folds to {FOLDS}."
         first = f"The first {plural(way.seeds, 'seed')} take {cost}."
-        return f"Folds would help, since they validate on every image. {first} {how}"
-    goal = (
-        f"probably settle {series(way.variants)}"
-        if way.by == "more seeds"
-        else "show how much the seed matters"
-    )
+        return f"Cross-validation would help, since it scores on every image. {first} {how}"
     how = f"To go on, {run}" if command else "Train them all before you look again."
-    return f"About {way.seeds} seeds in all would {goal}. That is {cost}. {how}"
+    if way.by == "first seeds":
+        return f"With {way.seeds} seeds, the differences would get intervals. That is {cost}. {how}"
+    goal = f"A clear verdict on {series(way.variants)} would take about {way.seeds} seeds in all"
+    if (times := way.trials / done) < MUCH_MORE:
+        return f"{goal}. That is {cost}. {how}"
+    return (
+        f"{goal}. That is {cost}, or {times:.0f} times the trials so far. It is worth it only "
+        f"if the decision hangs on this. {how}"
+    )

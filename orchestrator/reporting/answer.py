@@ -5,11 +5,13 @@ from math import isfinite
 
 from orchestrator.analysis.findings import Findings, Standing
 from orchestrator.analysis.held_out import held_out
+from orchestrator.analysis.verdicts import Comparison
 from orchestrator.reporting.bounds import gains, largest_gain, statement
 from orchestrator.reporting.wording import level_text, margin_text
 from orchestrator.words import listing, plural, series
 
 MOST_NAMED = 4
+ON_TEST = "On the test split, which was not used to pick the best variant,"
 
 
 def answer(findings: Findings) -> list[str]:
@@ -26,7 +28,8 @@ def answer(findings: Findings) -> list[str]:
         lines = [*_champion(findings, best), *_others(findings, best), *_ties(findings, best)]
     if best.lost:
         lines.append(
-            f"{best.name} lost {plural(best.lost, 'trial')}, so its score rests on the survivors."
+            f"{plural(best.lost, 'trial')} of {best.name} ended without a score, so its mean is "
+            "that of the others and may flatter it."
         )
     return [*lines, *_passed_over(findings, best), *_held_out(findings, best)]
 
@@ -42,21 +45,33 @@ def _no_answer(findings: Findings) -> str:
 
 
 def _score(findings: Findings, standing: Standing) -> str:
-    text = findings.scale.text
-    score = f"{text(standing.mean(findings.study.metric))} {findings.label}"
-    if findings.views:
-        score += f", and {text(standing.mean(findings.deciding))} in the {findings.views} mean"
-    return score
+    return f"{findings.scale.text(standing.mean(findings.study.metric))} {findings.label}"
+
+
+def _gap(findings: Findings, best: Standing, found: Comparison) -> str:
+    """To follow its score."""
+    scale = findings.scale
+    if not isfinite(found.difference):
+        return "."
+    gap = f"{scale.amount(found.difference, '+')} against the baseline"
+    gap += f" (95% interval {scale.interval(found.low, found.high)})" * isfinite(found.low)
+    if not findings.views:
+        return f", which is {gap}."
+    views, score = len(findings.study.views) + 1, scale.text(best.mean(findings.deciding))
+    return (
+        f". Verdicts use a steadier score, the mean over {views} shifted or mirrored views of "
+        f"the images. On that it has {score}, which is {gap}."
+    )
 
 
 def _champion(findings: Findings, best: Standing) -> Iterator[str]:
-    study, scale, found = findings.study, findings.scale, best.comparison
+    study, found = findings.study, best.comparison
     baseline = "baseline" if study.baseline == "baseline" else f"baseline ({study.baseline})"
     if found is None:
         yield f"The {baseline} stays the champion, with {_score(findings, best)}."
         return
     if found.verdict == "better":
-        caveat = ", on the seeds that survived" if found.survivors else ""
+        caveat = ", on the seeds that finished" if found.survivors else ""
         small = f", but by less than {margin_text(findings)}" if found.equivalent else ""
         yield f"{best.name} is better than the {baseline}{caveat}{small}."
     elif found.equivalent:
@@ -68,15 +83,10 @@ def _champion(findings: Findings, best: Standing) -> Iterator[str]:
         bounded = largest_gain(findings, found) is not None
         bound = f": it {statement(findings, found)} here" if bounded else ""
         yield f"{best.name} leads, but is not clearly better than the {baseline}{bound}."
-    gap = scale.amount(found.difference, "+")
-    if isfinite(found.low):
-        gap += f", 95% interval {scale.interval(found.low, found.high)}"
-    yield f"It scores {_score(findings, best)}" + (
-        f" ({gap})." if isfinite(found.difference) else "."
-    )
+    yield f"It scores {_score(findings, best)}{_gap(findings, best, found)}"
     if study.search:
         levels = (f"{key}={level_text(value)}" for key, value in best.variant.levels.items())
-        yield f"It has {', '.join(levels)}."
+        yield f"Its settings are {', '.join(levels)}."
 
 
 def _others(findings: Findings, best: Standing) -> Iterator[str]:
@@ -97,10 +107,10 @@ def _others(findings: Findings, best: Standing) -> Iterator[str]:
         parts += [f"{name} at most {findings.scale.text(most)}" for most, name in rest]
         more = len(parts) - MOST_NAMED
         yield ", ".join(parts[:MOST_NAMED]) + (
-            f", and {more:,} more still less." if more > 0 else "."
+            f", and {plural(more, 'other')} less than that." if more > 0 else "."
         )
     if names := [c.variant for c in unclear if limits[c.variant] is None and isfinite(c.low)]:
-        yield f"There are too few seeds to bound the gain of {series(names)}."
+        yield f"There are too few seeds to say how much {series(names)} could gain."
     if names := [each.variant for each in others if each.equivalent]:
         yield (
             f"{series(names)} make{'s' * (len(names) == 1)} no difference that matters: "
@@ -120,10 +130,10 @@ def _ties(findings: Findings, best: Standing) -> Iterator[str]:
     if rivals < 2 or not any(isfinite(each.low) for each in findings.comparisons):
         return
     if len(tied := findings.contenders) == rivals:
-        yield f"No other variant can be told from {best.name}."
+        yield f"{best.name} is not clearly ahead of any other variant."
     elif tied:
         names = ["the baseline" if name == findings.study.baseline else name for name in tied]
-        yield f"{best.name} cannot be told from {series(names)}."
+        yield f"{best.name} is not clearly ahead of {series(names)}."
     else:
         yield f"{best.name} is clearly the best."
 
@@ -133,7 +143,7 @@ def _passed_over(findings: Findings, best: Standing) -> Iterator[str]:
     ahead = findings.ranked[: [s.name for s in findings.ranked].index(best.name)]
     if survivors := [standing for standing in ahead if not findings.breaks_guard(standing)]:
         names = listing(f"{s.name} ({s.lost} of {len(s.trials)} lost)" for s in survivors)
-        yield f"Ahead on surviving seeds only, so passed over: {names}."
+        yield f"Trials without a score may flatter a mean, so these were passed over: {names}."
     for guard in findings.guards:
         if names := listing(s.name for s in ahead if s.name in guard.broken_by):
             yield (
@@ -145,7 +155,7 @@ def _passed_over(findings: Findings, best: Standing) -> Iterator[str]:
 def _held_out(findings: Findings, best: Standing) -> Iterator[str]:
     scale, test, found = findings.scale, f"test/{findings.study.metric}", held_out(findings)
     if not (found and found.source == "test split") and isfinite(score := best.mean(test)):
-        yield f"On the test split, which chose nothing, {best.name} scores {scale.text(score)}."
+        yield f"{ON_TEST} {best.name} scores {scale.text(score)}."
     if not found:
         return
     gain = gains(findings, findings.grid.rule.sign * found.difference)
@@ -154,13 +164,16 @@ def _held_out(findings: Findings, best: Standing) -> Iterator[str]:
         over = "" if found.covers_images else " over seeds"
         interval = f", 95% interval{over} {scale.interval(found.low, found.high)}"
         yield (
-            f"On the test split, which chose nothing, {best.name} {gain} "
+            f"{ON_TEST} {best.name} {gain} "
             f"({own} against {base}{interval if isfinite(found.low) else ''})."
         )
     elif found.same_choice:
-        yield f"{best.name} leads whichever seed is left out. No test split confirms its gain."
+        yield (
+            f"{best.name} still leads when any one seed is left out. There is no test score to "
+            "confirm its gain."
+        )
     else:
         yield (
-            "The choice changes with the seeds. Chosen on all but one and measured on that one, "
-            f"the best variant {gain} on average."
+            "Which variant leads depends on the seeds. When the leader is picked on all seeds but "
+            f"one, and measured on that one, it {gain} on average."
         )

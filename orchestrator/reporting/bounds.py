@@ -37,4 +37,4 @@ def statement(findings: Findings, found: Comparison) -> str:
         return gains(findings, sign * nearest, "at least")
     if most is not None:
         return gains(findings, most, "at most")
-    return "has too few seeds for a bound" if isfinite(found.low) else "has no interval"
+    return "has too few seeds to tell" if isfinite(found.low) else "has no interval yet"

@@ -111,7 +111,7 @@ class DatasetsResult(StudyResult):
             console.print(Text(f"\n{name}", "bold"))
             shown = findings.leaders(summary.MOST_ROWS)
             console.print(summary.variants_table(findings, shown, console.width))
-        console.print(Text("The 95% intervals hold together over all the datasets.", "dim"))
+        console.print(Text("The 95% intervals are widened for comparing on several datasets.", "dim"))
         for line in across.caveats():
             console.print(Text(line, "yellow"))
         console.print()

@@ -37,7 +37,7 @@ def extremes(standings: list[Standing], count: int) -> list[Standing]:
 
 
 def legend_name(standing: Standing) -> str:
-    return standing.name + " (surviving seeds)" * bool(standing.lost)
+    return standing.name + " (finished seeds)" * bool(standing.lost)
 
 
 def learning_curves(findings: Findings) -> list[Chart]:

@@ -8,7 +8,7 @@ from orchestrator.analysis.findings import Findings, Standing
 from orchestrator.analysis.measures import ABSENT
 from orchestrator.analysis.sequential import MOST_SEEDS
 from orchestrator.analysis.verdicts import Comparison
-from orchestrator.words import listing, plural
+from orchestrator.words import listing, plural, series
 
 
 def tally(counts: Mapping[str, int]) -> str:
@@ -51,7 +51,7 @@ def caveats(findings: Findings) -> list[str]:
     if study.out_of_time and study.seeds:
         seeds = plural(findings.baseline.seeds, "seed")
         lines.append(
-            f"The time limit of {study.hours:g} h allowed {seeds} of each variant in play."
+            f"The time limit of {study.hours:g} h allowed {seeds} of each variant that was still open."
         )
     if study.views and not findings.views:
         lines.append(
@@ -96,35 +96,43 @@ def legend(findings: Findings) -> list[str]:
         lines.append(f"{study.better.capitalize()} {findings.label} is better.")
     if findings.views:
         lines.append(
-            f"The {findings.views} score is the mean over views of the images that are shifted by "
-            "a pixel or two, or mirrored. It varies less between seeds."
+            f"The {findings.views} score is the mean over {len(study.views) + 1} versions of the "
+            "images, shifted by a pixel or two, or mirrored. It varies less between seeds."
         )
     if comparisons:
-        scope = plural(len(comparisons), "comparison")
-        if len(looks := findings.grid.looks) > 1:
-            last = "any number of" if looks[-1] == MOST_SEEDS else f"{looks[0]} to {looks[-1]}"
-            scope += f" and looks at {last} seeds"
-        scope += f" on each of {study.dataset_count} datasets" * (study.dataset_count > 1)
-        images = not study.folds and any(each.image_half_width for each in comparisons)
-        scope += ", and allow for the choice of validation images" * images
-        scope += ", and allow for the training images that folds share" * bool(study.folds)
-        lines.append(
-            f"Δ is the difference in {findings.deciding_label} from the baseline on the seeds "
-            f"that both have; its 95% intervals hold together over {scope}."
-        )
-        option = "margin in the study's file" if study.trainer else "--margin"
-        change = f" To change it, set {option}." if study.margin is None else ""
-        lines.append(f"A difference within {margin_text(findings)} is equivalent to none.{change}")
+        lines += _intervals(findings)
+        lines.append(f"A difference within {margin_text(findings)} is too small to matter.")
     if any(each.equivalent and each.verdict != "unclear" for each in comparisons):
-        lines.append("≈ clear, but within the margin.")
+        lines.append("≈ marks a difference that is clear, but within the margin.")
     if any(comparison.survivors for comparison in comparisons):
-        lines.append("* on surviving seeds only: the variant or the baseline lost trials.")
+        lines.append("* marks a verdict that leaves out seeds on which a trial gave no score.")
     for metric in (guard.metric for guard in findings.guards):
         lines.append(
-            f"The champion must keep {metric.label}: be no more than {1 - (metric.keep or 0):.0%} "
-            "behind the baseline on it, and not clearly worse."
+            f"To be the champion, a variant must keep its {metric.label}: it may be at most "
+            f"{1 - (metric.keep or 0):.0%} behind the baseline, and not clearly worse."
         )
     return lines
+
+
+def _intervals(findings: Findings) -> list[str]:
+    study, comparisons = findings.study, findings.comparisons
+    causes = ["the seeds"]
+    if study.folds:
+        causes.append("the training images that folds share")
+    elif any(each.image_half_width for each in comparisons):
+        causes.append("the choice of validation images")
+    repeats = []
+    if len(comparisons) * study.dataset_count > 1:
+        datasets = f" on each of {study.dataset_count} datasets" * (study.dataset_count > 1)
+        repeats.append(f"making {plural(len(comparisons), 'comparison')}{datasets}")
+    if len(findings.grid.looks) > 1:
+        repeats.append("checking the result as seeds were added")
+    widened = f", and is widened for {' and for '.join(repeats)}" * bool(repeats)
+    return [
+        f"Δ is the difference in {findings.deciding_label} from the baseline, on the seeds that "
+        "both have.",
+        f"Its 95% interval allows for {series(causes)}{widened}.",
+    ]
 
 
 def search_text(findings: Findings) -> str:
@@ -137,5 +145,6 @@ def search_text(findings: Findings) -> str:
     spent += ", and stopped to leave time for the finalists" if study.search.cut_short else ""
     return (
         f"The search ran {plural(counts.total(), 'trial')} ({tally(counts) or 'none yet'}){spent}. "
-        "Its scores chose the finalists, so only their fresh seeds enter the verdicts."
+        "The best of many scores is partly luck, so the verdicts use only new runs of the best "
+        "configurations, the finalists, on fresh seeds."
     )

@@ -65,7 +65,7 @@ def test_the_variants_that_cannot_be_told_from_the_best(make_study):
     }
     summary = summary_json(make_study({"base": BASE} | results))
     assert summary["contenders"] == ["close"] and summary["advice"] == "Use best."
-    assert "best cannot be told from close." in summary["answer"]
+    assert "best is not clearly ahead of close." in summary["answer"]
 
 
 @pytest.mark.parametrize(("at_once", "workers"), [(1, 1), (2, 1), (2, 4)])
@@ -144,7 +144,7 @@ def test_the_test_split_gives_the_gain_with_an_interval(make_study):
         trial.metrics["test/map50_95"] = tested[trial.variant][trial.seed]
     found, expected = held_out(Findings(study)), stats.ttest_rel(tested["simam"], tested["base"])
     assert (found.low, found.high) == pytest.approx(tuple(expected.confidence_interval()))
-    assert "which chose nothing, simam loses 0.20 points" in summary_json(study)["answer"]
+    assert "to pick the best variant, simam loses 0.20 points" in summary_json(study)["answer"]
 
     moved = np.random.default_rng(0).normal(0, 0.01, 32)
     for trial in study.trials:

@@ -13,8 +13,8 @@ from scipy import stats
 
 from orchestrator.analysis.findings import Findings, champion
 from orchestrator.analysis.seeds import next_round
-from orchestrator.reporting import figures
 from orchestrator.reporting.files import write_report
+from orchestrator.reporting.searched import search_exhibits
 from orchestrator.reporting.summary import print_summary, summary_json
 from orchestrator.study.record import Metric, Search, Trial
 from orchestrator.tracking.content import table_view
@@ -115,10 +115,10 @@ def test_a_search_over_two_metrics_is_drawn_in_their_units_and_directions(gans, 
         study.trials.append(Trial(identity=name, variant=name, seed=99, **fields))
     findings = Findings(study)
     assert [trial.variant for trial in findings.searched] == ["config-2", "config-0", "config-1"]
-    progress, front = figures.search_charts(findings)
-    assert progress.marks[0].y == [0.4, 0.4, 0.1]
+    progress, front, *_ = search_exhibits(findings)
+    assert progress.series[0].y == [0.4, 0.4, 0.1]
     assert (front.x_label, front.y_label) == ("Diversity", "SIFID")
-    assert (front.marks[0].x, front.marks[0].y) == ([0.7, 0.5, 0.2], [0.4, 0.4, 0.1])
+    assert (front.series[0].x, front.series[0].y) == ([0.7, 0.5, 0.2], [0.4, 0.4, 0.1])
     assert re.search(
         r"config-2\s+0.1000\s+–\s+0.2000", everything_written(study, tmp_path)["report.html"]
     )

@@ -34,7 +34,7 @@ def test_a_stored_study_is_drawn_without_pytorch_and_its_text_stays_text(make_st
 
 def test_a_study_without_blocks_has_no_drawings(make_study, tmp_path):
     folder = write_report(make_study({"none": [0.3], "se": [0.4]}), Workspace(tmp_path))
-    assert "<h2>Models" not in (folder / "report.html").read_text("utf-8")
+    assert "Models</h3>" not in (folder / "report.html").read_text("utf-8")
 
 
 def test_a_thousand_models_make_a_page_of_bounded_size():

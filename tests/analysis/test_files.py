@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import numpy as np
+import PIL.Image
 import pyarrow.parquet as pq
 import pytest
 
@@ -79,11 +80,11 @@ def test_the_page_is_self_contained_and_keeps_text_as_text(awkward, workspace):
         trial.metrics["test/map50_95"] = 0.25
         files = TrialFiles.of(workspace, trial.identity)
         files.figures.mkdir(parents=True)
-        files.examples.write_bytes(b"jpeg")
+        PIL.Image.new("RGB", (8, 8)).save(files.examples)
     html = (write_report(awkward, workspace) / "report.html").read_text(encoding="utf-8")
     assert "<script" not in html
-    assert not re.search(r"\b(nan|inf)\b", html)
-    assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="([^"]*)', html))
+    assert not re.search(r"\b(nan|inf)\b", re.sub('base64,[^"]*', "", html))
+    assert all(link.startswith(("data:", "#")) for link in re.findall(r'(?:src|href)="([^"]*)', html))
     assert html.count("data:image/jpeg") == 2
     for section in ("Test split", "Learning curves", "inshore", "Trials without", awkward.command):
         assert section in html
@@ -124,7 +125,7 @@ def test_a_study_in_any_state_has_a_report(make_study, workspace, results, searc
         trial.stage = "search" if search else "compare"
     html = (write_report(study, workspace) / "report.html").read_text(encoding="utf-8")
     assert "Initialisation: from scratch" in html
-    assert not re.search(r"\b(nan|inf|None)\b", html)
+    assert not re.search(r"\b(nan|inf|None)\b", re.sub('base64,[^"]*', "", html))
 
 
 def test_images_are_resampled_in_pairs(make_study, workspace):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from orchestrator.analysis.findings import Findings, champion
-from orchestrator.reporting import figures
+from orchestrator.reporting import costs, figures
 from orchestrator.reporting.files import write_report
 from orchestrator.reporting.summary import summary_json
 from orchestrator.storage.files import TrialFiles
@@ -42,13 +42,14 @@ def test_one_comparison_shows_one_difference(make_study, tmp_path, seed):
 
     html = (write_report(study, Workspace(tmp_path)) / "report.html").read_text(encoding="utf-8")
     shown = re.findall(r"<(?:td[^>]*|small)>([+-]\d+\.\d\d)[ <]", html)
-    assert shown == [f"{expected:+.2f}"] * 5  # Results, differences, test, class and slice.
-    scores = re.search(r"chose nothing, new [^(]+\(([\d.]+) against ([\d.]+)", html)
+    assert shown == [f"{expected:+.2f}"] * 4  # Differences, test, class and slice.
+    scores = re.search(r"the best variant, new [^(]+\(([\d.]+) against ([\d.]+)", html)
     if findings.best.name == "new":
         assert float(scores[1]) - float(scores[2]) == pytest.approx(expected, abs=0.011)
-    *_, base, new = figures.learning_curves(findings, findings.standings)[0].marks
+    base, new = figures.learning_curves(findings)[0].series
     assert np.subtract(new.y, base.y) == pytest.approx([expected / 2, expected])
-    *_, base, new = figures.cost_charts(findings, findings.standings)[0].marks
+    study.variants[1].cost["parameters"] *= 2
+    base, new, *_ = costs.cost_exhibits(findings)[0].series
     assert new.y[0] - base.y[0] == pytest.approx(expected)
 
 
@@ -64,7 +65,7 @@ def test_a_curve_keeps_to_the_epochs_that_all_its_seeds_validated(make_study):
         for epoch in epochs:
             trial.history[epoch - 1] |= trial.metrics
     findings = Findings(study)
-    scores, losses = (c.marks[-1] for c in figures.learning_curves(findings, findings.standings))
+    scores, losses = (chart.series[0] for chart in figures.learning_curves(findings))
     assert (scores.x, scores.y, losses.x) == ([2, 4], [40, 40], [1, 2, 3, 4])
 
 
