@@ -118,7 +118,9 @@ class Across:
 
     def intervals(self) -> Intervals:
         rows = [
-            difference_row(findings, dataset, found, {"Verdict": tables.verdict_cell(found)}, variant)
+            difference_row(
+                findings, dataset, found, {"Verdict": tables.verdict_cell(found)}, variant
+            )
             for variant in self.variants[1:]
             for dataset, findings in self.findings.items()
             for found in findings.comparisons

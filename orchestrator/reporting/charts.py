@@ -55,7 +55,9 @@ def text_width(text: str, size: float = FONT) -> float:
     def share(character: str) -> float:
         if character in "MWmw%@" or unicodedata.east_asian_width(character) in "WF":
             return 1
-        return 0.32 if character in " .,:;'|!()[]-/fijlrtI" else 0.72 if character.isupper() else 0.57
+        return (
+            0.32 if character in " .,:;'|!()[]-/fijlrtI" else 0.72 if character.isupper() else 0.57
+        )
 
     return size * sum(map(share, text))
 
@@ -225,7 +227,9 @@ def _styles(series: Sequence[Series]) -> Iterator[Style]:
     for label, style in wanted.items():
         given[label] = free.pop(0) if free and style in given.values() else style
     for each in series:
-        yield GREY if each.style is None else STYLES[given.get(each.label, each.style % len(STYLES))]
+        yield (
+            GREY if each.style is None else STYLES[given.get(each.label, each.style % len(STYLES))]
+        )
 
 
 def _finite(*values: float) -> bool:

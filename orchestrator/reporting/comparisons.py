@@ -30,7 +30,9 @@ def difference_row(
     cells: dict[str, Cell | str],
     group: str = "",
 ) -> Row:
-    value, low, high = (findings.scale.factor * x for x in (found.difference, found.low, found.high))
+    value, low, high = (
+        findings.scale.factor * x for x in (found.difference, found.low, found.high)
+    )
     return Row(label, value, low, high, found.verdict, group, cells)
 
 
@@ -133,7 +135,9 @@ def effects(findings: Findings) -> Intervals | None:
             {"Verdict": tables.verdict_cell(each), "Seeds": str(each.seeds)},
             groups[each.kind],
         )
-        for each in sorted(findings.effects, key=lambda e: e.kind != "main" and e.verdict == "unclear")
+        for each in sorted(
+            findings.effects, key=lambda e: e.kind != "main" and e.verdict == "unclear"
+        )
     ]
     first = ", in the first round" if len(findings.grid.looks) > 1 else ""
     caption = (
@@ -161,7 +165,9 @@ def breakdown(findings: Findings, prefix: str, heading: str) -> Table | None:
 
     def cell(standing: Standing, key: str) -> Cell:
         gap = standing.difference(key)
-        return Cell(text(standing.mean(key)), text(gap, "+") * (bool(standing.baseline) and isfinite(gap)))
+        return Cell(
+            text(standing.mean(key)), text(gap, "+") * (bool(standing.baseline) and isfinite(gap))
+        )
 
     name, title = f"by-{heading}", f"{findings.label} by {heading.lower()}"
     caption = (

@@ -111,7 +111,9 @@ class DatasetsResult(StudyResult):
             console.print(Text(f"\n{name}", "bold"))
             shown = findings.leaders(summary.MOST_ROWS)
             console.print(summary.variants_table(findings, shown, console.width))
-        console.print(Text("The 95% intervals are widened for comparing on several datasets.", "dim"))
+        console.print(
+            Text("The 95% intervals are widened for comparing on several datasets.", "dim")
+        )
         for line in across.caveats():
             console.print(Text(line, "yellow"))
         console.print()
@@ -121,7 +123,9 @@ class DatasetsResult(StudyResult):
         own = self._across.findings
         scores = {each: comparisons.scores(own[each], f"scores-{each}") for each in own}
         values = {"whole": self.record, "across": self._across, "trials": self.trials, "own": own}
-        return exhibition.render(name, values, scores=scores, folder=OWN_REPORTS, opening="across.html.j2")
+        return exhibition.render(
+            name, values, scores=scores, folder=OWN_REPORTS, opening="across.html.j2"
+        )
 
     def _repr_html_(self) -> str:
         return self._page("notebook.html.j2", Exhibition())

@@ -22,6 +22,8 @@ from orchestrator.study.record import optional
 
 FIGURES, TABLES = "figures", "tables"
 LONGEST_NAME = 60
+LARGEST_PNG = 400_000
+"""Bytes. Of a figure whose PNG is larger, the page carries only the PDF."""
 
 
 class Exhibition:
@@ -119,8 +121,7 @@ class Exhibition:
             kind, data = "picture.jpg", formats.encoded(image.convert("RGB"), "JPEG", quality=92)
         inches = formats.TEXT_INCHES if picture.wide else formats.COLUMN_INCHES
         files = self._figure(name, lambda earlier: formats.picture_files(data, inches, earlier))
-        # A PNG of photographs is ten times their JPEG, so the page does not carry it.
-        links = self.offer({path: files[path] for path in files if path.endswith(".pdf")}, [*files])
+        links = self._offered(files)
         body = self._html.image(picture.title or picture.name, _data_url(kind, data))
         return self._html.figure(name, picture, "wide" if picture.wide else "picture", body, links)
 
@@ -128,13 +129,21 @@ class Exhibition:
         columns = _cells(table.columns)
         files = self._csv(name, columns)
         links = self.offer({**table.files, **files}, [*files]) if files else Markup()
-        return self._html.figure(name, table, "wide", self._html.table(columns, table.marked), links)
+        return self._html.figure(
+            name, table, "wide", self._html.table(columns, table.marked), links
+        )
 
     def _offered(self, files: dict[str, bytes]) -> Markup:
-        return self.offer(files, [*files])
+        large = [p for p in files if p.endswith(".png") and len(files[p]) > LARGEST_PNG]
+        return self.offer({path: files[path] for path in files if path not in large}, [*files])
 
     def _drawn(
-        self, name: str, svg: str, aspect: float, inches: float = formats.COLUMN_INCHES, css: str = ""
+        self,
+        name: str,
+        svg: str,
+        aspect: float,
+        inches: float = formats.COLUMN_INCHES,
+        css: str = "",
     ) -> dict[str, bytes]:
         return self._figure(name, lambda _: formats.drawing_files(svg, aspect, inches, css))
 
@@ -185,4 +194,6 @@ def _value(text: str) -> Decimal | str:
 
 def _data_url(name: str, data: str | bytes) -> str:
     kind = mimetypes.guess_type(name)[0] or "text/plain"
-    return f"data:{kind};base64,{b64encode(data.encode() if isinstance(data, str) else data).decode()}"
+    return (
+        f"data:{kind};base64,{b64encode(data.encode() if isinstance(data, str) else data).decode()}"
+    )

@@ -18,7 +18,9 @@ def fraction_exhibits(findings: Findings) -> list[Exhibit]:
     found = curves(findings.study, findings.grid)
     scored = [curve for curve in found if any(isfinite(point.mean) for point in curve.points)]
     groups = (scored[start : start + len(STYLES)] for start in range(0, len(scored), len(STYLES)))
-    return [*(_chart(findings, group) for group in groups), _table(findings, found)] if found else []
+    return (
+        [*(_chart(findings, group) for group in groups), _table(findings, found)] if found else []
+    )
 
 
 def _chart(findings: Findings, group: list[Curve]) -> Chart:
@@ -27,7 +29,9 @@ def _chart(findings: Findings, group: list[Curve]) -> Chart:
     step = SPACING * (max(images) - min(images))
     for style, curve in enumerate(group):
         points, shift = curve.points, step * (style - (len(group) - 1) / 2)
-        y, low, high = (scale.factor * np.array([(p.mean, p.low, p.high) for p in points])).T.tolist()
+        y, low, high = (
+            scale.factor * np.array([(p.mean, p.low, p.high) for p in points])
+        ).T.tolist()
         titles = [f"{p.variant}: {scale.text(p.mean)} on {p.images:,} images" for p in points]
         label, x = curve.name if len(group) > 1 else "", [p.images + shift for p in points]
         series.append(Series(label, x, y, low, high, "joined", style, titles))

@@ -74,7 +74,9 @@ def _front(findings: Findings, name: str) -> Chart | None:
 
 
 def _importance(shares: dict[str, float]) -> Intervals | None:
-    rows = [Row(key, 100 * shares[key], nan, nan) for key in sorted(shares, key=lambda k: -shares[k])]
+    rows = [
+        Row(key, 100 * shares[key], nan, nan) for key in sorted(shares, key=lambda k: -shares[k])
+    ]
     caption = "How much each parameter sets the best trials apart from the others that were tried."
     title, label = "Parameter importance", "Share (%)"
     plot = Intervals("importance", title, label, rows, caption, 0, 0, "Parameter", bars=True)

@@ -51,7 +51,7 @@ def caveats(findings: Findings) -> list[str]:
     if study.out_of_time and study.seeds:
         seeds = plural(findings.baseline.seeds, "seed")
         lines.append(
-            f"The time limit of {study.hours:g} h allowed {seeds} of each variant that was still open."
+            f"The time limit of {study.hours:g} h allowed {seeds} of each undecided variant."
         )
     if study.views and not findings.views:
         lines.append(

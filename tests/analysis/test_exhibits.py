@@ -33,7 +33,7 @@ def test_every_figure_is_a_column_wide_pdf_and_png(make_curved, tmp_path):
     for name in ("differences", "curves", "loss", "cost-parameters"):
         pdf = (folder / f"figures/{name}.pdf").read_bytes()
         assert float(re.search(rb"/MediaBox \[0 0 ([\d.]+)", pdf)[1]) == 3.25 * 72
-        assert b"/FontFile2" in pdf and b"/Type3" not in pdf and b"/Image" not in pdf
+        assert b"/FontFile2" in pdf and b"/Type3" not in pdf and b"/Subtype /Image" not in pdf
         png = PIL.Image.open(folder / f"figures/{name}.png")
         assert png.width == pytest.approx(3.25 * 300, abs=1)
         assert 0.005 < (np.asarray(png.convert("L")) < 128).mean() < 0.15
@@ -62,7 +62,11 @@ def test_a_tables_csv_has_numbers_and_no_formula(tmp_path):
     saved(tmp_path, Table("t", "", columns))
     with (tmp_path / "tables/t.csv").open(encoding="utf-8-sig", newline="") as file:
         rows = list(csv.reader(file))
-    assert rows == [["Variant", "Score", "Score ±"], ["'=1+1", "-1.50", "0.20"], ["'-b", "2.00", ""]]
+    assert rows == [
+        ["Variant", "Score", "Score ±"],
+        ["'=1+1", "-1.50", "0.20"],
+        ["'-b", "2.00", ""],
+    ]
 
 
 def test_a_pictures_files_follow_its_content(tmp_path):

@@ -84,7 +84,9 @@ def test_the_page_is_self_contained_and_keeps_text_as_text(awkward, workspace):
     html = (write_report(awkward, workspace) / "report.html").read_text(encoding="utf-8")
     assert "<script" not in html
     assert not re.search(r"\b(nan|inf)\b", re.sub('base64,[^"]*', "", html))
-    assert all(link.startswith(("data:", "#")) for link in re.findall(r'(?:src|href)="([^"]*)', html))
+    assert all(
+        link.startswith(("data:", "#")) for link in re.findall(r'(?:src|href)="([^"]*)', html)
+    )
     assert html.count("data:image/jpeg") == 2
     for section in ("Test split", "Learning curves", "inshore", "Trials without", awkward.command):
         assert section in html

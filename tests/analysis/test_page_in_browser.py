@@ -17,7 +17,8 @@ CUT_OFF = """() => [...document.querySelectorAll('main *:not(svg *, .drawing > d
     .filter(each => each.getBoundingClientRect().right > innerWidth
         || (each.clientWidth && each.scrollWidth > each.clientWidth + 1))
     .map(each => each.outerHTML.slice(0, 120))"""
-TEXT_OUTSIDE_ITS_CHART = """() => [...document.querySelectorAll('figure > svg text')].filter(text => {
+TEXT_OUTSIDE_ITS_CHART = """() => [...document.querySelectorAll('figure > svg text')]
+.filter(text => {
     const own = text.getBoundingClientRect(), all = text.closest('svg').getBoundingClientRect();
     return own.left < all.left - 1 || own.right > all.right + 1
         || own.top < all.top - 1 || own.bottom > all.bottom + 1;
@@ -37,7 +38,9 @@ def reports(make_curved, tmp_path_factory):
         searched.trials.append(Trial(identity=f"s{n}", variant=f"config-{n}", seed=99, **fields))
     many = make_curved(14, LONG, name="many")
     many.trials[-1].status, many.trials[-1].error = "failed", "/a/long/path" * 30
-    return {s.name: write_report(s, workspace) for s in (make_curved(5, name="few"), many, searched)}
+    return {
+        s.name: write_report(s, workspace) for s in (make_curved(5, name="few"), many, searched)
+    }
 
 
 @pytest.fixture
