@@ -13,7 +13,7 @@ from orchestrator import __version__
 from orchestrator.analysis import spellings
 from orchestrator.analysis.measures import direction, is_fraction
 from orchestrator.cli import file_errors
-from orchestrator.reporting.files import FORMULA_STARTS
+from orchestrator.reporting.formats import FORMULA_STARTS
 from orchestrator.reporting.tables import COSTS
 from orchestrator.study.record import Direction, Study, Trial, Variant
 from orchestrator.trainers.detector.metrics import METRICS
