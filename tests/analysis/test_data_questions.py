@@ -146,7 +146,7 @@ def several(make_study, tmp_path):
         ((0.03, 0.002), "se is better than the baseline (none) on every dataset.", "se"),
         ((-0.03, 0.002), "The answer depends on the dataset: se is better", None),
         ((0.0001, 0.001), "The answer depends on the dataset: se is better", "se"),
-        ((-0.001, 0.05), "on ships, but that is not settled on cells.", None),
+        ((-0.001, 0.05), "on ships, but it is unclear on cells.", None),
     ],
 )
 def test_the_answer_says_where_it_holds(several, second, headline, champion):
@@ -189,7 +189,7 @@ def test_several_datasets_have_one_table_and_one_report(several, tmp_path, capsy
     summary = json.loads(capsys.readouterr().out)
     assert summary["outcomes"] == {"se": {"better": ["ships"], "worse": ["cells"]}}
     report.main(["study", f"--workspace={tmp_path}"])
-    assert "Champions: se on ships, none on cells." in " ".join(capsys.readouterr().out.split())
+    assert "The best are se on ships, none on cells." in " ".join(capsys.readouterr().out.split())
     with pytest.raises(InputError, match="Name one: study-ships, study-cells"):
         register.main(["study", f"--workspace={tmp_path}"])
     with pytest.raises(InputError, match="several datasets"):

@@ -47,7 +47,7 @@ def test_a_variant_that_diverged_is_passed_over_openly(make_study):
 def test_a_baseline_that_lost_a_trial_keeps_its_lead_openly(make_study):
     study = make_study({"base": [0.5, "failed", 0.52], "poor": BASE})
     assert champion(study).variant == "base"
-    assert "base lost 1 trial" in summary_json(study)["answer"]
+    assert "1 trial of base ended without a score" in summary_json(study)["answer"]
 
 
 def test_search_trials_enter_no_verdict(make_study):
