@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nets.errors import InputError, suggest
+from orchestrator.analysis.hindsight import view_of
 from orchestrator.reporting.datasets import DatasetsResult
 from orchestrator.reporting.result import StudyResult
 from orchestrator.shipped import find_space
@@ -25,6 +26,7 @@ Source = str | PathLike | Mapping[str, Any]
 Folder = str | PathLike | Workspace
 PLAN_OPTIONS = ("data", "quick", "set", "seeds", "max_seeds", "hours", "trials", "name")
 SESSION_OPTIONS = ("workspace", "address", "storage", "min_nodes", "wait", "output")
+VIEW_OPTIONS = ("baseline", "metric", "better", "margin", "test")
 
 
 def run(study: Source, *, command: str = "", began: float = 0, **options: Any) -> StudyResult:
@@ -51,14 +53,25 @@ def check(study: Source, **options: Any) -> dict[str, Any]:
         return prepared.as_json()
 
 
-def load(name: str, workspace: Folder = "runs") -> StudyResult:
+def load(name: str, workspace: Folder = "runs", **view: Any) -> StudyResult:
     """The latest run of the study of that name, finished or not.
+
+    `baseline`, `metric`, `better` and `margin` compare its trials anew. `test` is True, or names
+    the variants whose test scores to show. The stored study and its own report stay as they are.
 
     Raises `InputError` if the workspace has no such study.
     """
+    _refuse_unknown(view, VIEW_OPTIONS)
     workspace = _workspace(workspace)
     study = Study.load(workspace, name)
-    return (DatasetsResult if study.datasets else StudyResult)(study, workspace)
+    if study.datasets:
+        return DatasetsResult(study, workspace, **view)
+    return StudyResult(view_of(study, **view), workspace)
+
+
+def _refuse_unknown(options: Mapping[str, Any], known: Sequence[str]) -> None:
+    for name in (name for name in options if name not in known):
+        raise InputError(f"Unknown option '{name}'. {suggest(name, known)}")
 
 
 def _workspace(given: Folder) -> Workspace:
@@ -92,9 +105,7 @@ def _overrides(
 def _prepared(
     study: Source, options: dict[str, Any], command: str = "", began: float = 0
 ) -> Iterator["WholeStudy"]:
-    known = PLAN_OPTIONS + SESSION_OPTIONS
-    for name in (name for name in options if name not in known):
-        raise InputError(f"Unknown option '{name}'. {suggest(name, known)}")
+    _refuse_unknown(options, PLAN_OPTIONS + SESSION_OPTIONS)
     overrides = _overrides(**{name: options.pop(name) for name in PLAN_OPTIONS if name in options})
     plan = read_plan(study if isinstance(study, Mapping) else find_space(Path(study)), overrides)
     workspace = _workspace(options.pop("workspace", "runs"))

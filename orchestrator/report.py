@@ -20,31 +20,42 @@ def parse(argv: list[str]) -> argparse.Namespace:
         help="runs from any trainer: a row for each, with variant, seed and the metric",
     )
     parser.add_argument("--json", action="store_true", help="print the summary as JSON")
-    options = parser.add_argument_group("with --results")
-    options.add_argument("--metric", help="the column to compare (default: map50_95)")
+    options = parser.add_argument_group(
+        "another comparison", "A stored study and its own report stay as they are."
+    )
+    options.add_argument(
+        "--baseline",
+        metavar="VARIANT",
+        help="the variant to compare with (default: the study's, or the file's first)",
+    )
+    options.add_argument("--metric", help="what to compare (default: the study's, or map50_95)")
     options.add_argument(
         "--better",
         choices=("higher", "lower"),
         help="which values of the metric are better (default: as its name tells)",
     )
-    options.add_argument("--baseline", help="the variant to compare with (default: the first)")
     options.add_argument(
         "--margin",
         type=float,
         help="smaller differences are equivalent; for mAP, a fraction",
     )
     options.add_argument(
+        "--test",
+        nargs="*",
+        metavar="VARIANT",
+        help="with NAME: add the test scores of these variants, or of all",
+    )
+    options.add_argument(
         "--factor",
         action="append",
         metavar="COLUMN",
-        help="a column of crossed levels; give two or more for main effects and interactions",
+        help="with --results: a column of crossed levels; two or more give their effects",
     )
     args = parser.parse_args(argv)
-    for option in ("metric", "better", "baseline", "margin", "factor"):
-        if args.results is None and getattr(args, option) is not None:
-            parser.error(
-                f"--{option} goes with --results; a sweep's is set in its search-space file"
-            )
+    if args.results is None and args.factor:
+        parser.error("--factor goes with --results; a sweep's are in its search-space file")
+    if args.results is not None and args.test is not None:
+        parser.error("--test goes with a study's NAME; a file's columns are all shown")
     return args
 
 
@@ -60,7 +71,9 @@ def main(argv: list[str] | None = None) -> None:
     from orchestrator.reporting.result import StudyResult
 
     if args.results is None:
-        result = load(args.name, args.workspace)
+        view = {key: getattr(args, key) for key in ("baseline", "metric", "better", "margin")}
+        test = args.test is not None and (args.test or True)
+        result = load(args.name, args.workspace, **view, test=test)
     else:
         study = read_results(
             args.results,

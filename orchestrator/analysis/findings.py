@@ -118,7 +118,7 @@ class Findings:
         """The key of the score that is compared, which may be the metric's mean over views."""
         self.views = f"{len(study.views) + 1}-view" if study.deciding_views else ""
         self.deciding_label = f"{self.views} {self.label}".lstrip()
-        self.scale = self.scale_of(study.metric)
+        self._scales: dict[str, Scale] = {}
         self.comparisons = judge(self.grid) if study.baseline else []
         compared = {comparison.variant: comparison for comparison in self.comparisons}
         variants = {variant.name: variant for variant in study.variants}
@@ -137,6 +137,7 @@ class Findings:
                 baseline = self.standings[0] if self.standings and comparison else None
                 standing = Standing(variants[name], own, finished, missing, comparison, baseline)
                 self.standings.append(replace(standing, stranded=len(scored) - len(finished)))
+        self.scale = self.scale_of(study.metric)
 
     def scored(self, trial: Trial) -> bool:
         """Where nothing is ranked, a trial counts without the study's metric too."""
@@ -144,8 +145,18 @@ class Findings:
         return trial.status == "finished" and (has_metric or not self.study.baseline)
 
     def scale_of(self, metric: str) -> Scale:
-        scores = np.array([trial.metrics.get(metric, nan) for trial in self.study.trials])
-        return Scale.of(metric, scores, self.study.declared(metric).percent)
+        """With the decimals that show the usual spread over seeds, and the usual interval."""
+        if metric not in self._scales:
+            scores = np.array([trial.metrics.get(metric, nan) for trial in self.study.trials])
+            scale = Scale.of(metric, scores, self.study.declared(metric).percent)
+            spreads = [standing.spread(metric) for standing in self.standings]
+            widths = [(c.high - c.low) / 2 for c in self.comparisons if metric == self.study.metric]
+            size = np.abs(scores[np.isfinite(scores)]).max(initial=0)
+            for amounts in (spreads, widths):
+                usual = median([each for each in amounts if 0 < each < inf] or [nan])
+                scale = scale.showing(usual, size)
+            self._scales[metric] = scale
+        return self._scales[metric]
 
     def amount(self, value: float) -> str:
         """A difference in the study's metric, with its unit or else the metric's name."""

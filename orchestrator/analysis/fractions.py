@@ -1,17 +1,13 @@
 """The score against the number of training images, in a study that varies `data.fraction`."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from math import inf
 
 import numpy as np
-from numpy.typing import NDArray
 
+from orchestrator.analysis.contrasts import estimates, gains
 from orchestrator.analysis.grid import Grid
-from orchestrator.analysis.intervals import rounding_noise
-from orchestrator.analysis.sequential import Looks
-from orchestrator.analysis.verdicts import Verdict, bounds, verdict
+from orchestrator.analysis.verdicts import Verdict, verdict
 from orchestrator.datasets.parts import grouped
 from orchestrator.study.record import Study, Variant
 
@@ -54,20 +50,14 @@ def curves(study: Study, grid: Grid) -> list[Curve]:
     names = list(dict.fromkeys(each.name for line in lines.values() for each in line))
     steps = [(a.name, b.name) for line in lines.values() for a, b in pairwise(line)]
     own = [row[name] for name in names]
-    fewer, more = ([row[name] for name in side] for side in zip(*steps, strict=True))
-    means = _estimates(replace(grid, replicates=None), lambda rows: rows[own], grid.flat[own])
-    gaps = _estimates(
-        grid, lambda rows: rows[more] - rows[fewer], grid.flat[more] & grid.flat[fewer]
-    )
-    scores, gains = dict(zip(names, means, strict=True)), dict(zip(steps, gaps, strict=True))
-    # An interval wider than the metric's range says nothing.
-    gains = {step: (g[0], -inf, inf) if g[2] - g[1] > grid.span else g for step, g in gains.items()}
+    means = estimates(replace(grid, replicates=None), lambda rows: rows[own], grid.flat[own])
+    scores, gaps = dict(zip(names, means, strict=True)), gains(grid, steps)
 
     def point(before: Variant | None, variant: Variant) -> Point:
         mean, low, high = scores[variant.name]
         if np.isfinite([low, grid.span]).all():
             low, high = max(low, 0), min(high, grid.span)
-        gap = gains[before.name, variant.name] if before else None
+        gap = gaps[before.name, variant.name] if before else None
         gain = Gain(*gap, verdict(*gap[1:], grid.better)) if gap else None
         return Point(variant.name, variant.images, mean, low, high, gain)
 
@@ -89,14 +79,3 @@ def _lines(study: Study) -> dict[str, list[Variant]]:
             label = ", ".join(filter(None, [name, "equal updates" * equal]))
             lines[label or "equal epochs"] = sorted(own + whole, key=lambda each: each.images)
     return {name: line for name, line in lines.items() if len(line) > 1}
-
-
-def _estimates(
-    grid: Grid, contrast: Callable[[NDArray], NDArray], flat: NDArray
-) -> list[tuple[float, float, float]]:
-    """The mean and the interval of each row that `contrast` gives, on all the seeds that it has."""
-    floor = np.where(flat, inf, rounding_noise(grid.first_look))
-    looks = Looks(grid.differences(contrast, floor), replace(grid.rule, common=False))
-    found = looks.at(np.full(len(flat), grid.scores.shape[1]))
-    pairs = zip(found.mean.tolist(), found.half_width.tolist(), strict=True)
-    return [(mean, *bounds(mean, half_width)) for mean, half_width in pairs]

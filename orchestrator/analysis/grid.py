@@ -41,6 +41,8 @@ class Grid:
     """(variants, seeds, R): each trial's `replicates`, NaN where it has none."""
     by_fold: NDArray | None = None
     """(variants, seeds, folds) with cross-validation. `scores` are their means."""
+    stops: bool = True
+    """These comparisons decided the seeds. Otherwise each uses all the seeds that it has."""
 
     @property
     def ended(self) -> NDArray:
@@ -138,6 +140,7 @@ class Grid:
             grid,
             percent=percent or has_range(study.metric, grid.first_look),
             stated_margin=study.margin,
+            stops=not study.in_hindsight,
             alpha=ALPHA / study.dataset_count,
             replicates=None if study.folds else grid._replicates(trials, metric),
         )

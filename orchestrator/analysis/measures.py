@@ -1,8 +1,8 @@
 """What a metric's name says: which way is better, and how its values are written."""
 
 import re
-from dataclasses import dataclass
-from math import floor, isfinite, log10
+from dataclasses import dataclass, replace
+from math import floor, inf, isfinite, log10
 from typing import Self
 
 import numpy as np
@@ -12,6 +12,8 @@ from nets.errors import InputError
 from orchestrator.study.record import Direction
 
 ABSENT = "–"
+DUST = 1e-7
+"""A smaller share of a score is an error of floating point."""
 FRACTIONS = {
     *("map", "ap", "aps", "apm", "apl", "ar", "mar", "precision", "recall", "f", "accuracy"),
     *("acc", "top", "iou", "miou", "dice", "auc", "auroc", "auprc", "sensitivity"),
@@ -79,6 +81,13 @@ def direction(metric: str, given: Direction | None, option: str) -> Direction:
     return named
 
 
+def checked_margin(margin: float, metric: str, *, percent: bool) -> float:
+    if not 0 < margin < (1 if percent else inf):
+        kind = "a fraction, such as 0.005 for half a point" if percent else "above 0"
+        raise InputError(f"--margin for {metric} is {kind}, not {margin:g}.")
+    return margin
+
+
 @dataclass(frozen=True)
 class Scale:
     """How a metric is shown: a fraction in points, and anything else in its own unit."""
@@ -95,6 +104,12 @@ class Scale:
         known = np.abs(scores[np.isfinite(scores) & (scores != 0)])
         typical = float(np.median(known)) if known.size else 1.0
         return cls(1, max(3 - floor(log10(typical)), 0), "")
+
+    def showing(self, least: float, typical: float) -> Self:
+        """With as many decimals as it takes not to round `least` to 0, unless it is mere dust."""
+        if not (isfinite(least) and least > DUST * abs(typical)):
+            return self
+        return replace(self, decimals=max(self.decimals, -floor(log10(self.factor * least))))
 
     def text(self, value: float | None, sign: str = "") -> str:
         if value is None or not isfinite(value):

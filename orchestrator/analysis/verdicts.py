@@ -169,6 +169,9 @@ def _complete(grid: Grid, control: int) -> NDArray:
 def outcome(grid: Grid) -> Outcome:
     """Where the stopping rule leaves each comparison, given the trials that have ended."""
     differences, first = _against(grid, 0), grid.looks[0]
+    if not grid.stops:  # The intervals hold at every look, and so at whichever came last.
+        seeds = _complete(grid, 0).clip(first, grid.looks[-1])
+        return Outcome(Looks(differences, grid.rule).at(seeds), seeds, seeds < 0, seeds > 0)
     failed = np.count_nonzero(grid.lost[:, :first], 1) == first
     hopeless = failed[1:] | failed[0]
     if grid.by_fold is None:

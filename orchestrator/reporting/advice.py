@@ -38,6 +38,10 @@ def advice(*parts: Findings) -> Advice:
     findings, studies = parts[0], [each.study for each in parts]
     if not findings.study.baseline:
         return Advice([])
+    if findings.study.in_hindsight:  # The study's command would add seeds for another question.
+        return Advice(
+            ["To test this choice, put it in the study's file and sweep with more seeds."]
+        )
     again = with_options(findings.study.command, {})
     if any(each.unfinished for each in parts):
         return Advice([f"Finish the study before you act on it{':' if again else '.'}"], again)

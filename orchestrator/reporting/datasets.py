@@ -14,6 +14,7 @@ from rich.text import Text
 from nets.files import write_texts
 from orchestrator.analysis.findings import Findings
 from orchestrator.reporting import comparisons, files, summary, tables
+from orchestrator.analysis.hindsight import view_of
 from orchestrator.reporting.across import Across
 from orchestrator.reporting.exhibition import Exhibition
 from orchestrator.reporting.result import StudyResult
@@ -27,12 +28,17 @@ OWN_REPORTS = "datasets"
 class DatasetsResult(StudyResult):
     """Its tables start with a `dataset` column. `datasets` has each one's own result, by name."""
 
-    def __init__(self, study: Study, workspace: Workspace) -> None:
+    def __init__(self, study: Study, workspace: Workspace, **view: Any) -> None:
+        """`view` is what `view_of` takes."""
         super().__init__(study, workspace)
         self.datasets = {
-            name: StudyResult(Study.load(workspace, own), workspace)
+            name: StudyResult(view_of(Study.load(workspace, own), **view), workspace)
             for name, own in study.datasets.items()
         }
+        for part in (own.record for own in self.datasets.values()):
+            if part.view:
+                report = study.name + part.view.report.removeprefix(part.name)
+                study.view = part.view.model_copy(update={"report": report})
         self._across = Across({name: Findings(r.record) for name, r in self.datasets.items()})
 
     @cached_property
@@ -86,11 +92,12 @@ class DatasetsResult(StudyResult):
 
     def write_overview(self) -> Path:
         """As `write_report`, once each dataset's report is written."""
-        folder, findings = self.workspace.report(self.name), self._across.findings
+        folder, findings = self.workspace.report(self.record.report_name), self._across.findings
         files.write_results(self.results, folder)
         shutil.rmtree(folder / OWN_REPORTS, ignore_errors=True)
         for name, own in self.datasets.items():
-            shutil.copytree(self.workspace.report(own.name), folder / OWN_REPORTS / name)
+            written = self.workspace.report(own.record.report_name)
+            shutil.copytree(written, folder / OWN_REPORTS / name)
         sections = (f"## {name}\n\n{tables.markdown(each)}" for name, each in findings.items())
         exhibition = Exhibition(folder, self._across.first.study.notes)
         texts = {

@@ -5,13 +5,13 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator
-from math import inf, isfinite, nan, prod
+from math import isfinite, nan, prod
 from pathlib import Path
 
 from nets.errors import InputError, suggest
 from orchestrator import __version__
 from orchestrator.analysis import spellings
-from orchestrator.analysis.measures import direction, is_fraction
+from orchestrator.analysis.measures import checked_margin, direction, is_fraction
 from orchestrator.cli import file_errors
 from orchestrator.reporting.formats import FORMULA_STARTS
 from orchestrator.reporting.tables import COSTS
@@ -56,9 +56,8 @@ def read_results(
     metric, factors = _key(metric), tuple(map(_key, factors))
     rows = dict(_rows(path, ["variant", "seed", metric, *factors]))
     better = direction(metric, better, "--better {}")
-    if margin is not None and not 0 < margin < (1 if is_fraction(metric) else inf):
-        kind = "a fraction, such as 0.005 for half a point" if is_fraction(metric) else "above 0"
-        raise InputError(f"--margin for {metric} is {kind}, not {margin:g}.")
+    if margin is not None:
+        checked_margin(margin, metric, percent=is_fraction(metric))
     if not rows:
         raise InputError(f"{path} has a header and no runs. Add one row for each run.")
     runs = Counter(row["variant"].lower() for row in rows.values())

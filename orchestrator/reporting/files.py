@@ -36,7 +36,7 @@ def write_report(study: Study, workspace: Workspace) -> Path:
 
     The page shows the JPEG and PNG pictures that are in the folder already.
     """
-    folder = workspace.report(study.name)
+    folder = workspace.report(study.report_name)
     write_results(results_table(study), folder)
     add_replicates(study, study.trials, workspace)
     findings = Findings(study)

@@ -48,7 +48,7 @@ class StudyResult:
     @property
     def report(self) -> Path:
         """The path of the page, which is first written if it is missing or out of date."""
-        path = self.workspace.report(self.name) / files.PAGE
+        path = self.workspace.report(self.record.report_name) / files.PAGE
         records = map(self.workspace.study_file, [self.name, *self.record.datasets.values()])
         changed = max((file.stat().st_mtime for file in records if file.exists()), default=0)
         if not path.exists() or changed > path.stat().st_mtime:

@@ -12,6 +12,7 @@ from rich.text import Text
 from orchestrator.analysis.findings import Findings, Guard, Standing
 from orchestrator.analysis.fractions import curves
 from orchestrator.analysis.held_out import held_out
+from orchestrator.analysis.steps import steps
 from orchestrator.analysis.verdicts import Comparison
 from orchestrator.reporting import tables, wording
 from orchestrator.reporting.advice import Advice, advice
@@ -147,6 +148,8 @@ def summary_json(study: Study) -> dict[str, Any]:
         "held_out": held_out(findings),
         "guards": [_guard_json(guard) for guard in findings.guards],
         "effects": findings.effects,
+        "steps": steps(findings),
+        "view": study.view and study.view.model_dump(),
         "folds": study.folds or None,
         "fractions": curves(study, findings.grid),
         "search": study.search and study.search.model_dump(),
@@ -159,7 +162,7 @@ def _standing_json(standing: Standing, metric: str) -> dict[str, Any]:
     keys = dict.fromkeys(name for trial in standing.finished for name in trial.metrics)
     names = [name for name in keys if not name.startswith("class/")]
     return {
-        **standing.variant.model_dump(exclude={"settings", "blocks"}),
+        **standing.variant.model_dump(exclude={"settings", "resolved", "blocks"}),
         "trials": dict(standing.counts),
         "mean": standing.mean(metric),
         "std": standing.spread(metric),
