@@ -1,5 +1,6 @@
 """Whether two machines have the same code. Quick: it imports none of the libraries it names."""
 
+import platform
 import zlib
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -17,6 +18,11 @@ def versions() -> dict[str, str]:
     """Less any build suffix, such as the `+cpu` of a head that has no GPU."""
     libraries = {name: version(name).partition("+")[0] for name in ("torch", "ray")}
     return {"this project": __version__, **libraries}
+
+
+def installed(*libraries: str) -> dict[str, str]:
+    """The versions of this interpreter and of these libraries in it."""
+    return {"Python": platform.python_version()} | {name: version(name) for name in libraries}
 
 
 def checksums(packages: Sequence[str] = PACKAGES) -> dict[str, int]:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from urllib.parse import unquote
 
 _USER_IN_URI = re.compile(r"(?<=://)[^/\s]+@")
@@ -21,16 +21,25 @@ def listing(names: Iterable[str], most: int = 4, joint: str = ", ") -> str:
     return joint.join(items[:most]) + rest
 
 
-def series(names: Iterable[str]) -> str:
+def series(names: Iterable[str], most: int = 4) -> str:
     """A `listing` inside a sentence, as in "a, b and c"."""
     *first, last = items = list(names)
-    return f"{listing(first)} and {last}" if 0 < len(first) < 4 else listing(items)
+    return f"{', '.join(first)} and {last}" if 0 < len(first) < most else listing(items, most)
 
 
 def duration(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"
+
+
+def texts_in(value: object) -> Iterator[str]:
+    """Those in nested lists and dicts."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from texts_in(each)
 
 
 def redact(text: str) -> str:

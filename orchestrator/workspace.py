@@ -35,6 +35,10 @@ class Workspace:
     def report(self, study: str) -> Path:
         return self.root / "reports" / study
 
+    def study_copy(self, study: str) -> Path:
+        """The folder with its search-space file and the user's code, as its latest run had them."""
+        return self.studies / f"{study}.files"
+
     def study_file(self, study: str) -> Path:
         """The `orchestrator.study.record.Study` of the latest run of that name."""
         return self.studies / f"{study}.json"

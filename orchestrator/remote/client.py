@@ -30,7 +30,7 @@ _FLAGS = ("quick", "dry_run", "json")
 
 def submit(args: Namespace, command: str) -> int:
     """Start the sweep that `args` describe on the head, and follow it."""
-    from orchestrator.remote.bundle import Bundle, program_files
+    from orchestrator.runner.bundle import Bundle, program_files
     from orchestrator.study.file import StudyFile
     from orchestrator.study.stack import Stack
     from orchestrator.trainers import schemas
@@ -45,7 +45,7 @@ def submit(args: Namespace, command: str) -> int:
     file = StudyFile(args.space, schemas())
     given = [Stack(file, kind, args.set, args.data).given for kind in file.schemas]
     sources = program_files(file, Overrides(args.set, quick=args.quick), args.workspace)
-    bundle = Bundle(args.space, *given, sources=sources)
+    bundle = Bundle(file, *given, sources=sources)
     options = {name: getattr(args, name) for name in _PASSED_ON if getattr(args, name) is not None}
     arguments = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
     arguments += [f"--{name.replace('_', '-')}" for name in _FLAGS if getattr(args, name)]

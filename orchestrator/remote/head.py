@@ -114,7 +114,7 @@ def follow(cluster: ClusterFile, name: str) -> int:
 
 def report(cluster: ClusterFile, name: str) -> None:
     """An archive of the report, or nothing if this submission wrote none."""
-    from orchestrator.remote.bundle import add
+    from orchestrator.runner.bundle import add
 
     folder, sent = cluster.workspace.report(name), _submitted(cluster).get(name)
     page = folder / "report.html"

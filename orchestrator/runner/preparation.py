@@ -154,5 +154,6 @@ class Preparation:
             folds=plan.folds,
             fraction_factor="" if plan.search else plan.fraction_factor,
             part_of=plan.part_of,
+            libraries=self.trainer.libraries(self.grid + self.extremes),
             dataset_count=len(plan.datasets) or 1,
         )

@@ -20,7 +20,7 @@ from orchestrator.release import ROOT
 from orchestrator.runner.progress import live
 from orchestrator.runner.queue import TaskQueue
 from orchestrator.runner.turns import Turns
-from orchestrator.study.record import Study
+from orchestrator.study.record import Split, Study
 from orchestrator.tracking.server import check_workspace
 from orchestrator.trainers.contract import Context
 from orchestrator.workspace import Workspace
@@ -46,7 +46,12 @@ class Session:
         digests = dataset.digest, dataset.val.digest
         if folds := dataset.folds:
             digests = digest_of([f.digest for f in folds]), digest_of([f.val.digest for f in folds])
+        parts = {"train": dataset.train, "val": dataset.val, "test": dataset.test}
         return Study(
+            splits={
+                n: Split(images=len(p), boxes=len(p.truth.labels)) for n, p in parts.items() if p
+            },
+            class_count=len(dataset.classes),
             command=self.command,
             dataset=dataset.source,
             dataset_digest=digests[0],

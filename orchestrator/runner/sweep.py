@@ -19,6 +19,7 @@ from orchestrator.runner.deadline import Deadline, balance
 from orchestrator.runner.preparation import Preparation
 from orchestrator.runner.queue import Request, TaskQueue
 from orchestrator.runner.recorder import Recorder, check_name, recording
+from orchestrator.runner.rerun import keep_copy
 from orchestrator.runner.seeding import seed_steps
 from orchestrator.study.record import Study, optional
 from orchestrator.tracking.registry import register_champion
@@ -120,6 +121,9 @@ class Sweep:
         plan, dataset, notes = self.prepared.plan, self.context.dataset, self.study.notes
         with optional("The copy of the search-space file", notes):
             (folder / plan.path.name).write_bytes(plan.source)
+        with optional("The copy of the study's code", notes):
+            kept = self.context.workspace.study_copy(plan.part_of or plan.name)
+            self.study.rerun = keep_copy(self.prepared, kept)
         if not plan.has_data:
             return
         with optional("The copy of the validation labels", notes):

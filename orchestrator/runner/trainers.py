@@ -1,7 +1,7 @@
 """A study's trainers, one for each kind, fold and fraction, behind the contract of a single one."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
@@ -184,6 +184,17 @@ class Trainers(Trainer):
     def files(self, configurations: Configurations) -> Iterator[str]:
         for trainer, own in self._shares(configurations):
             yield from trainer.files(own)
+
+    def libraries(self, configurations: Configurations) -> dict[str, str]:
+        shares = (trainer.libraries(own) for trainer, own in self._shares(configurations))
+        return {name: version for share in shares for name, version in share.items()}
+
+    def snapshots(self, configurations: Configurations) -> dict[str, bytes]:
+        shares = (trainer.snapshots(own) for trainer, own in self._shares(configurations))
+        return {name: content for share in shares for name, content in share.items()}
+
+    def sources(self, levels: Levels) -> Mapping[str, Path]:
+        return self.by_kind[self.plan.kind_of(levels)].sources(levels)
 
     def start(self, configurations: Configurations, context: Context) -> Iterator[str]:
         for trainer, own in self._shares(configurations):

@@ -50,7 +50,7 @@ class Plan:
 
     def __init__(self, file: StudyFile, overrides: Overrides, dataset: str = "") -> None:
         self.path, self.source, self.origin = file.path, file.source, file.origin
-        self.metric, self.kinds, self._file = file.metric, list(file.schemas), file
+        self.metric, self.kinds, self.file = file.metric, list(file.schemas), file
         self.kind, self.schema = file.kind, file.schema
         """The baseline's."""
         self.space = space = file.space
@@ -62,6 +62,8 @@ class Plan:
         self.dataset, self.datasets = dataset, [] if replaced else list(space.datasets)
         own = dataset or next(iter(self.datasets), "")
         self._stacks = {kind: stack_of(kind, dataset=own) for kind in self.kinds}
+        self.overrides, self.given = overrides, [stack.given for stack in self._stacks.values()]
+        """The command line, and its keys as each trainer reads them."""
         first = self._stacks[self.kind]
         self.has_data = any(stack.wants_data() for stack in self._stacks.values())
         named = own or {**first.settings.keys, **first.given.keys}.get("data.path") is not None
@@ -102,9 +104,9 @@ class Plan:
         A study has a trainer for each fold, fraction and dataset, and makes some of them late.
         Through this they share whatever must stay as it was at the start, such as the user's code.
         """
-        if key not in self._file.kept:
-            self._file.kept[key] = make()
-        return self._file.kept[key]
+        if key not in self.file.kept:
+            self.file.kept[key] = make()
+        return self.file.kept[key]
 
     @property
     def fraction_factor(self) -> str:
@@ -154,12 +156,12 @@ class Plan:
 
     def variables(self, levels: Levels) -> set[str]:
         """The `$names` that these factor levels use."""
-        keys = [self._file.factors[factor][str(levels[factor])] for factor in self.factors]
+        keys = [self.file.factors[factor][str(levels[factor])] for factor in self.factors]
         return variables_in(keys) & self._variables
 
     def kind_of(self, levels: Levels) -> str:
-        factor = self._file.choosing
-        return self.kind if factor is None else self._file.kinds[str(levels[factor])]
+        factor = self.file.choosing
+        return self.kind if factor is None else self.file.kinds[str(levels[factor])]
 
     def settings(self, levels: Levels) -> Settings:
         stack = self._stacks[self.kind_of(levels)]
@@ -227,7 +229,7 @@ class Plan:
         elif name in space:
             conditions = [
                 {factor: level}
-                for factor, levels in self._file.factors.items()
+                for factor, levels in self.file.factors.items()
                 for level, keys in levels.items()
                 if name in variables_in(keys)
             ]

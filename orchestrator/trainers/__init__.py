@@ -16,6 +16,8 @@ class Kind:
 
     settings: str
     trainer: str
+    description: str
+    """Its `description.Description`."""
     model: str = ""
     """Its `stored.StoredModel`, if `predict` and `evaluate` can run what it trains."""
 
@@ -24,23 +26,28 @@ KINDS = {
     "detector": Kind(
         settings="orchestrator.trainers.detector.settings:DetectorSettings",
         trainer="orchestrator.trainers.detector.trainer:DetectorTrainer",
+        description="orchestrator.trainers.detector.description:DetectorDescription",
         model="orchestrator.trainers.detector.stored:StoredDetector",
     ),
     "consingan": Kind(
         settings="orchestrator.trainers.consingan.settings:GanSettings",
         trainer="orchestrator.trainers.consingan.trainer:GanTrainer",
+        description="orchestrator.trainers.consingan.description:GanDescription",
     ),
     "command": Kind(
         settings="orchestrator.trainers.programs.settings:CommandSettings",
         trainer="orchestrator.trainers.programs.command:CommandTrainer",
+        description="orchestrator.trainers.programs.description:ProgramDescription",
     ),
     "function": Kind(
         settings="orchestrator.trainers.programs.settings:FunctionSettings",
         trainer="orchestrator.trainers.programs.function:FunctionTrainer",
+        description="orchestrator.trainers.programs.description:ProgramDescription",
     ),
     "ultralytics": Kind(
         settings="orchestrator.trainers.ultralytics.settings:UltralyticsSettings",
         trainer="orchestrator.trainers.ultralytics.trainer:UltralyticsTrainer",
+        description="orchestrator.trainers.ultralytics.description:UltralyticsDescription",
         model="orchestrator.trainers.ultralytics.stored:StoredUltralytics",
     ),
 }

@@ -241,6 +241,14 @@ class Trainer(ABC):
         """Some of the files, besides the dataset's, that every node must be able to read."""
         return ()
 
+    def libraries(self, configurations: Sequence[Any]) -> Mapping[str, str]:
+        """The versions of those that train and score, by name."""
+        return {}
+
+    def snapshots(self, configurations: Sequence[Any]) -> Mapping[str, bytes]:
+        """The user's modules and all that they read, by their paths from the current folder."""
+        return {}
+
     def sources(self, levels: Levels) -> Mapping[str, Path]:
         """The user's files that a cluster's head needs for this variant, where its keys do not say
         which they are. Each is under the path that it must have there, from the study's folder."""

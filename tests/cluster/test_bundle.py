@@ -6,7 +6,7 @@ from zipfile import ZipFile
 import pytest
 
 from orchestrator import sweep
-from orchestrator.remote.bundle import Bundle, program_files
+from orchestrator.runner.bundle import Bundle, program_files
 from orchestrator.shipped import spaces
 from orchestrator.study.file import StudyFile
 from orchestrator.study.layers import assignments
@@ -56,7 +56,9 @@ def send(tmp_path, monkeypatch):
 
     def send(text, *keys, options=()):
         Path("study/space.yaml").write_text(text, encoding="utf-8")
-        bundle = Bundle(Path("study/space.yaml"), assignments(DetectorSettings, keys))
+        bundle = Bundle(
+            StudyFile("study/space.yaml", schemas()), assignments(DetectorSettings, keys)
+        )
         with (tmp_path / "upload").open("wb") as file:
             bundle.write(file)
         for name in texts:
@@ -118,7 +120,7 @@ def test_the_command_lines_keys_keep_their_meaning(send):
 @pytest.mark.parametrize("name", spaces())
 def test_a_file_with_nothing_to_move_arrives_as_written(name, tmp_path):
     with chdir(tmp_path), Path("upload").open("w+b") as file:
-        Bundle(spaces()[name], assignments(DetectorSettings, [])).write(file)
+        Bundle(StudyFile(spaces()[name], schemas()), assignments(DetectorSettings, [])).write(file)
         assert ZipFile(file).read(f"{name}.yaml") == spaces()[name].read_bytes()
 
 
@@ -137,9 +139,9 @@ def test_a_programs_code_goes_with_its_siblings_and_editable_installs(tmp_path, 
     laptop.study("{file}", metric="map50", settings=settings, factors={"file": levels})
     with monkeypatch.context() as patch, (tmp_path / "upload").open("wb") as upload:
         patch.setenv("PYTHONPATH", str(tmp_path / "fork"))
-        path = laptop.path / "study.yaml"
-        sources = program_files(StudyFile(path, schemas()), Overrides(), laptop.workspace)
-        (bundle := Bundle(path, sources=sources)).write(upload)
+        file = StudyFile(laptop.path / "study.yaml", schemas())
+        sources = program_files(file, Overrides(), laptop.workspace)
+        (bundle := Bundle(file, sources=sources)).write(upload)
     shutil.rmtree(tmp_path / "laptop"), shutil.rmtree(tmp_path / "fork")
     ZipFile(tmp_path / "upload").extractall(tmp_path / "head")
     assert (

@@ -7,8 +7,10 @@ from zipfile import ZipFile
 import pytest
 
 from nets.errors import InputError
-from orchestrator.remote.bundle import Bundle
+from orchestrator.runner.bundle import Bundle
+from orchestrator.study.file import StudyFile
 from orchestrator.study.layers import assignments
+from orchestrator.trainers import schemas
 from orchestrator.trainers.detector.notes import recipe_notes
 from orchestrator.trainers.detector.settings import DetectorSettings
 
@@ -109,7 +111,7 @@ def test_a_hyperparameter_file_is_a_recipe(plan, tmp_path):
 def test_both_files_travel_to_a_cluster_s_head(plan, tmp_path, monkeypatch):
     (tmp_path / "a.yaml").write_text("settings: {model.config: small.yaml, train.recipe: p5}")
     given = assignments(DetectorSettings, [f"train.recipe={tmp_path}/hyp.mine.yaml"])
-    bundle, archive = Bundle(tmp_path / "a.yaml", given), io.BytesIO()
+    bundle, archive = Bundle(StudyFile(tmp_path / "a.yaml", schemas()), given), io.BytesIO()
     bundle.write(archive)
     ZipFile(archive).extractall(tmp_path / "head")
     for name in ("small.yaml", "hyp.mine.yaml"):

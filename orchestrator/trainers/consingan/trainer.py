@@ -9,6 +9,7 @@ from gan.config import NUMERICS
 from nets.config import Precision
 from nets.errors import InputError
 from orchestrator.datasets.parts import Dataset
+from orchestrator.release import installed
 from orchestrator.study.identity import digest
 from orchestrator.study.plan import Levels, Plan
 from orchestrator.study.record import Variant
@@ -115,6 +116,9 @@ class GanTrainer(Trainer):
     def notes(self, grid: Sequence[GanConfiguration]) -> Iterator[str]:
         layer = grid[0].settings.synthetic.sifid_layer
         yield f"SIFID is on {layer}; each score is a mean over sources."
+
+    def libraries(self, configurations: Sequence[GanConfiguration]) -> dict[str, str]:
+        return installed("torch", "timm")
 
     def start(self, configurations: Sequence[GanConfiguration], context: Context) -> list[str]:
         weights = configurations[0].settings.synthetic.inception

@@ -24,6 +24,7 @@ from nets.models.weights import read_header
 from nets.training.schedule import Schedule
 from nets.usercode import Code
 from orchestrator.datasets.parts import Dataset
+from orchestrator.release import installed
 from orchestrator.study.identity import file_digest
 from orchestrator.study.plan import Levels, Plan
 from orchestrator.study.record import Study, Variant, optional
@@ -240,6 +241,16 @@ class DetectorTrainer(Trainer):
     def files(self, configurations: Configurations) -> list[str]:
         given = filter(None, (each.addition.given for each in configurations if each.addition))
         return [part.pool.files[end] for part in given for end in (0, -1)]
+
+    def libraries(self, configurations: Configurations) -> dict[str, str]:
+        found = installed("torch", "torchvision", "timm")
+        for code in filter(None, (each.code for each in configurations)):
+            found |= code.libraries
+        return found
+
+    def snapshots(self, configurations: Configurations) -> dict[str, bytes]:
+        codes = filter(None, (each.code for each in configurations))
+        return {name: content for code in codes for name, content in code.files.items()}
 
     def start(self, configurations: Configurations, context: Context) -> Iterator[str]:
         if any(each.addition and each.addition.generators for each in configurations):

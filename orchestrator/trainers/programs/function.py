@@ -4,6 +4,8 @@ import re
 from pathlib import Path
 
 from nets.errors import InputError
+from orchestrator.study.plan import Levels
+from orchestrator.trainers.programs.code.kinds import CARRIED
 from orchestrator.trainers.programs.program import Program
 from orchestrator.trainers.programs.settings import FunctionSettings
 from orchestrator.trainers.programs.trainer import (
@@ -44,6 +46,12 @@ class FunctionTrainer(ProgramTrainer):
         named = re.compile(rf"\b{name.partition('.')[0]}\b|import \*|__getattr__".encode())
         if sources and not any(map(named.search, sources)):
             raise InputError(f"trainer.call: the module '{module}' has no '{name}'. Correct it.")
+
+    def sources(self, levels: Levels) -> dict[str, Path]:
+        """A function imports from the study's folder, so what lies there needs no second copy."""
+        found = super().sources(levels)
+        twins = {f"{CARRIED}/{name}": path for name, path in found.items()}
+        return {name: path for name, path in found.items() if twins.get(name) != path}
 
     def summary(self, grid: Configurations) -> str:
         program = grid[0].program

@@ -3,11 +3,9 @@
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-
-from pydantic import JsonValue
 
 from orchestrator.study.identity import digest
 from orchestrator.trainers.programs.code.files import Files, normal
@@ -18,6 +16,7 @@ from orchestrator.trainers.programs.code.search import Search
 from orchestrator.trainers.programs.code.snapshot import Snapshot, take
 from orchestrator.trainers.programs.interpreter import Interpreter, find_executable
 from orchestrator.trainers.programs.program import Program, fill, placeholders
+from orchestrator.words import texts_in
 from orchestrator.workspace import Workspace
 
 _UNKNOWN = "\0"
@@ -52,7 +51,7 @@ class Project:
         numbers = {f"{{{k}}}" for k, v in program.values.items() if isinstance(v, int | float)}
         templates = [each for each in program.arguments if each not in numbers]
         arguments = [fill(each, values | dict(program.values)) for each in templates]
-        texts = [*_texts(dict(program.values)), *_texts(dict(program.settings))]
+        texts = [*texts_in(dict(program.values)), *texts_in(dict(program.settings))]
         key = json.dumps([arguments, texts, program.imports, python, listed])
         if key not in self._snapshots:
             written = self._outputs(self._workspace.root, self.scope(program))
@@ -82,11 +81,3 @@ class Project:
             else:
                 found.texts.add(os.path.relpath(normal(tool), self.folder))
         return found
-
-
-def _texts(value: JsonValue) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _texts(each)

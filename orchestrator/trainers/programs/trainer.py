@@ -13,7 +13,7 @@ from nets.errors import InputError
 from nets.evaluation.caps import caps_notes, scoring_rules
 from nets.files import write_texts
 from orchestrator.datasets.parts import Dataset
-from orchestrator.release import ROOT
+from orchestrator.release import ROOT, installed
 from orchestrator.study.identity import digest, trial_identity
 from orchestrator.study.plan import Levels, Plan
 from orchestrator.study.record import Variant
@@ -194,6 +194,12 @@ class ProgramTrainer(Trainer):
     def notes(self, grid: Configurations) -> Iterator[str]:
         if self.dataset.train:
             yield from caps_notes(self.dataset.val.truth, "the validation split")
+
+    def libraries(self, configurations: Configurations) -> dict[str, str]:
+        found = installed() if any(c.interpreter == sys.executable for c in configurations) else {}
+        for each in configurations:
+            found |= each.snapshot.libraries
+        return found
 
     def files(self, configurations: Configurations) -> set[str]:
         snapshots = (each.snapshot for each in configurations)

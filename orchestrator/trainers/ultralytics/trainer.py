@@ -140,9 +140,11 @@ class UltralyticsTrainer(ProgramTrainer):
         values = {k: float(v) if type(v) is int else v for k, v in chosen.items()}
         mixed = gpu and chosen.get("amp", True)
         trained = [start.definition, content, values, mixed, dataset.digest]
+        resolved = {key: chosen[key] for key in ("epochs", "batch", "imgsz")}
+        resolved |= {"version": card.version, "optimizer": facts["optimizer"], "lr0": facts["lr"]}
         described = {"cost": cost, "initialisation": start.in_words(facts["loaded"])}
         return UltralyticsConfiguration(
-            record=base.record.model_copy(update=described),
+            record=base.record.model_copy(update=described | {"resolved": resolved}),
             key=digest([REVISION, code, trained]),
             epochs=epochs,
             warmup_epochs=(installation.about["defaults"] | chosen)["warmup_epochs"],
@@ -199,6 +201,13 @@ class UltralyticsTrainer(ProgramTrainer):
                     f"{weights.path.name} has this dataset's classes and does not list its "
                     "training images. If it saw the held-out ones, the scores are inflated."
                 )
+
+    def libraries(self, configurations: Configurations) -> dict[str, str]:
+        """Of the many that a fork imports, only PyTorch."""
+        found = super().libraries(configurations)
+        versions = dict.fromkeys(each.template.card.version for each in configurations)
+        kept = {name: found[name] for name in ("Python", "torch") if name in found}
+        return kept | {"ultralytics": " and ".join(versions)}
 
     def files(self, configurations: Configurations) -> set[str]:
         return {

@@ -9,7 +9,7 @@ from zipfile import ZipFile
 import pytest
 
 from nets.errors import InputError
-from orchestrator.remote.bundle import Bundle, program_files
+from orchestrator.runner.bundle import Bundle, program_files
 from orchestrator.study.file import StudyFile
 from orchestrator.study.plan import Overrides
 from orchestrator.trainers import schemas
@@ -20,6 +20,7 @@ from orchestrator.trainers.ultralytics.modelfile import read_definition
 from orchestrator.trainers.ultralytics.program.layers import Layer, pair
 from orchestrator.trainers.ultralytics.trainer import _code
 from orchestrator.workspace import Workspace
+from orchestrator.yamlfile import parse_yaml
 
 DEFAULTS = {"epochs": 100, "batch": 16, "imgsz": 640, "optimizer": "auto", "lr0": 0.01}
 ABOUT = {"version": "1.2", "defaults": DEFAULTS | {"mosaic": 1.0, "workers": 8, "box": 7.5}}
@@ -131,8 +132,9 @@ def test_model_files_and_weights_go_with_a_study_to_a_cluster(project, tmp_path)
     content = {"trainer": {"kind": "ultralytics", "python": "/only/on/the/cluster"}}
     content |= {"settings": {"pretrained": "start.pt"}, "factors": {"model": levels}}
     (path := project / "study.yaml").write_text(json.dumps(content))
-    sources = program_files(StudyFile(path, schemas()), Overrides(), Workspace(tmp_path / "runs"))
-    Bundle(path, sources=sources).write(upload := io.BytesIO())
+    file = StudyFile(path, schemas())
+    sources = program_files(file, Overrides(), Workspace(tmp_path / "runs"))
+    Bundle(file, sources=sources).write(upload := io.BytesIO())
     archive = ZipFile(upload)
     assert {*archive.namelist()} == {
         "study.yaml",
@@ -140,7 +142,7 @@ def test_model_files_and_weights_go_with_a_study_to_a_cluster(project, tmp_path)
         "models/net1-mine.yaml",
         "start.pt",
     }
-    sent = json.loads(archive.read("study.yaml"))["factors"]["model"]
+    sent = parse_yaml(archive.read("study.yaml"), "")["factors"]["model"]
     assert [each["model"] for each in sent.values()] == ["plain.yaml", "models/net1n-mine.yaml"]
 
 

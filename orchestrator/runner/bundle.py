@@ -1,4 +1,4 @@
-"""A sweep packed for the head: the search-space file, and the files that it refers to."""
+"""A study packed for another machine: its file, and the files that it refers to."""
 
 import json
 import os
@@ -15,9 +15,10 @@ from orchestrator.study.file import StudyFile
 from orchestrator.study.layers import Layer, assignments
 from orchestrator.study.plan import Overrides, Plan
 from orchestrator.study.settings import RESERVED, OpenSettings, Settings
-from orchestrator.trainers import schemas, trainer_class
+from orchestrator.trainers import trainer_class
 from orchestrator.trainers.contract import Hardware
 from orchestrator.workspace import Workspace
+from orchestrator.yamlfile import as_yaml
 
 CARRIED = (
     "model.weights",
@@ -29,26 +30,36 @@ CARRIED = (
     "synthetic.inception",
 )
 """Keys that name files small enough to send. Datasets stay where they are."""
+SENT = "sent-files/"
 _IMPORT_PATH = re.compile(r'"(\w[\w.]*):\w[\w.]*"')
 
 
 class Bundle:
-    """Unpacked on the head, it is both the current folder and the search-space file's."""
+    """Unpacked, it is both the current folder and the search-space file's."""
 
     def __init__(
-        self, path: Path, *given: Layer, sources: Mapping[str, Path] | None = None
+        self,
+        file: StudyFile,
+        *given: Layer,
+        sources: Mapping[str, Path] | None = None,
+        carried: tuple[str, ...] = CARRIED,
+        data: str = "",
     ) -> None:
-        """`given` are the command line's keys for each trainer, and `sources` `program_files`."""
+        """`given` are the command line's keys for each trainer, and `sources` `program_files`.
+
+        `data` is a dataset that the command line will name, so that the file need not change.
+        """
+        path, self._carried, self._data = file.path, carried, data
         self._sources = sources = sources or {}
         above = max((Path(name).parts.count("..") for name in sources), default=0)
         self.folder = "/".join(path.resolve().parent.parts[-above:] if above else ())
         """Where it lies in the archive, which has room above it for `../common`."""
-        self._path, self._sent, self._rewritten = path, dict[Path, str](), False
-        file = StudyFile(path, schemas())
+        self._path, self._rewritten = path, False
+        self.sent: dict[str, Path] = {}
+        """The files that the `carried` keys name, by their paths from `folder`."""
         space, self._schemas = file.space, list(file.schemas.values())
         typed = {key: value for layer in given for key, value in layer.keys.items()}
-        content = self._content = space.model_dump(mode="json", exclude_unset=True)
-        self._modules = _own_modules(content, typed)
+        content = space.model_dump(mode="json", exclude_unset=True)
         self._dimensions = content.get("search", {}).get("space", {})
         for name in self._dimensions:
             if "." in name:
@@ -66,6 +77,10 @@ class Bundle:
         self.sets = [_assignment(self._reader(k, value), k, value) for k, value in keys.items()]
         self.arguments = [f"./{path.name}", *(f"--set={each}" for each in self.sets)]
         """The file and the command line's keys, as the head must be given them."""
+        self.keys = [content, keys]
+        """The same, as values."""
+        self.text = as_yaml(content, file.origin) if self._rewritten else file.source
+        """Of the study's file."""
 
     def _section(self, origin: str, keys: Mapping[str, Any]) -> dict[str, Any]:
         moved = {key: value for key, value in keys.items() if key.partition(".")[0] == "trainer"}
@@ -90,7 +105,7 @@ class Bundle:
         """The value that means the same on the head. A file that is not here may be there."""
         if isinstance(value, list):
             return [self._move(key, item, base) for item in value]
-        if not isinstance(value, str) or value in self._sent.values():
+        if not isinstance(value, str) or (value.startswith(SENT) and value in self.sent):
             return value
         if value.startswith("$") and value[1:] in self._dimensions:
             self._move_choices(value[1:], key)
@@ -98,22 +113,35 @@ class Bundle:
         absolute = Layer(self._reader(key, value), str(self._path), {key: value}, base).anchored()[
             key
         ]
-        if key.startswith(CARRIED) and (file := Path(absolute)).is_absolute() and file.exists():
-            return self._sent.setdefault(file, f"sent-files/{len(self._sent)}/{file.name}")
+        if (key, absolute) == ("data.path", self._data):
+            return value
+        if (
+            key.startswith(self._carried)
+            and (file := Path(absolute)).is_absolute()
+            and file.exists()
+        ):
+            return self._send(file, value, base)
         is_own = not key.startswith(RESERVED) and self._reader(key, value).is_path(key, value)
         if is_own and any(each.parent == Path(absolute).parent for each in self._sources.values()):
             return os.path.relpath(absolute, self._path.parent.resolve())
         return value if value.startswith(("/", "~")) else absolute
 
+    def _send(self, file: Path, value: str, base: Path) -> str:
+        """A file that is named from inside the study's folder keeps its place."""
+        name = os.path.normpath(value)
+        if base.resolve() == self._path.parent.resolve() and not name.startswith(("/", "~", "..")):
+            self.sent[name] = file
+            return value
+        known = (name for name, path in self.sent.items() if path == file)
+        name = next(known, f"{SENT}{len(self.sent)}/{file.name}")
+        self.sent[name] = file
+        return name
+
     def write(self, file: IO[bytes]) -> None:
         with ZipFile(file, "w", strict_timestamps=False) as archive:
-            name = str(Path(self.folder, self._path.name))
-            if self._rewritten:
-                archive.writestr(name, json.dumps(self._content, indent=1, ensure_ascii=False))
-            else:
-                archive.write(self._path, name)
-            entries = [(path, name) for name, path in sorted(self._sources.items())]
-            entries += [*self._sent.items(), *self._modules.items()]
+            archive.writestr(str(Path(self.folder, self._path.name)), self.text)
+            named = [*sorted(self._sources.items()), *self.sent.items()]
+            entries = [*((path, name) for name, path in named), *_own_modules(self.keys).items()]
             add(archive, [(path, os.path.normpath(Path(self.folder, n))) for path, n in entries])
 
 
@@ -135,12 +163,17 @@ def program_files(file: StudyFile, overrides: Overrides, workspace: Workspace) -
     return found
 
 
-def _own_modules(*settings: object) -> dict[Path, str]:
+def import_paths(*settings: object) -> list[str]:
+    """The modules of the `package.module:name` values among these."""
+    return _IMPORT_PATH.findall(json.dumps(settings, ensure_ascii=False))
+
+
+def _own_modules(settings: object) -> dict[Path, str]:
     """The modules and whole packages that `package.module:name` values lead to, and the files
     that their source names, each with its path from the folder that they will be imported from.
     """
     search = Search(Path.cwd())
-    files = search.modules(_IMPORT_PATH.findall(json.dumps(settings, ensure_ascii=False)))
+    files = search.modules(import_paths(settings))
     found = {
         Path(str(file).removesuffix(name), top): top
         for name, file in files.items()
