@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from nets.errors import InputError, suggest
 from orchestrator.analysis.hindsight import view_of
+from orchestrator.confidential import masked
 from orchestrator.reporting.datasets import DatasetsResult
 from orchestrator.reporting.result import StudyResult
 from orchestrator.shipped import find_space
@@ -41,7 +42,7 @@ def run(study: Source, *, command: str = "", began: float = 0, **options: Any) -
     Bad input raises `InputError`. A trial that fails raises nothing, and is a row of the results.
     """
     given = [_code(study), *(f"{key}={_code(options[key])}" for key in options if key != "output")]
-    command = command or redact(f"orchestrator.run({', '.join(given)})")
+    command = command or masked(redact(f"orchestrator.run({', '.join(given)})"))
     with _prepared(study, options, command, began or time.time()) as prepared:
         return prepared.run()
 

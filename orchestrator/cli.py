@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 
 from nets.errors import InputError
 from nets.files import disk_full
+from orchestrator.confidential import masked
 from orchestrator.words import redact
 from orchestrator.workspace import Workspace
 
@@ -81,7 +82,7 @@ def typed_command(name: str) -> str:
     """As typed, less what only shapes the output and any credentials in a URI."""
     # In a single word, all before the @ can go, even a secret with a slash in it.
     words = [redact(re.sub(r"://.*@", "://", word)) for word in sys.argv[1:] if word != "--json"]
-    return f"python -m orchestrator.{name} {shlex.join(words)}"
+    return f"python -m orchestrator.{name} {shlex.join(map(masked, words))}"
 
 
 def run(main: Callable[[], int | None]) -> NoReturn:

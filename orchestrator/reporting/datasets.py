@@ -13,10 +13,11 @@ from rich.text import Text
 
 from nets.files import write_texts
 from orchestrator.analysis.findings import Findings
-from orchestrator.reporting import comparisons, files, summary, tables
 from orchestrator.analysis.hindsight import view_of
+from orchestrator.reporting import comparisons, files, summary
 from orchestrator.reporting.across import Across
 from orchestrator.reporting.exhibition import Exhibition
+from orchestrator.reporting.paper.section import Paper
 from orchestrator.reporting.result import StudyResult
 from orchestrator.study.record import Study, Trial
 from orchestrator.workspace import Workspace
@@ -70,6 +71,8 @@ class DatasetsResult(StudyResult):
         first = next(iter(own.values()))
         return {
             **{key: first[key] for key in ("format", "question", "metric", "better", "baseline")},
+            "rerun": first["rerun"],
+            "view": self.record.view and self.record.view.model_dump(),
             "name": self.name,
             "answer": " ".join(across.answer()),
             **across.advice().as_json(),
@@ -80,7 +83,7 @@ class DatasetsResult(StudyResult):
             **{key: sum(each[key] for each in own.values()) for key in ("reused", "seconds")},
             **{
                 key: [{"dataset": name} | row for name in own for row in own[name][key]]
-                for key in ("variants", "comparisons")
+                for key in ("variants", "comparisons", "steps")
             },
             "datasets": own,
         }
@@ -98,15 +101,15 @@ class DatasetsResult(StudyResult):
         for name, own in self.datasets.items():
             written = self.workspace.report(own.record.report_name)
             shutil.copytree(written, folder / OWN_REPORTS / name)
-        sections = (f"## {name}\n\n{tables.markdown(each)}" for name, each in findings.items())
+        paper = Paper(self.record, findings)
+        paper.copy_code(folder, self.workspace)
         exhibition = Exhibition(folder, self._across.first.study.notes)
         texts = {
-            files.PAGE: self._page("datasets.html.j2", exhibition),
-            "table.md": "\n".join(sections),
-            "table.tex": "".join(map(tables.latex, findings.values())),
+            files.PAGE: self._page("datasets.html.j2", exhibition, paper=paper),
             "summary.json": json.dumps(self.summary, indent=2),
         }
         exhibition.save()
+        paper.save(folder)
         write_texts(texts, folder)
         return folder
 
@@ -126,10 +129,15 @@ class DatasetsResult(StudyResult):
         console.print()
         summary.print_answer(across.answer(), across.advice(), console)
 
-    def _page(self, name: str, exhibition: Exhibition) -> str:
+    def _page(self, name: str, exhibition: Exhibition, **more: Any) -> str:
         own = self._across.findings
         scores = {each: comparisons.scores(own[each], f"scores-{each}") for each in own}
-        values = {"whole": self.record, "across": self._across, "trials": self.trials, "own": own}
+        values = {
+            "whole": self.record,
+            "across": self._across,
+            "trials": self.trials,
+            "own": own,
+        } | more
         return exhibition.render(
             name, values, scores=scores, folder=OWN_REPORTS, opening="across.html.j2"
         )

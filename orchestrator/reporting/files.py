@@ -11,10 +11,10 @@ import pyarrow.parquet as pq
 from nets.files import atomic, write_texts
 from orchestrator.analysis.findings import Findings
 from orchestrator.analysis.resampling import add_replicates
-from orchestrator.reporting import tables
 from orchestrator.reporting.exhibition import Exhibition
 from orchestrator.reporting.formats import csv_text
 from orchestrator.reporting.page import page
+from orchestrator.reporting.paper.section import Paper
 from orchestrator.reporting.summary import summary_json
 from orchestrator.study.record import Study
 from orchestrator.workspace import Workspace
@@ -42,13 +42,14 @@ def write_report(study: Study, workspace: Workspace) -> Path:
     findings = Findings(study)
     widths = image_half_widths(findings)
     exhibition = Exhibition(folder, study.notes)
+    paper = Paper(study, {"": findings})
+    paper.copy_code(folder, workspace)
     texts = {
-        PAGE: page(findings, workspace, exhibition),
-        "table.md": tables.markdown(findings),
-        "table.tex": tables.latex(findings),
+        PAGE: page(findings, workspace, exhibition, paper),
         "summary.json": json.dumps(summary_file(study, widths), indent=2),
     }
     exhibition.save()
+    paper.save(folder)
     write_texts(texts, folder)
     return folder
 

@@ -1,7 +1,6 @@
 """The self-contained HTML report."""
 
 import re
-from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,11 +9,13 @@ from markupsafe import Markup
 
 from nets.diagram.svg import Gallery
 from orchestrator.analysis.findings import Findings
-from orchestrator.reporting import comparisons, figures, tables
+from orchestrator.reporting import comparisons, figures
 from orchestrator.reporting.costs import cost_exhibits
 from orchestrator.reporting.exhibition import Exhibition
-from orchestrator.reporting.exhibits import Picture, Table
+from orchestrator.reporting.exhibits import Picture
 from orchestrator.reporting.fractions import fraction_exhibits
+from orchestrator.reporting.paper.naming import subject
+from orchestrator.reporting.paper.section import Paper
 from orchestrator.reporting.searched import search_exhibits
 from orchestrator.storage.files import TrialFiles
 from orchestrator.study.record import optional
@@ -36,12 +37,13 @@ def opening_values(findings: Findings) -> dict[str, Any]:
         "scale": findings.scale,
         "metric": findings.label,
         "best": findings.best,
+        "subject": subject(findings.study),
         "differences": comparisons.differences(findings),
         "scores": comparisons.scores(findings),
     }
 
 
-def page(findings: Findings, workspace: Workspace, exhibition: Exhibition) -> str:
+def page(findings: Findings, workspace: Workspace, exhibition: Exhibition, paper: Paper) -> str:
     """`exhibition` collects the files of what the page shows."""
     study, leaders = findings.study, findings.leaders(SAVED_MODELS)
     examples, pictures = [], []
@@ -68,11 +70,10 @@ def page(findings: Findings, workspace: Workspace, exhibition: Exhibition) -> st
             "Pictures": pictures,
             "Trials without a score": [comparisons.unscored(findings)],
         },
-        tests=_test_scores(findings) if study.baseline else None,
+        paper=paper,
         examples=examples,
         models=Gallery({s.name: s.variant.blocks for s in (*leaders, *findings.standings)}),
         saved_models=SAVED_MODELS,
-        statuses=Counter(trial.status for trial in study.counted),
     )
 
 
@@ -96,32 +97,6 @@ def outline(parts: Mapping[str, Markup]) -> list[Part]:
             sections = list(zip(ids, titles, strict=True))
             found.append(Part(name, title, first + Markup().join(anchored), sections))
     return found
-
-
-def _test_scores(findings: Findings) -> Table | None:
-    """Each variant on its verdict's seeds, and the baseline on the seeds of those verdicts."""
-    metric = findings.study.metric
-    key = f"test/{metric}"
-    others = [standing for standing in findings.standings[1:] if standing.values(key)]
-    sides = [standing.sides(key) for standing in others]
-    seeds = {trial.seed for _, baseline in sides for trial in baseline.finished}
-    # A variant with nothing to be paired with still shows its own scores.
-    rows = [findings.baseline.on(seeds) if seeds else findings.baseline]
-    rows += [own if own.finished else whole for (own, _), whole in zip(sides, others, strict=True)]
-    if not (rows := [row for row in rows if row.values(key)]):
-        return None
-    columns = {
-        "Variant": [tables.Cell(row.name) for row in rows],
-        "Seeds": [
-            tables.Cell(str(len(row.values(key)) // (findings.study.folds or 1))) for row in rows
-        ],
-        **tables.score_columns(findings, rows, "test/"),
-    }
-    if seeds:
-        gaps = (findings.scale.text(r.difference(key), "+") if r.baseline else "" for r in rows)
-        columns[f"Δ {findings.label}"] = [tables.Cell(gap) for gap in gaps]
-    caption = "The test split was not used to choose the champion. The seeds are the verdict's."
-    return Table("test", "", columns, caption)
 
 
 def _examples(findings: Findings, workspace: Workspace) -> list[Picture]:

@@ -153,6 +153,7 @@ def summary_json(study: Study) -> dict[str, Any]:
         "folds": study.folds or None,
         "fractions": curves(study, findings.grid),
         "search": study.search and study.search.model_dump(),
+        "rerun": study.rerun and study.rerun.lines,
         "parent_run_id": study.parent_run_id,
     }
     return to_jsonable_python(summary, inf_nan_mode="null")

@@ -1,17 +1,15 @@
-"""The papers' table, as cells and as Markdown and LaTeX."""
+"""The cells of the tables that the terminal, the page and the paper share."""
 
-import re
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import isfinite
+from math import floor, isfinite, log10, nan
 
 from orchestrator.analysis.effects import Effect
 from orchestrator.analysis.findings import Findings, Guard, Standing
 from orchestrator.analysis.measures import ABSENT, Scale
+from orchestrator.analysis.steps import Step
 from orchestrator.analysis.verdicts import Comparison
 from orchestrator.reporting import wording
-from orchestrator.reporting.answer import answer
 from orchestrator.study.record import Metric
 
 COSTS = {
@@ -20,8 +18,10 @@ COSTS = {
     "latency_ms": ("Latency (ms)", 1, 1),
     "fps": ("FPS", 1, 0),
 }
-"""Heading, scale and decimals."""
-ROWS_PER_PAGE = 40
+"""Heading, scale and the fewest decimals."""
+COUNTED = ("parameters", "gflops")
+"""The other costs are timed, and their later digits are noise."""
+MOST_DIGITS = 7
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ Columns = dict[str, list[Cell]]
 
 def score_cell(standing: Standing, metric: str, scale: Scale) -> Cell:
     mean, spread = standing.mean(metric), standing.spread(metric)
-    return Cell(scale.text(mean), f"±{scale.text(spread)}" if isfinite(spread) else "")
+    return Cell(scale.text(mean), f"±{scale.text(spread)}" if spread > 0 else "")
 
 
 def shown_metrics(findings: Findings) -> list[Metric]:
@@ -92,7 +92,7 @@ def difference_columns(findings: Findings, rows: Sequence[Comparison | Effect | 
     }
 
 
-def verdict_cell(row: Comparison | Effect | None) -> Cell:
+def verdict_cell(row: Comparison | Effect | Step | None) -> Cell:
     if row is None:
         return Cell("baseline", style="baseline")
     if isinstance(row, Effect):
@@ -112,15 +112,22 @@ def paper_table(findings: Findings, standings: list[Standing]) -> tuple[Columns,
     verdicts = difference_columns(findings, [standing.comparison for standing in standings])
     for guard in findings.guards:
         verdicts |= guard_columns(findings, guard, standings)
-    costs = {}
+    return scores, verdicts if findings.comparisons else {}, cost_columns(standings)
+
+
+def cost_columns(standings: Sequence[Standing]) -> Columns:
+    """With three digits at least, and as many as tell different counts apart."""
+    columns = {}
     for key, (heading, scale, decimals) in COSTS.items():
-        values = [standing.variant.cost.get(key) for standing in standings]
-        if any(value is not None for value in values):
-            costs[heading] = [
-                Cell(ABSENT if value is None else f"{value * scale:.{decimals}f}")
-                for value in values
-            ]
-    return scores, verdicts if findings.comparisons else {}, costs
+        values = [scale * standing.variant.cost.get(key, nan) for standing in standings]
+        if not (known := set(filter(isfinite, values))):
+            continue
+        leading = floor(log10(min(filter(None, map(abs, known)), default=1)))
+        options = range(max(decimals, 2 - leading), max(decimals + 1, MOST_DIGITS - leading))
+        apart = [len({round(value, each) for value in known}) for each in options]
+        chosen = Scale(1, options[apart.index(max(apart)) if key in COUNTED else 0], "")
+        columns[heading] = [Cell(chosen.text(value)) for value in values]
+    return columns
 
 
 def footnotes(findings: Findings) -> list[str]:
@@ -131,98 +138,3 @@ def footnotes(findings: Findings) -> list[str]:
     if findings.study.latency_method:
         lines.append(f"Latency: {findings.study.latency_method.rstrip('.')}.")
     return list(filter(None, [*lines, wording.initialisation(findings)]))
-
-
-def markdown(findings: Findings) -> str:
-    scores, verdicts, costs = paper_table(findings, findings.standings)
-    columns = scores | verdicts | costs
-    rows = [["Variant", *map(_markdown_text, columns)], [":--", *["--:"] * len(columns)]]
-    for standing, *cells in zip(findings.standings, *columns.values(), strict=True):
-        name = _markdown_text(standing.name)
-        texts = [str(cell).replace("*", r"\*") for cell in cells]
-        rows.append([f"**{name}**" if standing is findings.best else name, *texts])
-    notes = [" ".join(answer(findings)), *footnotes(findings), *wording.caveats(findings)]
-    table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
-    return table + "\n" + "".join(f"- {_markdown_text(note)}\n" for note in notes)
-
-
-def _markdown_text(text: str) -> str:
-    return re.sub(r"[\\`*_\[\]<>|&~$#]", r"\\\g<0>", " ".join(text.split()))
-
-
-def latex(findings: Findings) -> str:
-    """Floats to `\\input`. They need no package, and are cut to fit a page's height."""
-    scores, verdicts, costs = paper_table(findings, findings.standings)
-    notes = " ".join([*footnotes(findings), *wording.caveats(findings)])
-    title = findings.study.question or findings.study.name
-    if whole := findings.study.part_of:
-        title += f" ({findings.study.name.removeprefix(f'{whole}-')})"
-    parts = [
-        (scores, "Scores"),
-        (verdicts | costs, "Differences and cost" if costs else "Differences"),
-    ]
-    floats = []
-    for columns, subject in [part for part in parts if part[0]]:
-        heading = " & ".join(_latex_heading(name) for name in ["Variant", *columns])
-        rows = [
-            " & ".join(
-                [
-                    (r"\textbf" if standing is findings.best else r"\textmd")
-                    + f"{{{latex_text(standing.name)}}}",
-                    *map(_latex_cell, cells),
-                ]
-            )
-            + r" \\"
-            for standing, *cells in zip(findings.standings, *columns.values(), strict=True)
-        ]
-        for start in range(0, len(rows), ROWS_PER_PAGE):
-            floats += [
-                r"\begin{table*}[tp]",
-                r"\centering\scriptsize\setlength{\tabcolsep}{2.5pt}",
-                rf"\caption{{{subject}{' (continued)' if start else ''}: {latex_text(title)}}}",
-                rf"\smallskip\makebox[\linewidth]{{\begin{{tabular}}{{l{'r' * len(columns)}}}",
-                rf"\hline {heading} \\ \hline",
-                *rows[start : start + ROWS_PER_PAGE],
-                r"\hline\end{tabular}}",
-                *([] if start else [rf"\par\smallskip\raggedright {latex_text(notes)}"]),
-                r"\end{table*}",
-            ]
-    return "\n".join(floats) + "\n"
-
-
-def _latex_heading(name: str) -> str:
-    lines = name.split(" ") if re.match(r"YOLO|Params|Latency|\d+-view", name) else [name]
-    return r"\shortstack[r]{\strut " + r"\\{}".join(map(latex_text, lines)) + "}"
-
-
-def _latex_cell(cell: Cell) -> str:
-    return latex_text(cell.text.replace("-", "−")) + (
-        rf"{{\tiny {latex_text(cell.detail.replace('-', '−'))}}}" if cell.detail else ""
-    )
-
-
-_LATEX = {
-    **{character: f"\\{character}" for character in "&%$#_{}"},
-    **{character: f"${character}$" for character in "<>|"},
-    **{character: rf"\texttt{{\char{ord(character)}}}" for character in '"`~^\\'},
-    **{"-": "-{}", "−": "$-$", "–": "--", "—": "---", "’": "'", "“": "``", "”": "''"},
-    **{"±": r"$\pm$", "×": r"$\times$", "≈": r"$\approx$", "→": r"$\to$", "°": r"$^\circ$"},
-    **{"≤": r"$\le$", "≥": r"$\ge$", "ß": r"\ss{}", "ø": r"\o{}", "Ø": r"\O{}"},
-    **{c: f"$\\{unicodedata.name(c).split()[-1].lower()}$" for c in "αβγδεζηθικμνξπρστυφχψω"},
-    **{c: f"$\\{unicodedata.name(c).split()[-1].title()}$" for c in "ΓΔΘΞΠΣΦΨΩ"},
-    **{"λ": r"$\lambda$", "Λ": r"$\Lambda$"},
-}
-_ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"rvc", strict=True))
-
-
-def latex_text(text: str) -> str:
-    """ASCII that pdfLaTeX sets as `text`; a character that it lacks is shown by its code point."""
-    parts: list[str] = []
-    for character in unicodedata.normalize("NFKD", " ".join(text.split())):
-        if character in _LATEX:
-            parts.append(_LATEX[character])
-        elif character in _ACCENTS and parts and parts[-1].isalpha():
-            parts[-1] = f"\\{_ACCENTS[character]}{{{parts[-1]}}}"
-        else:
-            parts.append(character if " " <= character <= "~" else f"(U+{ord(character):04X})")
-    return "".join(parts)

@@ -1,5 +1,6 @@
 """What a sweep knows about itself: the input of tracking, analysis and reports."""
 
+import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -22,6 +23,8 @@ OVER_VIEWS = "views/"
 Shown = Literal["always", "if scored", "if ranking"]
 DETAILS = ("test/", "class/", "set/", "best_epoch/", OVER_VIEWS)
 """Prefixes of a metric's values on other data or at another epoch."""
+RERUN = "rerun"
+"""In a report's folder: the copy of the study's files."""
 MOST_SHOWN = 6
 """Of the user's own metrics, in a table. The results have them all."""
 
@@ -130,6 +133,11 @@ class Rerun(BaseModel):
     files: list[str] = []
     lacks: dict[str, str] = {}
     """The paths that it needs and the copy does not hold, each with the reason."""
+
+    @property
+    def lines(self) -> str:
+        """What to type in the report's folder."""
+        return f"cd {shlex.quote(f'{RERUN}/{self.folder}'.rstrip('/'))}\n{self.command}"
 
 
 class View(BaseModel):

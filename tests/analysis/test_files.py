@@ -1,7 +1,6 @@
 import csv
 import json
 import re
-import shutil
 import subprocess
 import sys
 
@@ -97,17 +96,6 @@ def test_markdown_rows_keep_their_columns(awkward, workspace):
     rows = text.split("\n\n")[0].splitlines()
     assert len(rows) == 2 + len(awkward.variants)
     assert len({len(re.findall(r"(?<!\\)\|", row)) for row in rows}) == 1
-
-
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
-def test_the_latex_table_compiles_without_packages(awkward, workspace):
-    folder = write_report(awkward, workspace)
-    (folder / "paper.tex").write_text(
-        r"\documentclass{article}\begin{document}\input{table}\end{document}"
-    )
-    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper.tex"]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout
 
 
 @pytest.mark.parametrize("search", [None, Search(objectives=["map50_95", "parameters"])])

@@ -4,8 +4,9 @@ import pytest
 from rich.console import Console
 
 from orchestrator.analysis.findings import Findings
-from orchestrator.reporting import tables
 from orchestrator.reporting.page import opening
+from orchestrator.reporting.paper.ablation import ablation
+from orchestrator.reporting.paper.sheets import markdown
 from orchestrator.reporting.summary import print_summary, summary_json
 from orchestrator.study.record import Trial
 
@@ -35,7 +36,7 @@ def test_the_mean_over_views_decides(study):
 def test_every_table_has_both_scores_and_says_which_is_compared(study):
     console, findings = Console(record=True, width=80), Findings(study)
     print_summary(study, console)
-    for text in (console.export_text(), tables.markdown(findings), opening(findings)):
+    for text in (console.export_text(), markdown(ablation(findings)), opening(findings)):
         assert "48.00" in text and "45.30" in text and "Δ 3-view" in text
 
 
