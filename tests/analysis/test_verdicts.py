@@ -67,7 +67,8 @@ def test_a_wild_or_a_silent_variant_hardly_moves_the_others():
 def test_an_interval_is_no_wider_than_the_scores_range():
     row = compared(base=[0.6, 0.8], other=[0.85, 0.45])["other"]
     assert (row["low"], row["high"]) == pytest.approx((-0.7, 0.3))
-    row = compared(base=[60, 80], other=[85, 45])["other"]
+    table = table_of({"base": [60, 80], "other": [85, 45]}).rename_columns({"score": "accuracy"})
+    (row,) = compare(table, "base", "accuracy").to_pylist()
     assert (row["low"], row["high"]) == pytest.approx((-70, 30))
 
 
