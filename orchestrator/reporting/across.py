@@ -130,7 +130,7 @@ class Across:
         return Intervals(
             "differences",
             "Difference from the baseline",
-            difference_label(self.first, f" against {self.variants[0]}"),
+            difference_label(self.first),
             rows,
             "The 95% intervals are widened for comparing every variant on every dataset.",
             margin=scale.factor * margins.pop() if len(margins) == 1 else 0,

@@ -134,6 +134,6 @@ def _cost(way: Settling, study: Study, command: str, done: int) -> str:
     if (times := way.trials / done) < MUCH_MORE:
         return f"{goal}. That is {cost}. {how}"
     return (
-        f"{goal}. That is {cost}, or {times:.0f} times the trials so far. It is worth it only "
-        f"if the decision hangs on this. {how}"
+        f"{goal}. That is {cost}, or {times:.0f} times the trials so far. Do it only "
+        f"if your decision depends on it. {how}"
     )

@@ -5,9 +5,9 @@ Lengths are in units of which `WIDTH` make a column of an article, where `FONT` 
 
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from math import ceil, floor, isfinite, log10
+from math import ceil, floor, isfinite, log10, nan
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -44,7 +44,7 @@ STYLES = [  # Okabe and Ito's colours, which colour-blind readers can tell apart
     Style("#56b4e9", "4 1.5 1.5 1.5 1.5 1.5", SQUARE, filled=False),
     Style("#6f4ba8", "1.5 3.5", UP, filled=False),
 ]
-GREY = Style("#98a2ae", "none", "m-2,0a2,2 0 1 0 4,0a2,2 0 1 0-4,0z", filled=False)
+GREY = Style("#98a2ae", "none", "m-2,-2l4,4m0,-4l-4,4")
 VERDICTS = {"better": Style("#0b7a4b", "none", CIRCLE), "worse": Style("#bd3329", "none", SQUARE)}
 UNCLEAR = Style("#4a5563", "none", CIRCLE, filled=False)
 
@@ -86,10 +86,6 @@ def wrapped(text: str, width: float, most: int = 3) -> list[str]:
     return [clipped(line, width) for line in lines]
 
 
-def tick_text(value: float) -> str:
-    return f"{value:z,.12g}".replace("-", "−")
-
-
 @dataclass(frozen=True)
 class Axis:
     low: float
@@ -116,8 +112,16 @@ class Axis:
         return axis
 
     @property
+    def labels(self) -> list[tuple[float, str]]:
+        """The ticks' places and texts, which all have the same decimals."""
+        step = self.ticks[1] - self.ticks[0] if len(self.ticks) > 1 else (self.high - self.low) / 2
+        decimals = max(-floor(log10(1.001 * step)), 0)
+        form = f"z,.{decimals}f" if 1e-5 < max(-self.low, self.high) < 1e7 else "z.12g"
+        return [(self(tick), format(tick, form).replace("-", "−")) for tick in self.ticks]
+
+    @property
     def label_width(self) -> float:
-        return max((text_width(tick_text(tick)) for tick in self.ticks), default=0)
+        return max((text_width(text) for _, text in self.labels), default=0)
 
     def between(self, start: float, end: float) -> Self:
         return replace(self, start=start, end=end)
@@ -139,20 +143,34 @@ class Mark(NamedTuple):
     title: str
 
 
-class ChartLayout:
-    """The legend is above the plot, where it covers no data."""
+class Key(NamedTuple):
+    """An entry of a legend."""
 
+    text: str
+    style: Style
+    kind: str
+    """That of a series, or `strip`."""
+
+
+def legend(keys: Iterable[Key]) -> tuple[list[tuple[float, int, Key]], int]:
+    """Where each key goes, and where the plot begins below them. So they cover no data."""
+    placed: list[tuple[float, int, Key]] = []
+    x, y = 2.0, 9
+    for key in keys:
+        text = clipped(key.text, WIDTH - KEY_WIDTH - 4)
+        width = text_width(text) + (KEY_WIDTH // 2 if key.kind in ("dots", "strip") else KEY_WIDTH)
+        if placed and x + width > WIDTH:
+            x, y = 2, y + LINE
+        placed.append((round(x, 1), y, key._replace(text=text)))
+        x += width + 8
+    return placed, y + LINE if placed else 7
+
+
+class ChartLayout:
     def __init__(self, chart: Chart) -> None:
         styled = list(zip(chart.series, _styles(chart.series), strict=True))
-        self.legend: list[tuple[float, float, str, Series, Style]] = []
-        x, y = 2.0, 9
-        for label, (series, style) in {s.label: (s, st) for s, st in styled if s.label}.items():
-            text = clipped(label, WIDTH - KEY_WIDTH - 4)
-            if x > 2 and x + KEY_WIDTH + text_width(text) > WIDTH:
-                x, y = 2, y + LINE
-            self.legend.append((round(x, 1), y, text, series, style))
-            x += KEY_WIDTH + text_width(text) + 8
-        top = y + LINE if self.legend else 7
+        keys = {each.label: Key(each.label, style, each.kind) for each, style in styled}
+        self.legend, top = legend(key for key in keys.values() if key.text)
         self.height = top + PLOT_HEIGHT + AXIS_HEIGHT
         heights = [y for each in chart.series for ys in (each.y, each.low, each.high) for y in ys]
         self.y = Axis.covering([*heights, *(chart.y_range or ())]).between(top + PLOT_HEIGHT, top)
@@ -188,10 +206,14 @@ class IntervalsLayout:
     def __init__(self, plot: Intervals) -> None:
         rows, half = list(plot.rows), MOST_ROWS // 2
         if (left_out := len(rows) - MOST_ROWS) > 1:
-            rows[half:-half] = [Row(f"… {left_out:,} more", *[np.nan] * 3, group=rows[half].group)]
+            rows[half:-half] = [Row(f"… {left_out:,} more", nan, nan, nan, group=rows[half].group)]
         self.groups: list[tuple[float, str]] = []
         self.rows: list[tuple[float, list[str], Row]] = []
-        y, group = 3.0, ""
+        found = {row.verdict for row in plot.rows}
+        keys = [Key(name, style, "dots") for name, style in VERDICTS.items() if name in found]
+        keys += [Key("no clear difference", UNCLEAR, "dots")] * bool(found - {"", *VERDICTS})
+        self.legend, self.top = legend(keys + [Key("margin", GREY, "strip")] * bool(plot.margin))
+        y, group = float(self.top), ""
         for row in rows:
             if row.group != group and (group := row.group):
                 self.groups.append((y + 9, clipped(group, WIDTH - 30)))

@@ -36,7 +36,7 @@ def difference_row(
     return Row(label, value, low, high, found.verdict, group, cells)
 
 
-def difference_label(findings: Findings, against: str = "") -> str:
+def difference_label(findings: Findings, against: str = " from the baseline") -> str:
     return f"Δ {findings.deciding_label}{against}{' (points)' * bool(findings.scale.unit)}"
 
 
@@ -59,7 +59,7 @@ def differences(findings: Findings) -> Intervals | None:
     return Intervals(
         "differences",
         "Difference from the baseline",
-        difference_label(findings, f" against {findings.study.baseline}"),
+        difference_label(findings),
         rows,
         caption + " The best come first." * (len(rows) >= MOST_IN_FILE_ORDER),
         margin=findings.scale.factor * findings.grid.margin,
@@ -86,6 +86,7 @@ def by_variant(
     """`columns` has a row for each of `listed`."""
     standings = listed(findings)
     roles = {findings.study.baseline: "baseline"} if findings.comparisons else {}
+    roles.pop("baseline", None)  # Its name says so.
     if findings.best and findings.comparisons:
         roles[findings.best.name] = "champion" if findings.best.comparison else "baseline, champion"
     names = [Cell(standing.name, roles.get(standing.name, "")) for standing in standings]
@@ -108,21 +109,22 @@ def settling(findings: Findings) -> Table | None:
         "Variant": [Cell(each.variant) for each in found],
         "Against the baseline, it": [Cell(statement(findings, c), style="words") for c in found],
     }
-    caption = []
+    caption, bounded = [], any(isfinite(each.low) for each in found)
     if any(needs):
         texts = ["more images" if n == "images" else n and f"about {n} seeds" for n in needs]
         columns["A verdict would take"] = [Cell(text) for text in texts]
         caption.append("The seeds needed are a rough guide, and include those that have run.")
     if any(widths := [each.image_half_width for each in found]):
-        texts = [f"±{findings.scale.amount(width)}" if width else "" for width in widths]
+        texts = [f"±{findings.scale.amount(width)}" if width else "none found" for width in widths]
         columns["Uncertainty from the images"] = [Cell(text) for text in texts]
         caption.append(
             "Other validation images would give somewhat other differences. That uncertainty is "
             "part of each interval, and more seeds cannot shrink it."
         )
     if (gain := findings.pairing_gain or 0) >= 1.1:
-        caption.append(f"Comparing seed by seed made the intervals {gain:.1f} times narrower.")
-    return Table("comparisons", "", columns, " ".join(caption)) if found else None
+        times = f"{gain:.1f}" if gain < 100 else "over 100"
+        caption.append(f"Comparing seed by seed made the intervals {times} times narrower.")
+    return Table("comparisons", "", columns, " ".join(caption)) if bounded else None
 
 
 def effects(findings: Findings) -> Intervals | None:
@@ -146,7 +148,7 @@ def effects(findings: Findings) -> Intervals | None:
         f"effects. Each uses the seeds on which all of its variants finished{first}. The 95% "
         f"intervals are widened for estimating {plural(len(rows), 'effect')} at once."
     )
-    label, decimals = difference_label(findings), findings.scale.decimals
+    label, decimals = difference_label(findings, ""), findings.scale.decimals
     plot = Intervals("effects", "", label, rows, caption, decimals=decimals, heading="Effect")
     return plot if rows else None
 

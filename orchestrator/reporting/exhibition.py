@@ -6,6 +6,7 @@ from base64 import b64encode
 from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from itertools import count
+from math import isfinite
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -27,7 +28,7 @@ LARGEST_PNG = 400_000
 
 
 class Exhibition:
-    """One page's exhibits. A file that cannot be made is left out, and `notes` gets the cause.
+    """One page's exhibits. What cannot be made is left out, and `notes` gets the cause.
 
     Without a `folder`, as in a notebook, no files are made.
     """
@@ -46,7 +47,11 @@ class Exhibition:
 
     def show(self, *exhibits: Exhibit | None) -> Markup:
         """Charts and pictures that are shown together sit side by side, where there is room."""
-        return self._html.together([self._shown(each) for each in exhibits if each])
+        figures = []
+        for exhibit in filter(None, exhibits):
+            with optional(f"The report's {exhibit.name}", self._notes):
+                figures.append(self._shown(exhibit))
+        return self._html.together(figures)
 
     def offer(self, files: Mapping[str, str | bytes], saved: Sequence[str] = ()) -> Markup:
         """Links that hold the files, so that they work wherever the page is sent."""
@@ -106,7 +111,7 @@ class Exhibition:
         )
         groups = {"Group": [row.group for row in rows]} if any(row.group for row in rows) else {}
         files = self._csv(name, _cells(groups) | columns)
-        if self._folder:
+        if self._folder and any(isfinite(row.value) for row in rows):
             layout = charts.IntervalsLayout(plot)
             svg = self._svg.intervals(plot, layout)
             files = self._drawn(name, svg, layout.height / charts.WIDTH) | files

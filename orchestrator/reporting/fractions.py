@@ -53,7 +53,9 @@ def _table(findings: Findings, found: list[Curve]) -> Table:
             for point, interval in zip(points, ranges, strict=True)
         ],
         "Gain over the row above": [
-            Cell(scale.text(g.difference, "+"), scale.interval(g.low, g.high)) if g else Cell("")
+            Cell(scale.text(g.difference, "+"), scale.interval(g.low, g.high) * isfinite(g.low))
+            if g
+            else Cell("")
             for g in gains
         ],
         "Verdict": [Cell(g.verdict, style=g.verdict) if g else Cell("") for g in gains],

@@ -66,7 +66,7 @@ def page(findings: Findings, workspace: Workspace, exhibition: Exhibition, paper
                 comparisons.breakdown(findings, "class/", "Class"),
                 comparisons.breakdown(findings, "set/", "Slice or set"),
             ],
-            f"{score} against cost": cost_exhibits(findings),
+            "Cost": cost_exhibits(findings),
             "Pictures": pictures,
             "Trials without a score": [comparisons.unscored(findings)],
         },

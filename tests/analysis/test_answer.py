@@ -181,3 +181,16 @@ def test_no_interval_is_wider_than_the_metrics_range(make_study, tmp_path, own_u
     ends = re.findall(r"\[([-+][\d.]+), ([-+][\d.]+)\]", (folder / "report.html").read_text())
     assert ends and max(float(b) - float(a) for a, b in ends) <= (1 if own_unit else 100) * 1.001
     assert "at most" not in summary["answer"] and "too few seeds" in summary["answer"]
+
+
+def test_advice_gives_a_short_time_plainly_and_doubts_a_long_run(make_study):
+    study = make_study(OPEN)
+    for trial in study.trials:
+        trial.seconds = 0.5
+    summary = summary_json(study)
+    trials = summary["settling"]["trials"]
+    assert f"{trials} more trials, about {trials / 2:.0f} s of training" in summary["advice"]
+    noisy = summary_json(make_study(OPEN | {"simam": BASE + 0.001 + 4 * NOISE}))
+    times = noisy["settling"]["trials"] / 8
+    assert times > 5 and f"{times:.0f} times the trials so far. Do it only if" in noisy["advice"]
+    assert "only if" not in summary["advice"]

@@ -98,7 +98,9 @@ def test_an_axis_covers_its_values_and_its_labels_differ_and_fit(seed):
     values = (size * (draw.choice([0, 1000]) + draw.normal(size=5))).tolist()
     axis = charts.Axis.covering(values, 250).between(0, 250)
     assert axis.low < min(values) and max(values) < axis.high
-    assert len(set(map(charts.tick_text, axis.ticks))) == len(axis.ticks) > 0
+    assert axis.ticks and [
+        float(text.replace(",", "").replace("−", "-")) for _, text in axis.labels
+    ] == pytest.approx(axis.ticks, rel=1e-9, abs=0)
     assert all(np.diff([axis(tick) for tick in axis.ticks]) > axis.label_width)
 
 

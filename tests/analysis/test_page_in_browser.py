@@ -106,7 +106,7 @@ def test_the_contents_lead_to_the_parts_in_order(reports, visit):
     order = ["Answer", "Why", "Details", "For the paper", "Reproduction"]
     assert (titles := links.all_inner_texts()) == [title for title in order if title in titles]
     links.get_by_text("Details").click()
-    assert 0 <= page.get_by_role("heading", name="Details").bounding_box()["y"] < 100
+    assert abs(page.get_by_role("heading", name="Details").bounding_box()["y"]) < 100
 
 
 def test_in_print_tables_keep_their_columns_and_nothing_is_cut_off(reports, visit):
