@@ -23,7 +23,7 @@ def listing(names: Iterable[str], most: int = 4, joint: str = ", ") -> str:
 
 def series(names: Iterable[str], most: int = 4) -> str:
     """A `listing` inside a sentence, as in "a, b and c"."""
-    *first, last = items = list(names)
+    *first, last = items = list(names) or [""]
     return f"{', '.join(first)} and {last}" if 0 < len(first) < most else listing(items, most)
 
 

@@ -109,7 +109,8 @@ def test_the_methods_state_what_was_really_done(crossed):
         ),
         ({"model.head": "anchor-free"}, "the anchor-free head", "the anchor-based head"),
         ({"model.upsample": "carafe"}, "CARAFE up-sampling", "the usual up-sampling"),
-        ({"augment.hue": 0.1}, "augment.hue = 0.1", "augment.hue = 0.015"),
+        ({"augment.mosaic": 0}, "no mosaic augmentation", "mosaic augmentation of 1"),
+        ({"loss.box_gain": 0.1}, "loss.box_gain = 0.1", "loss.box_gain = 0.05"),
         (
             {"model.levels": ["p2", "p3", "p4"]},
             "detection at P2, P3 and P4",

@@ -3,11 +3,13 @@
 import json
 import os
 import pickle
+import re
 import shutil
 import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
+from pkgutil import resolve_name
 
 import psutil
 import pytest
@@ -19,6 +21,7 @@ from orchestrator.release import ROOT
 from orchestrator.runner import variants
 from orchestrator.runner.trainers import Trainers
 from orchestrator.storage.backend import Storage
+from orchestrator.study.record import Variant
 from orchestrator.trainers import KINDS, read_plan
 from orchestrator.trainers.contract import Context, Hardware
 from orchestrator.workspace import Workspace
@@ -124,6 +127,16 @@ def test_a_task_gives_its_metrics_and_is_not_trained_twice(start):
     assert all(part.task.is_done(part.task.result(context)) for part in task.parts())
     assert run(task, context) == result
     assert baseline.needs().memory > 0 and trainer.summary([baseline])
+
+
+def test_a_variant_is_put_into_words_from_its_record(start):
+    trainer, grid, _ = start()
+    records = [Variant.model_validate_json(each.record.model_dump_json()) for each in grid]
+    first, second = (resolve_name(KINDS[each.trainer].description)(each) for each in records)
+    assert first.subject() in " ".join(first.training()) and len(first.subject()) > 10
+    (change,) = second.changes(first)
+    assert re.search(r"IoU box loss|rate (= 2|of 0\.0)", change)
+    assert not first.changes(first) and trainer.libraries(grid)
 
 
 def test_an_interrupted_task_ends_as_an_undisturbed_one(start):

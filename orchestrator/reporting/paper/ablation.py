@@ -134,15 +134,16 @@ def _keys(findings: Findings, rows: Sequence[Standing]) -> tuple[list[Column], s
         first, alone = levels[0], len(study.factors) == 1
         if len(levels) == 2 and (naming.is_off(first) or not alone):
             keys.append(Column(factor, [Cell(TICK * (each != first)) for each in own], "c"))
-            if not (naming.is_on(levels[1]) or levels[1].casefold() == factor.casefold()):
+            if not (alone or naming.is_on(levels[1]) or levels[1].lower() == factor.lower()):
                 instead = "" if naming.is_off(first) else f" in place of {first}"
-                meanings.append(f"{levels[1]}{instead} for {factor}")
+                meanings.append(f"{levels[1]}{instead} ({factor})")
         elif len(levels) > 1:
             keys.append(Column(factor, [Cell(each) for each in own], "l"))
     told_apart = len({tuple(row) for row in zip(*(c.cells for c in keys), strict=True)})
-    if not keys or told_apart < len(rows):  # Imported results need not be fully crossed.
+    # One tick alone would leave the first row blank. Imported results need not be fully crossed.
+    if not keys or (len(keys) == 1 and keys[0].align == "c") or told_apart < len(rows):
         keys.insert(0, _names(rows))
-    return keys, f"A tick means {series(meanings, len(meanings))}." if meanings else ""
+    return keys, f"A tick stands for {series(meanings, len(meanings))}." if meanings else ""
 
 
 def _seeds(counts: Sequence[str]) -> list[Column]:
@@ -229,9 +230,12 @@ def _metric_notes(findings: Findings, columns: Sequence[Column]) -> Iterator[str
 def _difference_notes(findings: Findings, rows: Sequence[Difference], other: str) -> list[str]:
     if not rows:
         return []
-    unit = " in points" * bool(findings.scale.unit)
-    together = " The intervals hold together." * (len(rows) > 1 and isinstance(rows[0], Comparison))
-    notes = [f"Δ is the difference{unit} from {other}, paired by seed.{together}"]
+    unit = ", in points" * bool(findings.scale.unit)
+    notes = [
+        f"Δ is the difference in {findings.deciding_label} from {other}{unit}, over the seeds that "
+        "both have."
+    ]
+    notes += ["Intervals are simultaneous."] * (len(rows) > 1 and isinstance(rows[0], Comparison))
     meanings = {
         "†": "the interval excludes zero",
         "≈": f"the interval lies within ±{findings.scale.text(findings.grid.margin)}",
@@ -239,7 +243,7 @@ def _difference_notes(findings: Findings, rows: Sequence[Difference], other: str
         ABSENT: "too few differing runs for an interval",
     }
     used = "".join(_marks(row) + ABSENT * (not isfinite(row.low)) for row in rows)
-    return notes + [f"{mark} {meaning}." for mark, meaning in meanings.items() if mark in used]
+    return notes + [f"{mark}: {meaning}." for mark, meaning in meanings.items() if mark in used]
 
 
 def _warnings(findings: Findings) -> list[str]:

@@ -38,8 +38,7 @@ def change_texts(findings: Findings) -> dict[str, str]:
 
 
 def _phrase(phrases: list[str]) -> str:
-    phrases = list(filter(None, phrases))
-    return series(phrases, MOST_CHANGES) if phrases else ""
+    return series(filter(None, phrases), MOST_CHANGES)
 
 
 def _training(study: Study) -> Iterator[str]:
@@ -51,7 +50,7 @@ def _data(study: Study) -> Iterator[str]:
     counts = {"val": study.validation_images, "test": study.test_images}
     # Earlier releases recorded only these two numbers.
     splits = study.splits or {key: Split(images=n, boxes=0) for key, n in counts.items() if n}
-    if not splits:
+    if not splits or (study.folds and "train" not in splits):
         return
 
     def told(noun: str, *keys: str) -> list[str]:
@@ -59,7 +58,7 @@ def _data(study: Study) -> Iterator[str]:
         images, boxes = sum(each.images for each in own), sum(each.boxes for each in own)
         return [plural(images, noun) + f" ({plural(boxes, 'object')})" * bool(boxes)] * bool(own)
 
-    if study.folds and "train" in splits:
+    if study.folds:
         (pool,) = told("image", "train", "val")
         sizes = [f"{pool} in {study.folds} folds for cross-validation"]
     else:
@@ -70,7 +69,8 @@ def _data(study: Study) -> Iterator[str]:
     sizes += told("test image", "test")
     count, name = study.class_count, naming.dataset_name(study)
     classes = f", in {count:,} class{'es' * (count > 1)}" if count else ""
-    yield f"The dataset{f', {name},' if name else ''} has {series(sizes)}{classes}."
+    verb = "has" if "train" in splits else "holds out"
+    yield f"The dataset{f' ({name})' if name else ''} {verb} {series(sizes)}{classes}."
 
 
 def _search(parts: Sequence[Findings]) -> Iterator[str]:
@@ -78,7 +78,7 @@ def _search(parts: Sequence[Findings]) -> Iterator[str]:
     if study.search:
         count = sum(trial.stage == "search" for each in parts for trial in each.study.trials)
         keys = dict.fromkeys(key for variant in study.variants for key in variant.levels)
-        varied = series(keys or ["settings"], 12)
+        varied = series(keys, 12) or "the settings"
         yield (
             f"A search tried {plural(count, 'configuration')} of {varied}."
             " Its finalists and the baseline were then trained on fresh seeds, and only those "
@@ -100,10 +100,10 @@ def _variants(findings: Findings, *, alike: bool) -> Iterator[str]:
                     told.append(f"for {factor}, “{level}” has {text}")
         yield f"We compared {len(rows):,} combinations of the factors {series(study.factors, 12)}."
         if told:
-            yield f"Against each factor's first level: {listing(told, MOST_VARIANTS, '; ')}."
+            yield f"Compared with each factor's first level: {listing(told, MOST_VARIANTS, '; ')}."
     elif texts := change_texts(findings):
         told = [f"“{name}” has {text}" for name, text in texts.items()]
-        yield f"Against the baseline, {listing(told, MOST_VARIANTS, '; ')}."
+        yield f"Compared with the baseline, {listing(told, MOST_VARIANTS, '; ')}."
     else:
         others = (f"“{each.name}”" for each in rows if each.name != study.baseline)
         yield f"We compared {series(others, MOST_VARIANTS)} with the baseline “{study.baseline}”."

@@ -60,6 +60,7 @@ AUGMENTATIONS = {
     "noise": ("pixel_noise", "poisson", "speckle"),
 }
 MODES = {"after": "after", "inside": "inside", "replace": "replacing the convolutions of"}
+_OF_MOSAIC = ("mosaic9", "close_mosaic")
 _UNSPOKEN = {
     *("model.attention", "model.blocks", "model.c3", "synthetic.images", "synthetic.kind"),
     "train.validate_every",
@@ -142,6 +143,9 @@ class DetectorDescription(Description):
             return f"detection at {series([level.upper() for level in value], len(value))}"
         if key == "model.head":
             return "the anchor-based head" if value == "anchors" else f"the {value} head"
+        if (name := key.removeprefix("augment.")) != key and name not in _OF_MOSAIC:
+            name = name.replace("_", " ")
+            return f"{name} augmentation of {value:g}" if value else f"no {name} augmentation"
         if key in PHRASES:
             return PHRASES[key].format("the usual" if value is None else _name(value))
         return super().choice(key, value)
