@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from orchestrator.analysis.findings import Findings
+from orchestrator.analysis.hindsight import view_of
 from orchestrator.reporting.files import write_report
 from orchestrator.reporting.paper.section import Paper
 from orchestrator.study.record import Metric, Search
@@ -140,19 +141,33 @@ def searched(crossed):
 
 
 @pytest.fixture
+def widest(tested):
+    """All that a usual study's table can have."""
+    tested.views = ["mirrored"]
+    for trial in tested.trials:
+        trial.metrics["views/map50_95"] = trial.metrics["map50_95"]
+    return view_of(tested, test=True)
+
+
+def test_a_usual_study_has_one_table_and_another_for_its_steps(widest):
+    labels = re.findall(r"\\label{(.*?)}", texts(widest)["table.tex"])
+    assert labels == ["tab:study.test", "tab:study.test-steps"]
+
+
+@pytest.fixture
 def long(make_study):
     return make_study({f"v{index}": [0.3 + index / 999, 0.31] for index in range(80)})
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
-@pytest.mark.parametrize("case", ["tested", "hostile", "searched", "long"])
+@pytest.mark.parametrize("case", ["widest", "hostile", "searched", "long"])
 def test_everything_compiles_in_two_columns_and_nothing_runs_over(request, workspace, case):
     folder = write_report(request.getfixturevalue(case), workspace)
     figures = [f"figures/{path.name}" for path in folder.glob("figures/*.pdf")]
     assert figures
     shown = "".join(rf"\noindent\includegraphics[width=\linewidth]{{{f}}}\par" for f in figures)
     for packages, rest in [("", ""), (r"\usepackage{graphicx,amssymb}", shown)]:
-        (folder / "paper.tex").write_text(ARTICLE % (packages, "study", rest))
+        (folder / "paper.tex").write_text(ARTICLE % (packages, folder.name, rest))
         command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper.tex"]
         done = subprocess.run(command, cwd=folder, capture_output=True, errors="replace")
         assert done.returncode == 0, done.stdout

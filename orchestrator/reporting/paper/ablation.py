@@ -34,7 +34,7 @@ def ablation(findings: Findings) -> Sheet:
     values = [*_seeds(list(map(wording.seeds_text, rows))), *_scores(findings, rows)]
     if findings.views:
         steady = _score(findings, rows, study.declared(study.metric), findings.deciding)
-        values.append(replace(steady, heading=findings.views))
+        values.append(replace(steady, heading=findings.views, optional=True))
     if findings.comparisons:
         values += _differences(findings, [standing.comparison for standing in rows])
     tested = bool(study.view and study.view.tested)
@@ -104,7 +104,7 @@ def across(name: str, parts: Mapping[str, Findings]) -> Sheet:
         values.append(replace(score, heading=f"{dataset} {findings.deciding_label}"))
         if findings.comparisons:
             gap, interval = _differences(findings, [standing.comparison for standing in own])
-            values += [replace(gap, heading=f"{dataset} Δ"), replace(interval, optional=True)]
+            values += [Column(f"{dataset} Δ", gap.cells), replace(interval, optional=True, part=0)]
     everything = [standing for each in parts.values() for standing in each.standings]
     compared = [comparison for each in parts.values() for comparison in each.comparisons]
     keys, legend = _keys(first, rows)
@@ -189,7 +189,8 @@ def _differences(findings: Findings, rows: Sequence[Difference | None]) -> list[
     scale = findings.scale
     gaps = [Cell(scale.text(row.difference, "+"), _marks(row)) if row else Cell("") for row in rows]
     intervals = [Cell(scale.interval(row.low, row.high) if row else "") for row in rows]
-    return [Column(f"Δ {findings.views}".rstrip(), gaps), Column("95% interval", intervals)]
+    heading = f"Δ {findings.views}".rstrip()
+    return [Column(heading, gaps, part=1), Column("95% interval", intervals, part=1)]
 
 
 def _marks(row: Difference) -> str:

@@ -5,22 +5,27 @@ import textwrap
 import unicodedata
 from collections.abc import Iterator, Sequence
 
+from orchestrator.datasets.parts import grouped
 from orchestrator.reporting.paper.sheets import BEST, TICK, Column, Sheet
 from orchestrator.reporting.tables import Cell
 
 TEXT_POINTS, COLUMN_POINTS = 469, 229
 """The narrowest in common use: those of the class `article`."""
-PADDING = 3
+SHRUNK = 1.15
+"""A table that is so much too wide is set smaller, and not cut in two."""
+PADDING = 2.5
 LINES_PER_PAGE = 36
-CELL_LETTERS, HEADING_LETTERS = 26, 11
+CELL_LETTERS = 26
 """Longer text is wrapped."""
 LONGEST_WORD = 16
 """A longer one may be broken anywhere."""
 FIT = r"""% The largest type in which it fits.
-\sbox0{\small\rows}\ifdim\wd0>\linewidth \sbox0{\footnotesize\rows}\fi
+\sbox0{\small\tabcolsep=5pt\rows}
+\ifdim\wd0>\linewidth \sbox0{\footnotesize\tabcolsep=3.5pt\rows}\fi
 \ifdim\wd0>\linewidth \sbox0{\scriptsize\rows}\fi
 \ifdim\wd0>\linewidth
-  \ifdefined\resizebox \resizebox{\linewidth}{!}{\scriptsize\rows}\else {\tiny\rows}\fi
+  \ifdefined\resizebox \resizebox{\linewidth}{!}{\scriptsize\rows}%
+  \else {\tiny\tabcolsep=1.5pt\rows}\fi
 \else \usebox0 \fi"""
 
 
@@ -57,7 +62,7 @@ def floats(sheet: Sheet) -> str:
 def _tabular(columns: Sequence[Column], rows: range) -> Iterator[str]:
     yield rf"\def\rows{{\begin{{tabular}}{{@{{}}{''.join(c.align for c in columns)}@{{}}}}"
     yield r"\hline\noalign{\smallskip}"
-    headings = (_stack(list(map(_heading, _heading_lines(c))), c.align) for c in columns)
+    headings = (_stack(list(map(_heading, _heading_lines(c))), c.align, "b") for c in columns)
     yield " & ".join(headings) + r" \\"
     yield r"\noalign{\smallskip}\hline\noalign{\smallskip}"
     for row in rows:
@@ -68,16 +73,20 @@ def _tabular(columns: Sequence[Column], rows: range) -> Iterator[str]:
 
 def _blocks(sheet: Sheet) -> list[list[Column]]:
     """The columns of each table. Where there are several, each starts with the rows' names."""
-    needed = [column for column in sheet.columns if not column.optional]
-    for columns in (sheet.columns, needed):
-        if _width(columns) <= TEXT_POINTS:
-            return [columns]
-    keys = list(sheet.keys) if _width(sheet.keys) < TEXT_POINTS / 3 else [sheet.names]
+    if _width(sheet.columns) <= TEXT_POINTS:
+        return [sheet.columns]
+    needed, room = [each for each in sheet.columns if not each.optional], SHRUNK * TEXT_POINTS
+    if _width(needed) <= room:
+        return [needed]
+    keys = list(sheet.keys) if _width(sheet.keys) < room / 3 else [sheet.names]
     blocks = [list(keys)]
-    for column in (column for column in sheet.columns if column not in keys):
-        if _width([*blocks[-1], column]) > TEXT_POINTS:
-            blocks.append(list(keys))
-        blocks[-1].append(column)
+    for _, part in sorted(grouped(needed, lambda column: column.part).items()):
+        own = [column for column in part if column not in keys]
+        for column in own:  # A part starts a table unless all of it fits into the last.
+            added = own if column is own[0] else [column]
+            if blocks[-1] != keys and _width([*blocks[-1], *added]) > room:
+                blocks.append(list(keys))
+            blocks[-1].append(column)
     return blocks
 
 
@@ -110,31 +119,35 @@ def _width(columns: Sequence[Column]) -> float:
 
 
 def _text_width(text: str) -> float:
-    return sum(
-        2.4 if c in " .,:;[]il" else 4 if c.isdigit() else 4.2 if c in _NARROW else 6.4
-        for c in text
-    )
+    return sum(_WIDTHS.get(character, 6.4) for character in text)
 
 
 def _heading_lines(column: Column) -> list[str]:
     """A word on each line, unless the cells are wide anyway."""
-    text = printable(column.heading)
     room = max((len(str(cell)) for cell in column.cells), default=0)
-    longest = min(max(map(len, text.split()), default=1), HEADING_LETTERS)
-    return textwrap.wrap(text, min(max(room, longest), CELL_LETTERS), break_on_hyphens=False)
+    return _wrapped(printable(column.heading), min(room, CELL_LETTERS))
 
 
 def _cell_lines(cell: Cell, align: str) -> list[str]:
     text = printable(cell.text)
-    if align == "r":  # A number.
-        return [text.replace("-", "−")]
-    return textwrap.wrap(text, CELL_LETTERS) or [""]
+    return [text.replace("-", "−")] if align == "r" else _wrapped(text, CELL_LETTERS)
 
 
-def _stack(lines: list[str], align: str) -> str:
+def _wrapped(text: str, room: int) -> list[str]:
+    """Broken after words, or after the parts of a key or of a variant's name."""
+    lines = [""]
+    for word in re.findall(rf"[^ ._/+]{{1,{LONGEST_WORD}}}[ ._/+]?|.", text):
+        if lines[-1] and len(lines[-1] + word.rstrip()) > room:
+            lines.append("")
+        lines[-1] += word
+    return [line.strip() for line in lines]
+
+
+def _stack(lines: list[str], align: str, edge: str) -> str:
+    """`edge` is `t` or `b`: whether the first or the last line is level with the row."""
     if len(lines) < 2:
         return "".join(lines)
-    return rf"\begin{{tabular}}[c]{{@{{}}{align}@{{}}}}" + r"\\".join(lines) + r"\end{tabular}"
+    return rf"\begin{{tabular}}[{edge}]{{@{{}}{align}@{{}}}}" + r"\\".join(lines) + r"\end{tabular}"
 
 
 def _heading(line: str) -> str:
@@ -147,7 +160,7 @@ def _heading(line: str) -> str:
 
 
 def _cell(cell: Cell, align: str) -> str:
-    text = _stack(list(map(latex_text, _cell_lines(cell, align))), align)
+    text = _stack(list(map(latex_text, _cell_lines(cell, align))), align, "t")
     return (rf"\textbf{{{text}}}" if cell.style == BEST else text) + latex_text(cell.detail)
 
 
@@ -160,9 +173,9 @@ def prose(text: str) -> str:
 
 
 _LATEX = {
-    **{character: f"\\{character}" for character in "&%$#_{}"},
+    **{character: f"\\{character}" for character in "&%#_{}"},
     **{character: f"${character}$" for character in "<>|"},
-    **{character: rf"\texttt{{\char{ord(character)}}}" for character in '"`~^\\'},
+    **{character: rf"\texttt{{\char{ord(character)}}}" for character in '"`~^$\\'},
     **{"[": "{[}", "*": "{*}", "†": r"$^\dagger$"},  # After a line's end, [ and * are options.
     **{"↑": r"$\uparrow$", "↓": r"$\downarrow$"},
     **{TICK: r"\ifdefined\checkmark\checkmark\else$\surd$\fi{}"},
@@ -174,7 +187,13 @@ _LATEX = {
     **{"λ": r"$\lambda$", "Λ": r"$\Lambda$"},
 }
 _ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"rvc", strict=True))
-_NARROW = set("abcdefghjknopqrstuvxyz-()_/")
+_WIDTHS = {
+    **dict.fromkeys(" .,:;[]il", 2.4),
+    **dict.fromkeys("0123456789-()_/†", 4),
+    **dict.fromkeys("abcdefghjknopqrstuvxyz", 4.2),
+    **dict.fromkeys("MWm%—→", 8.2),
+}
+"""In points, in Computer Modern at 7 points. Other characters take up to 6.4."""
 
 
 def printable(text: str) -> str:

@@ -19,6 +19,8 @@ class Column:
     align: Literal["l", "c", "r"] = "r"
     optional: bool = False
     """Print leaves it out if the table then fits across the page."""
+    part: int = 0
+    """Which table it goes to, if print must cut this one in two."""
 
 
 @dataclass(frozen=True)
