@@ -20,6 +20,7 @@ HOSTILE = [
     "*λ=1e-4 café ǖ 注意 🚢",
     "W" * 70,
 ]
+FIGURE = r"\begin{figure}[tp]\includegraphics[width=\linewidth]{%s}\caption{A figure.}\end{figure}"
 ARTICLE = r"""\documentclass[twocolumn]{article}%s\begin{document}
 \input{methods} See Table~\ref{tab:%s}. \input{table} \InputIfFileExists{table-test}{}{} %s
 \end{document}"""
@@ -165,7 +166,7 @@ def test_everything_compiles_in_two_columns_and_nothing_runs_over(request, works
     folder = write_report(request.getfixturevalue(case), workspace)
     figures = [f"figures/{path.name}" for path in folder.glob("figures/*.pdf")]
     assert figures
-    shown = "".join(rf"\noindent\includegraphics[width=\linewidth]{{{f}}}\par" for f in figures)
+    shown = "".join(FIGURE % figure for figure in figures)
     for packages, rest in [("", ""), (r"\usepackage{graphicx,amssymb}", shown)]:
         (folder / "paper.tex").write_text(ARTICLE % (packages, folder.name, rest))
         command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper.tex"]
