@@ -22,6 +22,8 @@ class Workspace:
         """Caches that can be rebuilt from the user's data."""
         self.trials = self.root / "trials"
         self.latencies = self.root / "latencies"
+        self.pictures = self.root / "pictures"
+        """The crops and heat maps that reports have drawn."""
         self.fingerprints = self.root / "fingerprints"
         """What each version of edited code, timm's networks and the user's modules computes."""
         self.studies = self.root / "studies"

@@ -48,22 +48,22 @@ class Model:
         return ", ".join(f"{rounded(new)} {unit}{_growth(old, new)}" for unit, (new, old) in units)
 
     @cached_property
-    def _formers(self) -> dict[str, Block]:
+    def formers(self) -> dict[str, Block]:
         """The baseline's block for each of this model's that it has. Empty if they are few."""
         formers = _matched(self.baseline, self.blocks)
         return formers if 3 * len(formers) >= min(len(self.blocks), len(self.baseline)) else {}
 
     @cached_property
     def changes(self) -> list[Change]:
-        if not self._formers:
+        if not self.formers:
             return []
-        kept = {block.name for block in self._formers.values()}
+        kept = {block.name for block in self.formers.values()}
         removed = [Change("removed", b, b.label) for b in self.baseline if b.name not in kept]
         channels = [{b.name: b.channels for b in each} for each in (self.baseline, self.blocks)]
         return [*filter(None, (self._change(b, *channels) for b in self.blocks)), *removed]
 
     def _change(self, new: Block, before: dict[str, int], after: dict[str, int]) -> Change | None:
-        if (old := self._formers.get(new.name)) is None:
+        if (old := self.formers.get(new.name)) is None:
             text = ", ".join(filter(None, [new.label, new.fusion, new.attention]))
             return Change("added", new, text)
         edits = [f"{old.label} → {new.label}"] * (old.label != new.label)
@@ -76,7 +76,7 @@ class Model:
             edits.append(swap if old.attention else added)
         if edits:
             return Change(mark, new, "; ".join(edits), old)
-        sources = [self._formers.get(name) for name in new.sources]
+        sources = [self.formers.get(name) for name in new.sources]
         inputs = sum(before[name] for name in old.sources), sum(after[n] for n in new.sources)
         if tuple(source and source.name for source in sources) != old.sources:
             text = f"reads {', '.join(new.sources)}"
@@ -93,9 +93,9 @@ class Model:
     @cached_property
     def overall(self) -> list[str]:
         """The changes that belong to no one block."""
-        if not self._formers:
+        if not self.formers:
             return ["another architecture"] * bool(self.baseline)
-        pairs = [(self._formers[b.name], b) for b in self.blocks if b.name in self._formers]
+        pairs = [(self.formers[b.name], b) for b in self.blocks if b.name in self.formers]
         activations = dict.fromkeys(
             f"activation {old.activation} → {new.activation}"
             for old, new in pairs

@@ -83,7 +83,7 @@ def examples(samples: Samples, judged: Outcomes, confidence: float) -> Pillow.Im
         ]
         strips += [
             panels.row(tiles, _COLUMNS),
-            panels.captions([truth.names[index] for index in shown], _COLUMNS),
+            panels.file_names([truth.names[index] for index in shown], _COLUMNS),
             panels.captions([*map(_tally, shown.values())], _COLUMNS),
             panels.space(),
         ]

@@ -40,7 +40,7 @@ def draw_figures(samples: Samples, detections: Detections, scores: Scores, folde
         with atomic(folder / name) as partial:
             figure.savefig(partial, pil_kwargs={"compress_level": 1})
     with atomic(folder / "predictions.jpg") as partial:
-        examples(samples, judged, confidence).save(partial, quality=85)
+        examples(samples, judged, confidence).save(partial, quality=80)
 
 
 def _axes(

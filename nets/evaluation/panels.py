@@ -135,11 +135,11 @@ def _tag(
 
 
 def _fitted(text: str, width: float, letters: int, bold: bool = False) -> str:
-    """On one line. If it is too long a path loses its start, and other text its middle."""
+    """On one line. If it is too long its middle is left out."""
     text = whole = " ".join(text.split())
     kept = min(len(whole), 120)
     while font(letters, bold).getlength(text) > width and (kept := kept - 1) > 0:
-        start = 0 if "/" in whole else kept // 2
+        start = kept // 2
         text = f"{whole[:start]}…{whole[start - kept :]}"
     return text
 
@@ -148,22 +148,35 @@ def _blank(height: int) -> Pillow.Image:
     return Pillow.new("RGB", (WIDTH, height), "white")
 
 
+def _middles(count: int, columns: int) -> list[int]:
+    """Of the cells in a row. One that is not full is centred."""
+    step = tile_width(columns) + GAP
+    return [(WIDTH + (2 * cell + 1 - count) * step) // 2 for cell in range(count)]
+
+
 def row(tiles: Sequence[Pillow.Image], columns: int) -> Pillow.Image:
-    strip, width = _blank(max(each.height for each in tiles) + GAP), tile_width(columns)
-    for column, each in enumerate(tiles):
-        left = column * (width + GAP) + (width - each.width) // 2
-        strip.paste(each, (left, (strip.height - each.height) // 2))
+    strip = _blank(max(each.height for each in tiles) + GAP)
+    for middle, each in zip(_middles(len(tiles), columns), tiles, strict=True):
+        strip.paste(each, (middle - each.width // 2, (strip.height - each.height) // 2))
     return strip
 
 
 def captions(texts: Sequence[str], columns: int = 1, bold: bool = False) -> Pillow.Image:
-    """Each is centred in its column."""
     strip, width = _blank(_LINE_HEIGHT), tile_width(columns)
     pen = ImageDraw.Draw(strip)
-    for column, text in enumerate(texts):
-        middle = column * (width + GAP) + width / 2, _LINE_HEIGHT / 2
-        pen.text(middle, _fitted(text, width, _LETTERS, bold), "black", font(_LETTERS, bold), "mm")
+    for middle, text in zip(_middles(len(texts), columns), texts, strict=True):
+        text = _fitted(text, width - GAP, _LETTERS, bold)
+        pen.text((middle, _LINE_HEIGHT / 2), text, "black", font(_LETTERS, bold), "mm")
     return strip
+
+
+def file_names(names: Sequence[str], columns: int) -> Pillow.Image:
+    """Captions that lose their folders, and then their start, if they are too long."""
+    width, shown = tile_width(columns) - GAP, []
+    for name in names:
+        ends = name, name.rpartition("/")[2], *(f"…{name[-kept:]}" for kept in range(60, 0, -1))
+        shown.append(next(end for end in ends if font(_LETTERS).getlength(end) <= width))
+    return captions(shown, columns)
 
 
 def space() -> Pillow.Image:

@@ -41,8 +41,9 @@ class Exhibition:
         self._svg: Any = template("drawing.svg.j2").module
 
     def render(self, name: str, *values: Mapping[str, Any], **more: Any) -> str:
-        """A template, with `show`, `offer` and `offer_model` at hand."""
+        """A template, with `show` and the `offer` methods at hand."""
         tools = {"show": self.show, "offer": self.offer, "offer_model": self.offer_model}
+        tools["offer_table"] = self.offer_table
         return template(name).render(*values, **more, **tools)
 
     def show(self, *exhibits: Exhibit | None) -> Markup:
@@ -65,6 +66,13 @@ class Exhibition:
     def offer_model(self, drawing: Drawing) -> Markup:
         name, aspect = self._unique(f"model-{drawing.model.title}"), drawing.height / drawing.width
         return self._offered(self._drawn(name, drawing.svg(), aspect, formats.TEXT_INCHES, STYLE))
+
+    def offer_table(self, table: Table) -> Markup:
+        """One that is too long to show. The page carries its CSV only if that is small."""
+        files = self._csv(self._unique(table.name), _cells(table.columns))
+        return self.offer(
+            {p: data for p, data in files.items() if len(data) <= LARGEST_PNG}, [*files]
+        )
 
     def save(self) -> None:
         """Write the files of all that was shown, and delete those of earlier reports."""

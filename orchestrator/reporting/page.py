@@ -16,8 +16,8 @@ from orchestrator.reporting.exhibits import Picture
 from orchestrator.reporting.fractions import fraction_exhibits
 from orchestrator.reporting.paper.naming import subject
 from orchestrator.reporting.paper.section import Paper
+from orchestrator.reporting.pictures.section import draw_pictures
 from orchestrator.reporting.searched import search_exhibits
-from orchestrator.storage.files import TrialFiles
 from orchestrator.study.record import optional
 from orchestrator.workspace import Workspace
 
@@ -46,9 +46,7 @@ def opening_values(findings: Findings) -> dict[str, Any]:
 def page(findings: Findings, workspace: Workspace, exhibition: Exhibition, paper: Paper) -> str:
     """`exhibition` collects the files of what the page shows."""
     study, leaders = findings.study, findings.leaders(SAVED_MODELS)
-    examples, pictures = [], []
-    with optional("The example detections", study.notes):
-        examples = _examples(findings, workspace)
+    pictures = []
     with optional("The pictures", study.notes):
         pictures = _pictures(workspace.report(study.name))
     score = "Accuracy" if findings.scale.unit else findings.label
@@ -71,7 +69,7 @@ def page(findings: Findings, workspace: Workspace, exhibition: Exhibition, paper
             "Trials without a score": [comparisons.unscored(findings)],
         },
         paper=paper,
-        examples=examples,
+        drawn=draw_pictures(findings, workspace),
         models=Gallery({s.name: s.variant.blocks for s in (*leaders, *findings.standings)}),
         saved_models=SAVED_MODELS,
     )
@@ -97,20 +95,6 @@ def outline(parts: Mapping[str, Markup]) -> list[Part]:
             sections = list(zip(ids, titles, strict=True))
             found.append(Part(name, title, first + Markup().join(anchored), sections))
     return found
-
-
-def _examples(findings: Findings, workspace: Workspace) -> list[Picture]:
-    """Those of the baseline's and the champion's median seeds."""
-    examples = []
-    for standing in findings.leaders(2 if findings.best and findings.best.comparison else 1):
-        if findings.best and standing.finished:
-            trial = findings.median_trial(standing)
-            path = TrialFiles.of(workspace, trial.identity).examples
-            role = "Champion" if standing is findings.best else "Baseline"
-            if path.is_file():
-                title = f"{role}: {standing.name}, {trial.which}"
-                examples.append(Picture(f"examples-{role}", title, path, wide=False))
-    return examples
 
 
 def _pictures(folder: Path) -> list[Picture]:

@@ -20,6 +20,8 @@ class Kind:
     """Its `description.Description`."""
     model: str = ""
     """Its `stored.StoredModel`, if `predict` and `evaluate` can run what it trains."""
+    heat_map: str = ""
+    """A function from a trial's weights to one that gives heat maps, if reports can have them."""
 
 
 KINDS = {
@@ -28,6 +30,7 @@ KINDS = {
         trainer="orchestrator.trainers.detector.trainer:DetectorTrainer",
         description="orchestrator.trainers.detector.description:DetectorDescription",
         model="orchestrator.trainers.detector.stored:StoredDetector",
+        heat_map="orchestrator.trainers.detector.stored:open_heat_map",
     ),
     "consingan": Kind(
         settings="orchestrator.trainers.consingan.settings:GanSettings",

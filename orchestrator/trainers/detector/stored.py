@@ -1,19 +1,23 @@
 """Opening a stored model with the code that trained it."""
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
+
+from numpy.typing import NDArray
 
 from nets.errors import InputError
 from nets.evaluation.caps import caps_notes
 from nets.evaluation.detections import Detections, Found
+from nets.evaluation.heat import heat_map
 from nets.evaluation.predictor import Predictor
 from nets.evaluation.streaming import detect_sources
 from nets.hardware import default_device, keep_freed_memory
 from nets.models.build import with_code
 from nets.models.registry import own_kinds
 from nets.models.weights import LoadedModel, load_model, read_header
-from nets.samples import Truth
+from nets.samples import Image, Truth
 from nets.usercode import Code
 from orchestrator.datasets.parts import Part
 from orchestrator.datasets.store import open_part
@@ -40,6 +44,13 @@ def load_stored(model: str, weights: Path) -> LoadedModel:
     if kinds and not code and read_header(weights).code is None:
         print(f"{model} was stored without {kinds}, and runs it as it is now.", file=sys.stderr)
     return loaded
+
+
+def open_heat_map(weights: Path) -> Callable[[Image, Sequence[str]], NDArray]:
+    """`heat_map` for the model in a trial's folder, with the user's code that it was trained on."""
+    if not weights.is_file():
+        raise InputError(f"{weights} was deleted.")
+    return partial(heat_map, load_model(weights, kept_code(weights)).model.requires_grad_(False))
 
 
 class StoredDetector(StoredModel):

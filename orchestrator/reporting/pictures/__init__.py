@@ -1,0 +1,1 @@
+"""The pictures of why a variant differs: crops, heat maps and disputed labels."""
