@@ -58,10 +58,10 @@ def _pr_curves(scores: Scores, names: Sequence[str]) -> Figure:
         for label, precision in matches.precision_curves(View.ALL, matches.once)
     }
     figure, axes = _axes((7.5, 4.5), (0.09, 0.12, 0.56, 0.8))
-    lines, captions = [], []
+    lines, captions = [], list[str]()
     for label, curve in curves.items():
         if len(curves) <= _MAX_NAMED_CURVES:
-            lines += axes.plot(RECALLS, curve, linestyle=_DASHES[len(lines) % len(_DASHES)])
+            lines += axes.plot(RECALLS, curve, linestyle=_DASHES[len(captions) % len(_DASHES)])
             captions.append(f"{names[label]}: {100 * curve.mean():.1f}")
         else:
             axes.plot(RECALLS, curve, color="silver", linewidth=0.6)

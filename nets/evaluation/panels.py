@@ -72,7 +72,7 @@ def tile(
     seen = ((boxes[:, 1] > 0) & (boxes[:, 0] < shape)).all(1)
     # A side far outside the tile is brought near it, which bounds the number of its dashes.
     boxes = boxes.clip(-2 * _STROKE, np.add(shape, 2 * _STROKE)).round().reshape(-1, 4).tolist()
-    shown = [(marks[index], boxes[index]) for index in np.flatnonzero(seen)]
+    shown = [(marks[index], boxes[index]) for index in np.flatnonzero(seen).tolist()]
     for mark, box in shown:
         _outline(pen, box, mark.line)
     tags: list[Corners] = []

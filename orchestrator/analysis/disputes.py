@@ -78,7 +78,9 @@ class Dispute(NamedTuple):
 def capable(models: Sequence[Model]) -> list[Model]:
     """Those whose F1 is near the best. A far weaker one would veto most disputes."""
     judged = [model.confident for model in models]
-    scores = [2 * j.hit.sum() / max(j.hit.sum() + j.counted.sum() + j.missed.sum(), 1) for j in judged]
+    scores = [
+        2 * j.hit.sum() / max(j.hit.sum() + j.counted.sum() + j.missed.sum(), 1) for j in judged
+    ]
     return [m for m, f1 in zip(models, scores, strict=True) if f1 > CAPABLE * max(scores)]
 
 
@@ -156,7 +158,8 @@ def _agreed_false_boxes(models: Sequence[Model]) -> tuple[Detections, NDArray, N
         groups = [each.image * classes + each.labels for each in (agreed, false)]
         no_regions = np.zeros(len(false), bool)
         pairs = find_overlaps(agreed.boxes, groups[0], false.boxes, groups[1], no_regions)
-        pairs = best_pairs(replace(pairs, iou=false.scores[pairs.target]))
+        # Of several boxes there, the model's surest is taken.
+        pairs = best_pairs(replace(pairs, iou=false.scores[pairs.target].astype(float)))
         agreed, sums = agreed[pairs.detection], sums[pairs.detection] + values[pairs.target]
     assert agreed is not None
     means = sums / len(models)  # Four corners, the score, its lead on the threshold, and trust.

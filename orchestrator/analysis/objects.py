@@ -82,7 +82,7 @@ def _chance(found: NDArray) -> float:
     seeds, rng, total = len(baseline), np.random.default_rng(0), 0
     for _ in range(SWAPS):
         swapped = (rng.permutation(seeds) < seeds // 2)[:, None]
-        one = np.where(swapped, baseline, variant).sum(0)
-        other = np.where(swapped, variant, baseline).sum(0)
+        one = (swapped & baseline | ~swapped & variant).sum(0)
+        other = (swapped & variant | ~swapped & baseline).sum(0)
         total += int(_wins(one, other, seeds).sum() + _wins(other, one, seeds).sum())
     return total / (2 * SWAPS)
