@@ -125,22 +125,28 @@ def _are(names: list[str]) -> str:
 
 
 def _ties(findings: Findings, best: Standing) -> Iterator[str]:
-    """With one comparison, its verdict says as much."""
-    rivals = sum(bool(standing.finished) for standing in findings.standings) - 1
+    """With one comparison, its verdict says as much. Variants passed over are no rivals."""
+    ahead = {standing.name for standing in _ahead(findings, best)}
+    rivals = sum(bool(standing.finished) for standing in findings.standings) - len(ahead) - 1
     if rivals < 2 or not any(isfinite(each.low) for each in findings.comparisons):
         return
-    if len(tied := findings.contenders) == rivals:
-        yield f"{best.name} is not clearly ahead of any other variant."
+    if len(tied := [name for name in findings.contenders if name not in ahead]) == rivals:
+        which = "remaining" if ahead else "other"
+        yield f"{best.name} is not clearly ahead of any {which} variant."
     elif tied:
         names = ["the baseline" if name == findings.study.baseline else name for name in tied]
         yield f"{best.name} is not clearly ahead of {series(names)}."
     else:
-        yield f"{best.name} is clearly the best."
+        yield f"{best.name} is clearly the best{' of those not passed over' * bool(ahead)}."
+
+
+def _ahead(findings: Findings, best: Standing) -> list[Standing]:
+    return findings.ranked[: [s.name for s in findings.ranked].index(best.name)]
 
 
 def _passed_over(findings: Findings, best: Standing) -> Iterator[str]:
     """Why variants with a better score are not the champion."""
-    ahead = findings.ranked[: [s.name for s in findings.ranked].index(best.name)]
+    ahead = _ahead(findings, best)
     if survivors := [standing for standing in ahead if not findings.breaks_guard(standing)]:
         names = listing(f"{s.name} ({s.lost} of {len(s.trials)} lost)" for s in survivors)
         yield f"Trials without a score may flatter a mean, so these were passed over: {names}."
@@ -169,8 +175,8 @@ def _held_out(findings: Findings, best: Standing) -> Iterator[str]:
         )
     elif found.same_choice:
         yield (
-            f"{best.name} still leads when any one seed is left out. There is no test score to "
-            "confirm its gain."
+            f"{best.name} is still the choice when any one seed is left out. "
+            "There is no test score to confirm its gain."
         )
     else:
         yield (

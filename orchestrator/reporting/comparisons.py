@@ -111,8 +111,7 @@ def settling(findings: Findings) -> Table | None:
     }
     caption, bounded = [], any(isfinite(each.low) for each in found)
     if any(needs):
-        texts = ["more images" if n == "images" else n and f"about {n} seeds" for n in needs]
-        columns["A verdict would take"] = [Cell(text) for text in texts]
+        columns["A clear verdict would take"] = [Cell(text) for text in needs]
         caption.append("The seeds needed are a rough guide, and include those that have run.")
     if any(widths := [each.image_half_width for each in found]):
         texts = [f"±{findings.scale.amount(width)}" if width else "none found" for width in widths]

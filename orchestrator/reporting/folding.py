@@ -24,7 +24,7 @@ def room_needed(columns: Mapping[str, Sequence[Cell]], plot: bool = False) -> in
             max(text_width(cell.text, FONT), text_width(cell.detail, SMALL_FONT)) for cell in cells
         )
         if index == 0 or any(cell.style == "words" for cell in cells):
-            widest = min(widest, WRAPS_AT)
+            widest = min(1.08 * widest, WRAPS_AT)  # A name may be bold.
         bold = [1.05 * text_width(word, FONT) for word in heading.split()]
         needed += PADDING + max([widest, *bold])
     return next((width for width in WIDTHS if width >= needed), WIDTHS[-1])

@@ -51,9 +51,9 @@ def print_summary(study: Study, console: Console) -> None:
         which = "that did worse" if study.baseline else "left out here"
         say(f"The report has the {plural(hidden, 'variant')} {which}.", "dim")
     say(" ".join(wording.legend(findings)), "dim")
-    if any(needs := [wording.needs_text(standing.comparison) for standing in shown]):
-        images = ", or more images" if "images" in needs else ""
-        say(f"Needs: the seeds in all that would probably settle it{images}.", "dim")
+    needs = {standing.name: wording.needs_text(standing.comparison) for standing in shown}
+    if len(open_ := [f"{need} for {name}" for name, need in needs.items() if need]) > 1:
+        say(f"A clear verdict would take {', '.join(open_)}.", "dim")
     if findings.effects:
         effects = [e for e in findings.effects if e.kind == "main" or e.verdict != "unclear"]
         columns = tables.difference_columns(findings, effects)
@@ -97,10 +97,11 @@ def variants_table(findings: Findings, shown: list[Standing], width: int) -> Tab
         columns[findings.views] = [Cell(scale.text(s.mean(findings.deciding))) for s in shown]
     if any(found):
         columns |= tables.difference_columns(findings, found)
-    if any(needs := [wording.needs_text(comparison) for comparison in found]):
-        columns["Needs"] = [Cell(text) for text in needs]
-    for heading, cells in columns.items():
-        width -= 2 + max(len(heading), *(len(cell.text) for cell in cells))
+    taken = {h: 2 + max(len(h), *(len(c.text) for c in cells)) for h, cells in columns.items()}
+    width -= sum(taken.values())
+    if findings.views and width < max(len(level) for s in shown for level in s.name.split("+")):
+        del columns[findings.views]  # Its Δ stays, and a name is not broken for it.
+        width += taken[findings.views]
     names = [Text(_wrapped(s.name, width), "bold" if s is findings.best else "") for s in shown]
     return _table("Variant", names, columns)
 

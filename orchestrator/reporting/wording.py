@@ -26,8 +26,8 @@ def needs_text(comparison: Comparison | None) -> str:
     if comparison is None or comparison.dropped:
         return ""
     if seeds := comparison.seeds_needed:
-        return f"{seeds}{'+' if seeds == MOST_SEEDS else ''}"
-    return "images" if comparison.needs_images and comparison.image_half_width else ""
+        return f"{'over' if seeds == MOST_SEEDS else 'about'} {seeds:,} seeds"
+    return "more images" if comparison.needs_images and comparison.image_half_width else ""
 
 
 def margin_text(findings: Findings) -> str:

@@ -64,7 +64,7 @@ def test_copying_the_source_is_not_rewarded(tuning):
     assert (summary["champion"]["variant"], summary["better"]) == ("sharper", "lower")
     assert [each["verdict"] for each in summary["comparisons"]] == ["better", "better"]
     assert "behind on Diversity, so passed over: <copier>." in summary["answer"]
-    assert "surviving" not in summary["answer"]
+    assert "without a score" not in summary["answer"] and "ahead of" not in summary["answer"]
     (guard,) = summary["guards"]
     assert guard["broken_by"] == ["<copier>"]
     expected = stats.ttest_rel(0.05 + NOISE, BASELINE[1]).confidence_interval(1 - 0.05 / 2)

@@ -46,3 +46,12 @@ def test_one_trial_without_views_puts_all_on_the_standard_score(study):
     assert summary["comparisons"][0]["difference"] == pytest.approx(-0.03)
     assert summary["champion"]["variant"] == "none" and summary["deciding_metric"] == "map50_95"
     assert any("standard score" in note for note in summary["notes"])
+
+
+@pytest.mark.parametrize("name", ["backbone-12", "attention-at-p3-p4-p5"])
+def test_the_terminal_breaks_no_name_at_80_columns(study, name):
+    for each in (*study.variants, *study.trials):
+        field = "name" if each in study.variants else "variant"
+        setattr(each, field, getattr(each, field).replace("gate", name))
+    print_summary(study, console := Console(record=True, width=80))
+    assert any(line.startswith(f"{name}  ") for line in console.export_text().splitlines())
