@@ -8,6 +8,7 @@ from pathlib import Path
 
 import vl_convert
 from PIL import Image
+from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngInfo
 from xxhash import xxh3_64_hexdigest
 
@@ -42,11 +43,16 @@ def picture_files(data: bytes, inches: float, earlier: Path) -> dict[str, bytes]
         files = {path.suffix: path.read_bytes() for path in paths}
         if Image.open(io.BytesIO(files[".png"])).info.get("Source") == key:
             return files
-    image, info = Image.open(io.BytesIO(data)).convert("RGB"), PngInfo()
+    source, info = Image.open(io.BytesIO(data)), PngInfo()
+    # A JPEG's own tables keep its quality and its size.
+    quality = (
+        {"qtables": source.quantization} if isinstance(source, JpegImageFile) else {"quality": 90}
+    )
+    image = source.convert("RGB")
     info.add_text("Source", key)
     dpi = (image.width / inches,) * 2
     return {
-        ".pdf": encoded(image, "PDF", dpi=dpi, quality=90),
+        ".pdf": encoded(image, "PDF", dpi=dpi, **quality),
         ".png": encoded(image, "PNG", dpi=dpi, compress_level=1, pnginfo=info),
     }
 

@@ -46,7 +46,7 @@ def compare(sources: Sources, standing: Standing) -> Compared | None:
     return Compared(standing.name, sides, changes(*sides))
 
 
-def counts_table(compared: list[Compared], baseline: str, objects: int) -> Table:
+def counts_table(compared: list[Compared], objects: int) -> Table:
     found = [each.changes for each in compared]
     return Table(
         name="objects-gained-and-lost",
@@ -57,12 +57,12 @@ def counts_table(compared: list[Compared], baseline: str, objects: int) -> Table
             "Lost": [f"{len(each.lost):,}" for each in found],
             "By chance, each way": [_chance(each) for each in found],
             "False boxes": [f"{each.false_boxes[1]:,.0f}" for each in found],
-            "The baseline's": [f"{each.false_boxes[0]:,.0f}" for each in found],
+            "Baseline's false boxes": [f"{each.false_boxes[0]:,.0f}" for each in found],
             "Seeds": [str(each.seeds) for each in found],
         },
-        caption=f"Of {plural(objects, 'labelled object')}, against {baseline}. Two variants that "
-        "do not differ would gain and lose about as many as “by chance” says, and these counts "
-        "vary widely, so they are no verdict. False boxes are the mean of a seed.",
+        caption=f"Out of {plural(objects, 'labelled object')}. “By chance” is what two variants "
+        "that do not differ would gain, and lose, on average. The counts vary widely, so they are "
+        "no verdict. False boxes are per seed: a lower threshold finds more objects at that price.",
     )
 
 
@@ -102,12 +102,14 @@ def crops_picture(sources: Sources, compared: Compared) -> Picture | None:
 
     if not (path := sources.drawn("crops", [compared.name, groups], draw)):
         return None
-    chance = f" Chance alone gives about {_chance(found)} each way." * isfinite(found.chance)
+    chance = "With one seed, any of them may be chance."
+    if isfinite(found.chance):
+        chance = f"Chance alone gives about {_chance(found)} each way."
     return Picture(
         name=f"objects-{compared.name}",
         title=f"{compared.name}: {len(found.gained):,} gained, {len(found.lost):,} lost",
         image=path,
-        caption=f"The clearest cases, with the number of seeds that find each.{chance}",
+        caption=f"The clearest cases, with the number of seeds that find each. {chance}",
         wide=False,
     )
 

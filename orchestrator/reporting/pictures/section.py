@@ -46,11 +46,13 @@ def draw_pictures(findings: Findings, workspace: Workspace) -> Pictures:
 def _add_from_validation(made: Pictures, sources: Sources) -> None:
     study, rivals = sources.findings.study, sources.rivals()
     made.rivals, made.problems = len(rivals), sources.problems
-    with optional("The heat maps", study.notes):
-        made.heat_maps = list(filter(None, map(HeatMaps(sources).picture, rivals[:MOST_DRAWN])))
+    heat = HeatMaps(sources)
+    for standing in rivals[:MOST_DRAWN]:
+        with optional(f"The heat maps of {standing.name}", study.notes):
+            made.heat_maps += filter(None, [heat.picture(standing)])
     if compared := [c for each in rivals[:MOST_COUNTED] if (c := objects.compare(sources, each))]:
         total = sum(int((~part.truth.crowd).sum()) for part in sources.parts)
-        made.counts = objects.counts_table(compared, study.baseline, total)
+        made.counts = objects.counts_table(compared, total)
         drawn = (objects.crops_picture(sources, each) for each in compared[:MOST_DRAWN])
         made.crops = list(filter(None, drawn))
     if listed := labels.disputed(sources):
