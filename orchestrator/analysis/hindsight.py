@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
+from typing import Any
 
 from pydantic import JsonValue
 
@@ -69,6 +70,19 @@ def view_of(
         if findings.unfinished and not findings.waiting:
             study.notes.append("The study still has seeds to add, so all of this is provisional.")
     return study
+
+
+def views_of(parts: Sequence[Study], **changes: Any) -> list[Study]:
+    """Of a study's datasets, of which only some may have a test split."""
+    having = [each for each in parts if _has_test_scores(each)] or parts
+    return [
+        view_of(each, **changes | ({} if each in having else {"test": False})) for each in parts
+    ]
+
+
+def _has_test_scores(study: Study) -> bool:
+    names = (name for trial in study.trials for name in trial.metrics | trial.withheld)
+    return bool(study.test_images) or any(name.startswith("test/") for name in names)
 
 
 def afterthought(study: Study) -> str:
@@ -150,7 +164,7 @@ def _reveal(study: Study, stored: Findings, variants: Collection[str]) -> None:
         trial.metrics |= trial.withheld
     scored = [t for t in trials if t.status == "finished"]
     tested = [any(name.startswith("test/") for name in trial.metrics) for trial in scored]
-    if study.rerun is None and not all(tested) and (study.test_images or any(tested)):
+    if study.rerun is None and not all(tested) and _has_test_scores(study):
         raise InputError(
             f"--test: the record of '{study.name}' does not hold them yet. Run its sweep again, "
             f"which trains nothing: {study.command}"

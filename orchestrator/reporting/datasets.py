@@ -13,7 +13,7 @@ from rich.text import Text
 
 from nets.files import write_texts
 from orchestrator.analysis.findings import Findings
-from orchestrator.analysis.hindsight import view_of
+from orchestrator.analysis.hindsight import views_of
 from orchestrator.reporting import comparisons, files, summary
 from orchestrator.reporting.across import Across
 from orchestrator.reporting.exhibition import Exhibition
@@ -32,13 +32,16 @@ class DatasetsResult(StudyResult):
     def __init__(self, study: Study, workspace: Workspace, **view: Any) -> None:
         """`view` is what `view_of` takes."""
         super().__init__(study, workspace)
+        stored = [Study.load(workspace, own) for own in study.datasets.values()]
+        parts = views_of(stored, **view)
         self.datasets = {
-            name: StudyResult(view_of(Study.load(workspace, own), **view), workspace)
-            for name, own in study.datasets.items()
+            name: StudyResult(part, workspace)
+            for name, part in zip(study.datasets, parts, strict=True)
         }
-        for part in (own.record for own in self.datasets.values()):
+        # The longest name tells of every change.
+        for part in sorted(parts, key=lambda each: len(each.report_name) - len(each.name)):
             if part.view:
-                report = study.name + part.view.report.removeprefix(part.name)
+                report = study.name + part.report_name.removeprefix(part.name)
                 study.view = part.view.model_copy(update={"report": report})
         self._across = Across({name: Findings(r.record) for name, r in self.datasets.items()})
 

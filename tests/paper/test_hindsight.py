@@ -11,6 +11,7 @@ from orchestrator.analysis.hindsight import view_of
 from orchestrator.analysis.seeds import next_round
 from orchestrator.analysis.steps import steps
 from orchestrator.report import main
+from orchestrator.reporting.paper.section import Paper
 from orchestrator.study.record import Trial
 
 OTHER = "simam+ciou+elan"
@@ -120,6 +121,21 @@ def test_test_scores_are_refused_where_they_could_steer_or_do_not_exist(tested, 
     ]:
         with pytest.raises(InputError, match=message):
             view_of(study, test=True)
+
+
+def test_several_datasets_take_the_options_together(tested, crossed, make_study, workspace):
+    parts = {"ships": tested, "cells": crossed()}  # Only the first has a test split.
+    for name, part in parts.items():
+        part.name, part.part_of, part.dataset_count = f"study-{name}", "study", 2
+        part.save(workspace)
+    make_study({"a": []}, datasets={name: f"study-{name}" for name in parts}).save(workspace)
+    whole = orchestrator.load("study", workspace.root, baseline=OTHER, test=True)
+    assert whole.record.report_name == f"study.baseline-{OTHER}.test"
+    assert whole.results["test/map50_95"].null_count == 40
+    assert {own.record.baseline for own in whole.datasets.values()} == {OTHER}
+    found = {name: Findings(own.record) for name, own in whole.datasets.items()}
+    heading = Paper(whole.record, found).texts("table")["table.md"].splitlines()[0]
+    assert heading.startswith("| attention | loss | blocks | ships mAP50:95 | ships Δ |")
 
 
 def adaptive(make_study, means, random):
