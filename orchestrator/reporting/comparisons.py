@@ -1,4 +1,4 @@
-"""The page's tables of variants: differences, scores, effects, and scores by class."""
+"""The page's tables of variants: differences, scores and effects."""
 
 from math import isfinite
 
@@ -150,36 +150,6 @@ def effects(findings: Findings) -> Intervals | None:
     label, decimals = difference_label(findings, ""), findings.scale.decimals
     plot = Intervals("effects", "", label, rows, caption, decimals=decimals, heading="Effect")
     return plot if rows else None
-
-
-def breakdown(findings: Findings, prefix: str, heading: str) -> Table | None:
-    """The mean score of every variant on each class or set. The longer side runs down the page."""
-    standings, text, suffix = listed(findings), findings.scale.text, f"/{findings.study.metric}"
-    keys = dict.fromkeys(key for s in standings for trial in s.finished for key in trial.metrics)
-    parts = {
-        key.removeprefix(prefix).removesuffix(suffix): key
-        for key in keys
-        if key.startswith(prefix) and key.endswith(suffix)
-    }
-    if not parts or not findings.study.baseline:
-        return None
-
-    def cell(standing: Standing, key: str) -> Cell:
-        gap = standing.difference(key)
-        return Cell(
-            text(standing.mean(key)), text(gap, "+") * (bool(standing.baseline) and isfinite(gap))
-        )
-
-    name, title = f"by-{heading}", f"{findings.label} by {heading.lower()}"
-    caption = (
-        "Means over seeds. The small figures are differences from the baseline on the seeds that "
-        "both have. They have no interval, so a small one may be chance."
-    )
-    if len(parts) <= len(standings):
-        columns = {part: [cell(s, key) for s in standings] for part, key in parts.items()}
-        return by_variant(findings, name, title, columns, caption)
-    columns = {s.name + "*" * bool(s.lost): [cell(s, k) for k in parts.values()] for s in standings}
-    return Table(name, title, {heading: [Cell(part) for part in parts]} | columns, caption)
 
 
 def unscored(findings: Findings) -> Table | None:

@@ -68,6 +68,13 @@ class DatasetsResult(StudyResult):
     def trials(self) -> list[Trial]:
         return [trial for own in self.datasets.values() for trial in own.trials]
 
+    @property
+    def cause(self) -> list[str]:
+        """Each dataset's own report has the rest."""
+        return [f"On {name}, {own.cause[0]}" for name, own in self.datasets.items() if own.cause][
+            :2
+        ]
+
     @cached_property
     def summary(self) -> dict[str, Any]:
         across, own = self._across, {name: each.summary for name, each in self.datasets.items()}
@@ -78,6 +85,7 @@ class DatasetsResult(StudyResult):
             "view": self.record.view and self.record.view.model_dump(),
             "name": self.name,
             "answer": " ".join(across.answer()),
+            "cause": " ".join(self.cause) or None,
             **across.advice().as_json(),
             "notes": list(across.caveats()),
             "outcomes": {variant: across.outcomes(variant) for variant in across.variants[1:]},
@@ -86,7 +94,7 @@ class DatasetsResult(StudyResult):
             **{key: sum(each[key] for each in own.values()) for key in ("reused", "seconds")},
             **{
                 key: [{"dataset": name} | row for name in own for row in own[name][key]]
-                for key in ("variants", "comparisons", "steps")
+                for key in ("variants", "comparisons", "steps", "causes", "errors", "breakdowns")
             },
             "datasets": own,
         }
@@ -130,12 +138,13 @@ class DatasetsResult(StudyResult):
         for line in across.caveats():
             console.print(Text(line, "yellow"))
         console.print()
-        summary.print_answer(across.answer(), across.advice(), console)
+        summary.print_answer(across.answer(), across.advice(), console, self.cause)
 
     def _page(self, name: str, exhibition: Exhibition, **more: Any) -> str:
         own = self._across.findings
         scores = {each: comparisons.scores(own[each], f"scores-{each}") for each in own}
         values = {
+            "cause": self.cause,
             "whole": self.record,
             "across": self._across,
             "trials": self.trials,

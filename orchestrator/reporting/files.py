@@ -16,6 +16,7 @@ from orchestrator.reporting.formats import csv_text
 from orchestrator.reporting.page import page
 from orchestrator.reporting.paper.section import Paper
 from orchestrator.reporting.summary import summary_json
+from orchestrator.reporting.why import Why
 from orchestrator.study.record import Study
 from orchestrator.workspace import Workspace
 
@@ -40,13 +41,13 @@ def write_report(study: Study, workspace: Workspace) -> Path:
     write_results(results_table(study), folder)
     add_replicates(study, study.trials, workspace)
     findings = Findings(study)
-    widths = image_half_widths(findings)
+    widths, why = image_half_widths(findings), Why(findings, workspace)
     exhibition = Exhibition(folder, study.notes)
     paper = Paper(study, {"": findings})
     paper.copy_code(folder, workspace)
     texts = {
-        PAGE: page(findings, workspace, exhibition, paper),
-        "summary.json": json.dumps(summary_file(study, widths), indent=2),
+        PAGE: page(findings, workspace, exhibition, paper, why),
+        "summary.json": json.dumps(summary_file(study, widths, why), indent=2),
     }
     exhibition.save()
     paper.save(folder)
@@ -67,8 +68,8 @@ def image_half_widths(findings: Findings) -> dict[str, float]:
     return {name: width for name, width in widths.items() if width is not None}
 
 
-def summary_file(study: Study, widths: dict[str, float]) -> dict[str, Any]:
-    return summary_json(study) | {"image_half_widths": widths}
+def summary_file(study: Study, widths: dict[str, float], why: Why) -> dict[str, Any]:
+    return summary_json(study) | {"image_half_widths": widths} | why.as_json()
 
 
 def results_table(study: Study) -> pa.Table:

@@ -1,7 +1,7 @@
 """The self-contained HTML report."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ from orchestrator.reporting.paper.naming import subject
 from orchestrator.reporting.paper.section import Paper
 from orchestrator.reporting.pictures.section import draw_pictures
 from orchestrator.reporting.searched import search_exhibits
+from orchestrator.reporting.why import Why
 from orchestrator.study.record import optional
 from orchestrator.workspace import Workspace
 
@@ -25,9 +26,9 @@ SAVED_MODELS = 8
 PICTURES = (".jpg", ".jpeg", ".png")
 
 
-def opening(findings: Findings) -> str:
+def opening(findings: Findings, cause: Sequence[str] = ()) -> str:
     """The question, the answer and the tables, to be set into another page such as a notebook."""
-    return Exhibition().render("notebook.html.j2", opening_values(findings))
+    return Exhibition().render("notebook.html.j2", opening_values(findings), cause=cause)
 
 
 def opening_values(findings: Findings) -> dict[str, Any]:
@@ -43,7 +44,9 @@ def opening_values(findings: Findings) -> dict[str, Any]:
     }
 
 
-def page(findings: Findings, workspace: Workspace, exhibition: Exhibition, paper: Paper) -> str:
+def page(
+    findings: Findings, workspace: Workspace, exhibition: Exhibition, paper: Paper, why: Why
+) -> str:
     """`exhibition` collects the files of what the page shows."""
     study, leaders = findings.study, findings.leaders(SAVED_MODELS)
     pictures = []
@@ -60,16 +63,14 @@ def page(findings: Findings, workspace: Workspace, exhibition: Exhibition, paper
             "Effects of the factors": [comparisons.effects(findings)],
             "What each comparison shows": [comparisons.settling(findings)],
             "Learning curves": figures.learning_curves(findings),
-            "By class and slice": [
-                comparisons.breakdown(findings, "class/", "Class"),
-                comparisons.breakdown(findings, "set/", "Slice or set"),
-            ],
             "Cost": cost_exhibits(findings),
             "Pictures": pictures,
             "Trials without a score": [comparisons.unscored(findings)],
         },
         paper=paper,
         drawn=draw_pictures(findings, workspace),
+        reasons=why,
+        cause=why.sentences,
         models=Gallery({s.name: s.variant.blocks for s in (*leaders, *findings.standings)}),
         saved_models=SAVED_MODELS,
     )

@@ -12,6 +12,7 @@ from orchestrator.analysis.resampling import add_replicates
 from orchestrator.analysis.verdicts import comparisons_table
 from orchestrator.reporting import files, page
 from orchestrator.reporting.summary import print_summary
+from orchestrator.reporting.why import Why
 from orchestrator.study.record import Study, Trial
 from orchestrator.workspace import Workspace
 
@@ -64,12 +65,21 @@ class StudyResult:
         return files.write_report(self.record, self.workspace)
 
     def print_summary(self, console: Console) -> None:
-        print_summary(self.record, console)
+        print_summary(self.record, console, self.cause)
 
     @cached_property
     def summary(self) -> dict[str, Any]:
         """What `summary.json` holds."""
-        return files.summary_file(self.record, files.image_half_widths(self._findings))
+        return files.summary_file(self.record, files.image_half_widths(self._findings), self._why)
+
+    @property
+    def cause(self) -> list[str]:
+        """Up to two sentences on why variants differ, where the evidence is clear."""
+        return self._why.sentences
+
+    @cached_property
+    def _why(self) -> Why:
+        return Why(self._findings, self.workspace)
 
     @cached_property
     def _findings(self) -> Findings:
@@ -80,4 +90,4 @@ class StudyResult:
         return f"StudyResult(name={self.name!r}, trials={trials}, champion={self.champion!r})"
 
     def _repr_html_(self) -> str:
-        return page.opening(self._findings)
+        return page.opening(self._findings, self.cause)

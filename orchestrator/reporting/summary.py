@@ -1,6 +1,7 @@
 """A study's outcome for the terminal and for scripts."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -26,7 +27,7 @@ MOST_ROWS = 16
 COLOURS = {"better": "green", "worse": "red", "survivors": "yellow", "baseline": "dim"}
 
 
-def print_summary(study: Study, console: Console) -> None:
+def print_summary(study: Study, console: Console, cause: Sequence[str] = ()) -> None:
     findings = Findings(study)
 
     def say(words: str, style: str = "") -> None:
@@ -63,12 +64,16 @@ def print_summary(study: Study, console: Console) -> None:
     for line in wording.caveats(findings):
         say(line, "yellow")
     console.print()
-    print_answer(answer(findings), advice(findings), console)
+    print_answer(answer(findings), advice(findings), console, cause)
 
 
-def print_answer(sentences: list[str], next_step: Advice, console: Console) -> None:
+def print_answer(
+    sentences: list[str], next_step: Advice, console: Console, cause: Sequence[str]
+) -> None:
     headline, *details = sentences
     console.print(Text(headline, "bold"))
+    if cause:
+        console.print(Text.assemble(("Why: ", "bold"), " ".join(cause)))
     for sentence in details:
         console.print(Text(sentence))
     if next_step.sentences:

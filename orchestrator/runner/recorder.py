@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 
 from nets.errors import InputError
 from nets.files import disk_full
+from orchestrator.analysis.explanation import profiles_of
 from orchestrator.analysis.resampling import add_replicates
 from orchestrator.runner.watchdog import beside_record, only_run_of
 from orchestrator.storage.files import Result
@@ -88,6 +89,9 @@ class Recorder:
         trial.status, trial.error = status, error
         if status == "finished":
             add_replicates(self.study, [trial], self.workspace)
+            if self.study.validation_sets and trial.stage == "compare" and not trial.reused:
+                # This fills the report's cache while other trials train, and not at the end.
+                profiles_of(self.study, [trial], self.workspace)
         self.tracker.update(trial)
         if (now := time.monotonic()) >= self._next_save:
             self.study.save(self.workspace)

@@ -14,7 +14,7 @@ from orchestrator.analysis.findings import champion
 from orchestrator.analysis.rare_classes import rare_class_notes
 from orchestrator.datasets.sheet import contact_sheet
 from orchestrator.reporting.files import write_report
-from orchestrator.reporting.summary import print_summary
+from orchestrator.reporting.result import StudyResult
 from orchestrator.runner.deadline import Deadline, balance
 from orchestrator.runner.preparation import Preparation
 from orchestrator.runner.queue import Request, TaskQueue
@@ -106,7 +106,7 @@ class Sweep:
         report = write_report(study, workspace)
         if not study.part_of:
             session.say("")
-            print_summary(study, session.console)
+            StudyResult(study, workspace).print_summary(session.console)
         package = best and trainer_class(study.trainer_of(best.variant)).package
         if tracker.flush() and best and package:
             session.say(register_champion(workspace, study, best, package))

@@ -12,7 +12,7 @@ from orchestrator.reporting.summary import summary_json
 from orchestrator.storage.files import TrialFiles
 from orchestrator.workspace import Workspace
 
-COPIES = ("class/ship/map50_95", "set/inshore/map50_95", "test/map50_95")
+COPIES = ("class/ship/map50_95", "class/pier/map50_95", "set/inshore/map50_95", "test/map50_95")
 
 
 def with_copies(study):
@@ -42,7 +42,8 @@ def test_one_comparison_shows_one_difference(make_study, tmp_path, seed):
 
     html = (write_report(study, Workspace(tmp_path)) / "report.html").read_text(encoding="utf-8")
     shown = re.findall(r"<(?:td[^>]*|small)>([+-]\d+\.\d\d)[ <]", html)
-    assert shown == [f"{expected:+.2f}"] * 4  # Differences, test, class and slice.
+    # The differences, the test split, and the classes and the slice in a plot and in tables.
+    assert shown == [f"{expected:+.2f}"] * 8
     scores = re.search(r"the best variant, new [^(]+\(([\d.]+) against ([\d.]+)", html)
     if findings.best.name == "new":
         assert float(scores[1]) - float(scores[2]) == pytest.approx(expected, abs=0.011)
