@@ -9,7 +9,10 @@ import re
 from nets.errors import InputError, suggest
 from orchestrator.cli import command_parser, run
 from orchestrator.study.record import Study, Trial
+from orchestrator.tracking.content import IDENTITY
+from orchestrator.tracking.promotion import Reason
 from orchestrator.tracking.registry import CHAMPION, Registry
+from orchestrator.tracking.versions import CHOSEN_BY, trial_name
 from orchestrator.trainers import trainer_class
 
 
@@ -65,7 +68,9 @@ def _print_versions(registry: Registry) -> None:
     from rich.console import Console
     from rich.table import Table
 
-    table = Table("Version", "Aliases", "Trial", "Score", "Variant mean", "Validation", box=None)
+    headings = ("Version", "Aliases", "Trial", "By", "Score", "Variant mean", "Validation")
+    table = Table(*headings, box=None)
+    table.columns[headings.index("Trial")].no_wrap = True
     aliases = registry.aliases()
     for version in registry.versions():
         tags = version.tags
@@ -73,7 +78,8 @@ def _print_versions(registry: Registry) -> None:
         table.add_row(
             str(version.version),
             ", ".join(alias for alias, number in aliases.items() if number == int(version.version)),
-            version.description,
+            trial_name(version),
+            tags.get(CHOSEN_BY, ""),
             f"{float(tags['score']):.4f} {tags['metric']}" if scored else "",
             f"{float(tags['variant_mean']):.4f} (n={tags['variant_seeds']})" if scored else "",
             tags.get("validation_digest", "")[:8],
@@ -93,6 +99,23 @@ def _no_model(name: str, trainer: str) -> InputError:
     )
 
 
+def _decision(args: argparse.Namespace, before: int | None) -> str:
+    given = {name: getattr(args, name) for name in ("variant", "seed", "run", "version")}
+    options = [f"--{name} {value}" for name, value in given.items() if value is not None]
+    command = " ".join(["register", args.name, *options, *["--rollback"] * args.rollback])
+    taken = f"the alias {args.alias}" + (f" from version {before}" if before else "")
+    return f"Chosen by hand ({command}). It took {taken}."
+
+
+def _reason(args: argparse.Namespace, identity: str) -> Reason:
+    """A shared server may hold versions of a study that this workspace does not have."""
+    from orchestrator.reporting.digest import reason
+
+    if not args.workspace.study_file(args.name).is_file():
+        return Reason()
+    return reason(Study.load(args.workspace, args.name), identity)
+
+
 def main(argv: list[str] | None = None) -> None:
     parser = _parser()
     args = parser.parse_args(argv)
@@ -105,6 +128,7 @@ def main(argv: list[str] | None = None) -> None:
         if args.list:
             _print_versions(registry)
             return
+        before = registry.aliases().get(args.alias) if registry.exists() else None
         if args.rollback:
             number = registry.roll_back(args.alias)
         elif (number := args.version) is None:
@@ -120,8 +144,11 @@ def main(argv: list[str] | None = None) -> None:
                 raise _no_model(variant, kind)
             number, _ = registry.add(study, chosen, package)
         registry.move(args.alias, number)
-        trial = registry.version(number).description
-    print(f"models:/{args.name}@{args.alias} is version {number}: {trial}")
+        version = registry.version(number)
+        if before != number:
+            reason = _reason(args, version.tags.get(IDENTITY, ""))
+            registry.explain(number, _decision(args, before), reason, by_hand=True)
+    print(f"models:/{args.name}@{args.alias} is version {number}: {trial_name(version)}")
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from math import isfinite
+from statistics import fmean
 
 from orchestrator.analysis.findings import Findings, Standing
 from orchestrator.analysis.verdicts import Comparison
@@ -47,6 +48,11 @@ class Across:
 
         found = grouped(self.findings, on)
         return {outcome: found[outcome] for outcome in OUTCOMES if outcome in found}
+
+    def mean_place(self, variant: str) -> float:
+        """Among the variants, over the datasets. The best has 0."""
+        rankings = ([standing.name for standing in each.ranked] for each in self.findings.values())
+        return fmean(names.index(variant) if variant in names else len(names) for names in rankings)
 
     @property
     def champions(self) -> dict[str, str | None]:

@@ -2,13 +2,14 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 from nets.errors import InputError
 from nets.files import disk_full
 from orchestrator.analysis.explanation import profiles_of
 from orchestrator.analysis.resampling import add_replicates
+from orchestrator.reporting.digest import digest
 from orchestrator.runner.watchdog import beside_record, only_run_of
 from orchestrator.storage.files import Result
 from orchestrator.study.record import Stage, Status, Study, Trial, Variant
@@ -35,12 +36,18 @@ def check_name(study: Study, workspace: Workspace) -> None:
 
 
 @contextmanager
-def recording(study: Study, workspace: Workspace) -> Iterator["Recorder"]:
-    """However it ends, the record is saved and the MLflow runs are closed."""
+def recording(
+    study: Study, workspace: Workspace, datasets: Mapping[str, Study] = {}
+) -> Iterator["Recorder"]:
+    """However it ends, the record is saved and the MLflow runs are closed.
+
+    `datasets` has each dataset's own study, if `study` is one of several.
+    """
     check_name(study, workspace)
     reserve = beside_record(workspace, study.name, ".reserve")
+    tracker = Tracker(workspace, study, answer=digest, datasets=datasets)
     try:
-        with only_run_of(study.name, workspace), Tracker(workspace, study) as tracker:
+        with only_run_of(study.name, workspace), tracker:
             try:
                 reserve.write_bytes(os.urandom(RESERVE_BYTES))  # A disk may compress zeros.
                 yield Recorder(study, workspace, tracker)
@@ -77,6 +84,7 @@ class Recorder:
             self.study.trials.append(trial)
         trial.history, trial.seconds, trial.device = result.history, result.seconds, result.device
         trial.training, trial.diverged = result.training, bool(result.diverged)
+        trial.parallel_seconds = result.parallel_seconds
         self.study.notes += [note for note in result.notes if note not in self.study.notes]
         trial.metrics = dict(task.metrics(result))
         if self.study.any_metric:

@@ -13,6 +13,8 @@ from orchestrator.analysis.evidence import keep_validation
 from orchestrator.analysis.findings import champion
 from orchestrator.analysis.rare_classes import rare_class_notes
 from orchestrator.datasets.sheet import contact_sheet
+from orchestrator.reporting.datasets import DatasetsResult
+from orchestrator.reporting.digest import reason
 from orchestrator.reporting.files import write_report
 from orchestrator.reporting.result import StudyResult
 from orchestrator.runner.deadline import Deadline, balance
@@ -109,7 +111,8 @@ class Sweep:
             StudyResult(study, workspace).print_summary(session.console)
         package = best and trainer_class(study.trainer_of(best.variant)).package
         if tracker.flush() and best and package:
-            session.say(register_champion(workspace, study, best, package))
+            why = reason(study, best.identity)
+            session.say(register_champion(workspace, study, best, package, why))
         # Only now, since an upload that fails would hold up the registration.
         tracker.attach(report)
         tracker.attach(inputs, "inputs")
@@ -145,8 +148,13 @@ def run_sweeps(sweeps: Sequence[Sweep], whole: Study | None = None) -> None:
         opened = [(sweep, *records.enter_context(sweep.recorded())) for sweep in sweeps]
         for study in studies:  # So that the whole can be loaded while it runs.
             study.save(first.context.workspace)
+        if whole:
+            own = {sweep.prepared.plan.dataset: sweep.study for sweep in sweeps}
+            overall = records.enter_context(recording(whole, first.context.workspace, own))
         with ExitStack() as stack:
             queues = [stack.enter_context(sweep.queue(recorder)) for sweep, recorder, _ in opened]
             first.session.train(queues, first.prepared.placement)
         for sweep, recorder, inputs in opened:
             sweep.conclude(recorder, inputs)
+        if whole:
+            overall.tracker.attach(DatasetsResult(whole, overall.workspace).write_overview())

@@ -50,8 +50,7 @@ class WholeStudy:
         )
         run_sweeps(sweeps, whole)
         result = DatasetsResult(whole, workspace)
-        folder = result.write_overview()
         session.say("")
         result.print_summary(session.console)
-        session.say(f"Report: {folder / 'report.html'}")
+        session.say(f"Report: {workspace.report(whole.name) / 'report.html'}")
         return result

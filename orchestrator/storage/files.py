@@ -68,6 +68,8 @@ class Result(BaseModel):
     diverged: str = ""
     """Why it stopped. The same arithmetic would diverge again, so this is final."""
     seconds: float = 0
+    parallel_seconds: float = 0
+    """The part of `seconds` that workers beyond the first spent."""
     device: str = ""
     latency: dict[str, float] = {}
     notes: list[str] = []

@@ -97,6 +97,8 @@ class Trial(BaseModel):
     names where that epoch was validated."""
     seconds: float = 0
     """Training and scoring time, multiplied by the number of workers."""
+    parallel_seconds: float = 0
+    """The part of that which workers beyond the first spent. The rest is the time on the clock."""
     device: str = ""
     reused: bool = False
     """It was already trained when this run of the sweep began."""

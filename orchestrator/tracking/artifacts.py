@@ -16,8 +16,10 @@ from orchestrator.workspace import Workspace
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
-_IN_A_WORKSPACE = re.compile(r"file://.*/artifacts/([^/]+/[0-9a-f]{32}/artifacts(?:/[^/]+)?)")
-"""Its group is the experiment, the run and perhaps a folder of the run's."""
+_IN_A_WORKSPACE = re.compile(
+    r"file://.*/artifacts/([^/]+/(?:models/m-)?[0-9a-f]{32}/artifacts(?:/[^/]+)?)"
+)
+"""Its group is the experiment, the run or logged model, and perhaps a folder of the run's."""
 
 
 def experiment_location(workspace: Workspace, experiment: str) -> str | None:

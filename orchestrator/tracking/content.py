@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 import time
+from collections.abc import Iterable
 
 from pydantic import JsonValue
 
@@ -15,10 +16,23 @@ STATUS = "status"
 SUPERSEDED = "superseded"
 TRAINING = "orchestrator.training"
 FILES = "orchestrator.files"
+LAYOUT = "orchestrator.layout"
+"""Runs that earlier releases wrote lack this tag, and are completed when their trial is sent."""
+INVOCATION = "orchestrator.invocation"
+PARENTS = f"tags.`{INVOCATION}` != ''"
+"""A filter for the parent runs."""
+PARENT = "mlflow.parentRunId"
+DESCRIPTION = "mlflow.note.content"
+REPORT = "report.html"
+FIRST_CHARTS = "Across epochs/"
+"""MLflow orders charts by their metrics' prefixes, and puts those without one last. So the main
+curves are repeated under a prefix that comes first."""
 FACTOR = "factor."
 REUSED_FROM = "reused_from"
 VIEW = "trials"
+CURVES = "curves"
 VIEW_TAG = f"mlflow.sharedViewState.{VIEW}"
+CURVES_TAG = f"mlflow.sharedViewState.{CURVES}"
 LONGEST_KEY = 250
 LONGEST_VALUE = 5000
 RUN_STATUS = {
@@ -73,6 +87,12 @@ class Snapshot:
         self.concluded = concluded
         """The trial has every score that its study will give it."""
 
+    @property
+    def seconds(self) -> float:
+        """On the clock, or 0 if its stored time is not up to date."""
+        stored = self.status not in ("running", "interrupted")
+        return self.trial.seconds - self.trial.parallel_seconds if stored else 0
+
     def fingerprint(self) -> str:
         """Changes when there is something to send. A latency measured again is not news."""
         trial = self.trial
@@ -118,25 +138,50 @@ def _levels(variant: Variant) -> dict[str, JsonValue]:
     return {key if key in searched else FACTOR + key: level for key, level in levels.items()}
 
 
+def headline_metrics(study: Study) -> list[str]:
+    """The study's own first."""
+    others = [each.name for each in study.metrics if each.shown == "always" or each.keep]
+    return list(dict.fromkeys([study.metric, *others]))
+
+
 def table_view(study: Study) -> str:
     """A saved state of MLflow's run table, which by default shows no parameter or metric."""
+    # Compared along with a parent run, trials differ in every parameter and share no metric.
+    trials = f"tags.{IDENTITY} != '' AND tags.{STATUS} != '{SUPERSEDED}'"
+    return _view(study, "Trials", searchFilter=trials)
+
+
+def curves_view(study: Study, parent_id: str) -> str:
+    """The trials that the verdicts rest on, averaged by variant."""
+    compared = f"tags.`{PARENT}` = '{parent_id}' AND tags.stage = 'compare'"
+    keys = [{"mode": "tag", "groupByData": "variant"}]
+    return _view(
+        study,
+        "Mean curves",
+        searchFilter=f"{compared} AND tags.{STATUS} = 'finished'",
+        groupBy={"aggregateFunction": "average", "groupByKeys": keys},
+        # MLflow averages the runs that it has loaded, which must not be the luckiest.
+        orderByKey="params.`seed`",
+        orderByAsc=True,
+    )
+
+
+def _view(study: Study, name: str, **state: object) -> str:
     factors = dict.fromkeys(key for variant in list(study.variants) for key in _levels(variant))
-    others = [each.name for each in study.metrics if each.shown == "always" or each.keep]
-    metrics = dict.fromkeys([study.metric, study.deciding, *others, "epoch"])
+    metrics = dict.fromkeys([study.metric, study.deciding, *headline_metrics(study), "epoch"])
     columns = [
         f"params.`{key_name(key)}`" for key in [*factors, "seed", *["fold"] * bool(study.folds)]
     ]
     columns += [f"metrics.`{key_name(key)}`" for key in metrics]
     columns += [f"tags.`{key}`" for key in (STATUS, *(["stage"] if study.search else []))]
-    state = {
+    common = {
         "selectedColumns": columns,
         "orderByKey": f"metrics.`{key_name(study.metric)}`",
         "orderByAsc": study.better == "lower",
-        # Compared along with a parent run, trials differ in every parameter and share no metric.
-        "searchFilter": f"tags.{IDENTITY} != '' AND tags.{STATUS} != '{SUPERSEDED}'",
+        "runsHiddenMode": "SHOW_ALL",  # By default, charts have only the first ten runs.
     }
     now = round(1000 * time.time())
-    return json.dumps({"name": "Trials", "createdAt": now, "state": json.dumps(state)})
+    return json.dumps({"name": name, "createdAt": now, "state": json.dumps(common | state)})
 
 
 def data_tags(study: Study) -> dict[str, str]:
@@ -152,7 +197,10 @@ def sweep_parameters(study: Study) -> dict[str, str]:
     return {f"study.{key}": value_text(value) for key, value in values.items() if value is not None}
 
 
-def sweep_fingerprint(study: Study, trials: list[Snapshot]) -> str:
+def sweep_fingerprint(study: Study, trials: list[Snapshot], datasets: Iterable[Study]) -> str:
     """Equal for two invocations when the second had nothing to add to the report."""
     results = sorted((each.trial.identity, each.fingerprint()) for each in trials)
+    for own in datasets:
+        scores = {trial.identity: [trial.variant, trial.metrics] for trial in own.trials}
+        results.append((own.name, digest([scores, sweep_parameters(own)])))
     return digest([study.question, sweep_parameters(study), study.validation_digest, results])

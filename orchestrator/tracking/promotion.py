@@ -1,10 +1,22 @@
-"""When a newly registered model may take the `champion` alias by itself."""
+"""Why a model was chosen, and when it may take the `champion` alias by itself."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from math import isnan, nan
 from statistics import fmean
 
 from orchestrator.study.record import Study, Trial
+
+EVIDENCE = ("baseline", "difference", "low", "high", "verdict")
+
+
+@dataclass(frozen=True)
+class Reason:
+    """How a trial compares with the rest of its study. The layers above supply the words."""
+
+    words: str = ""
+    tags: Mapping[str, str] = field(default_factory=dict)
+    """Those of `EVIDENCE` that are defined."""
 
 
 def score_tags(study: Study, identity: str, metrics: Mapping[str, float]) -> dict[str, str]:

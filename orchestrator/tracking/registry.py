@@ -13,11 +13,11 @@ from filelock import FileLock
 from nets.errors import InputError, suggest
 from orchestrator.storage.files import CARD, FOREIGN_WEIGHTS, TrialFiles
 from orchestrator.study.record import Study, Trial
-from orchestrator.tracking import content
+from orchestrator.tracking import content, markup, versions
 from orchestrator.tracking.artifacts import local_folder, upload
 from orchestrator.tracking.connection import connect, describe, explaining_failures, pages
 from orchestrator.tracking.content import IDENTITY, REUSED_FROM, STATUS, TRAINING
-from orchestrator.tracking.promotion import objection, score_tags
+from orchestrator.tracking.promotion import Reason, objection, score_tags
 from orchestrator.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -49,6 +49,9 @@ class Registry:
         with explaining_failures(workspace), FileLock(workspace.root / ".registry.lock"):
             yield cls(connect(workspace), workspace, name)
 
+    def exists(self) -> bool:
+        return self._find() is not None
+
     def versions(self) -> list["ModelVersion"]:
         """Oldest first."""
         found = pages(self._client.search_model_versions, f"name = {self._model().name!r}")
@@ -77,7 +80,7 @@ class Registry:
 
     def run_of(self, trial: Trial) -> "Run":
         experiment = self._client.get_experiment_by_name(self.name)
-        query = f"tags.{IDENTITY} = '{trial.identity}'"
+        query = f"tags.{IDENTITY} = '{trial.identity}' AND tags.{STATUS} != '{content.SUPERSEDED}'"
         runs = self._client.search_runs([experiment.experiment_id], query) if experiment else []
         if not runs:
             raise InputError(
@@ -99,7 +102,7 @@ class Registry:
     ) -> tuple[int, bool]:
         """The version number of a trial's run, and whether it is new."""
         run_id, facts = run.info.run_id, run.data.tags
-        exists = self._find() is not None
+        exists = self.exists()
         for version in self.versions() if exists else []:
             if all(version.tags.get(key) == facts.get(key) for key in (IDENTITY, TRAINING)):
                 return int(version.version), False
@@ -131,9 +134,15 @@ class Registry:
             )
         tags |= {UNDECIDED: "true"} if undecided else {}
         version = self._client.create_model_version(
-            self.name, source, run_id, tags, description=run.info.run_name
+            self.name, source, run_id, tags, description=markup.text(run.info.run_name)
         )
         return int(version.version), True
+
+    def explain(self, number: int, decision: str, reason: Reason, *, by_hand: bool) -> None:
+        """Record why the version was chosen, and list it in its study's Models tab."""
+        version = self.version(number)
+        versions.explain(self._client, version, decision, reason, by_hand=by_hand)
+        versions.list_in_experiment(self._client, self._workspace, version)
 
     def settle(self, number: int) -> None:
         """From now on only the user moves an alias to this version."""
@@ -185,7 +194,11 @@ class Registry:
 
 
 def register_champion(
-    workspace: Workspace, study: Study, trial: Trial, save_package: SavePackage
+    workspace: Workspace,
+    study: Study,
+    trial: Trial,
+    save_package: SavePackage,
+    reason: Reason | None = None,
 ) -> str:
     """Register the sweep's pick, once `Tracker.flush` has sent its run. Returns what to print."""
     try:
@@ -195,16 +208,20 @@ def register_champion(
             what = f"{trial.variant}, {trial.which},"
             start = f"Registered {what} as" if new else f"{what} is already registered as"
             start += f" version {number} of '{study.name}'"
-            holder = registry.aliases().get(CHAMPION)
-            if holder not in (None, number):
+            holder, outcome = registry.aliases().get(CHAMPION), ""
+            # A rerun must not undo a rollback or a choice made by hand.
+            undecided, why = UNDECIDED in registry.version(number).tags, ""
+            if contested := holder not in (None, number):
                 why = objection(study, trial, registry.aliased(CHAMPION).tags)
-                # A rerun must not undo a rollback or a choice made by hand.
-                if why or UNDECIDED not in registry.version(number).tags:
-                    registry.settle(number)
-                    return (
-                        f"{start}. Version {holder} stays champion{f': {why}' if why else ''}. "
-                        f"To promote version {number}: {_promotion(workspace, study, number)}"
-                    )
+                outcome = f"It scored better than version {holder}, and took the alias {CHAMPION}."
+            if stays := contested and (why or not undecided):
+                outcome = f"Version {holder} stays champion{f': {why}' if why else ''}."
+            decision = f"Chosen by the sweep. {outcome if undecided else ''}"
+            registry.explain(number, decision, reason or Reason(), by_hand=False)
+            if stays:
+                registry.settle(number)
+                command = _promotion(workspace, study, number)
+                return f"{start}. {outcome} To promote version {number}: {command}"
             registry.move(CHAMPION, number)
             return f"{start}: models:/{study.name}@{CHAMPION}"
     except InputError as error:

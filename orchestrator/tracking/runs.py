@@ -9,21 +9,31 @@ from pathlib import Path
 
 from mlflow.entities import Dataset, DatasetInput, Param, Run, RunTag, ViewType
 
-from orchestrator.storage.files import TrialFiles
 from orchestrator.study.record import Study
-from orchestrator.tracking import content, differences
+from orchestrator.tracking import content, differences, markup
+from orchestrator.tracking.answer import END, Answer
 from orchestrator.tracking.artifacts import experiment_location, upload
 from orchestrator.tracking.connection import connect, pages
-from orchestrator.tracking.content import FILES, IDENTITY, STATUS, TRAINING, Snapshot, value_text
+from orchestrator.tracking.content import (
+    DESCRIPTION,
+    FILES,
+    IDENTITY,
+    INVOCATION,
+    LAYOUT,
+    PARENT,
+    STATUS,
+    TRAINING,
+    Snapshot,
+    value_text,
+)
+from orchestrator.tracking.overview import Overview
+from orchestrator.tracking.uploads import Uploads
 from orchestrator.workspace import Workspace
 
 FINGERPRINT = "orchestrator.fingerprint"
 """Written last, so a run that has it has everything before it."""
 ORIGIN = "orchestrator.origin"
-INVOCATION = "orchestrator.invocation"
 FORMAT = "orchestrator.format"
-PARENT = "mlflow.parentRunId"
-DESCRIPTION = "mlflow.note.content"
 
 
 class _Known:
@@ -34,6 +44,7 @@ class _Known:
         self.fingerprint = run.data.tags.get(FINGERPRINT, "")
         self.parent = run.data.tags.get(PARENT, "")
         self.training = run.data.tags.get(TRAINING, "")
+        self.outdated = LAYOUT not in run.data.tags
 
 
 class Runs:
@@ -48,6 +59,9 @@ class Runs:
         self._experiment = ""
         self._parent: _Known | None = None
         self._previous_parent: _Known | None = None
+        self._earlier_ids: list[str] = []
+        """Of the parents of sweeps that have ended."""
+        self._has_report = False
         self._children: dict[str, _Known] = {}
         self.parent_id = ""
 
@@ -65,7 +79,7 @@ class Runs:
         self._client = connect(self._workspace)
         experiment = self._open_experiment()
         self._parent = self._previous_parent = None
-        children = {}
+        children, self._earlier_ids = {}, []
         oldest_first = ["attributes.start_time ASC"]
         for run in pages(self._client.search_runs, [experiment], order_by=oldest_first):
             tags = run.data.tags
@@ -82,6 +96,8 @@ class Runs:
                 self._parent = known
             else:
                 self._previous_parent = known
+                self._earlier_ids += [known.run_id] * (running or run.info.status != "RUNNING")
+        self.parent_id = self._parent.run_id if self._parent else ""
         self._children, self._experiment, self._opened = children, experiment, True
 
     def notice_deletions(self) -> None:
@@ -96,8 +112,8 @@ class Runs:
         """Make the trial's run match `snapshot`, or replace it if MLflow cannot change it so."""
         trial = snapshot.trial
         child = self._children.get(trial.identity)
-        renewed = child and trial.training not in ("", child.training)
-        if child is None or renewed or child.fingerprint != snapshot.fingerprint():
+        stale = child and (child.outdated or trial.training not in ("", child.training))
+        if child is None or stale or child.fingerprint != snapshot.fingerprint():
             run = self._client.get_run(child.run_id) if child else None
             if run and (why := differences.contradiction(run, snapshot, self._study)):
                 self._supersede(run, why)
@@ -111,7 +127,7 @@ class Runs:
             child = self._children[trial.identity] = _Known(run)
             child.fingerprint = self._write(run, snapshot)
             child.training = trial.training or child.training
-            child.running = snapshot.status == "running"
+            child.running, child.outdated = snapshot.status == "running", False
         if self._parent and child.parent != self._parent.run_id:
             self._client.set_tag(child.run_id, PARENT, self._parent.run_id)
             child.parent = self._parent.run_id
@@ -126,13 +142,23 @@ class Runs:
 
     def attach(self, path: Path, folder: str) -> None:
         upload(self._client, self._workspace, self.parent_id, path, folder)
+        self._has_report |= not folder and (path / content.REPORT).is_file()
+
+    def show(self, answer: Answer) -> None:
+        """Put the answer on the study's page. A sweep that has not ended gets its own parent."""
+        parent_id = self.parent_id or self._own_parent().run_id
+        overview = Overview(self._client, self._workspace, self._study, self._experiment)
+        if not self._has_report and (self._parent or not overview.has_report(parent_id)):
+            overview.stand_in_for_report(answer, parent_id)
+        overview.show(answer, parent_id, [each for each in self._earlier_ids if each != parent_id])
+        self._save_views()
 
     def close(self, status: str, fingerprint: str) -> None:
         for child in self._children.values():
             if child.running:
                 self._end(child, "interrupted")
+        self._save_views()  # a search has added variants since the start
         if self._parent:
-            self._save_view()  # a search has added variants since the start
             self._end(self._parent, status, fingerprint if status == "finished" else "")
 
     def _open_experiment(self) -> str:
@@ -152,11 +178,12 @@ class Runs:
             self._client.restore_experiment(experiment.experiment_id)
         return experiment.experiment_id
 
-    def _create(self, name: str, tags: dict[str, str]) -> Run:
+    def _create(self, name: str, tags: dict[str, str], seconds_ago: float = 0) -> Run:
         source = {"mlflow.user": getpass.getuser(), "mlflow.source.name": "orchestrator.sweep"}
         lineage = content.data_tags(self._study) | {"code_version": self._study.code_version}
         tags = {**lineage, **source, ORIGIN: self._origin, **tags}
-        return self._client.create_run(self._experiment, tags=tags, run_name=name)
+        start = round(1000 * (time.time() - seconds_ago))
+        return self._client.create_run(self._experiment, start, tags, name)
 
     def _own_parent(self) -> _Known:
         if self._parent is None:
@@ -164,31 +191,39 @@ class Runs:
             tags = {
                 INVOCATION: self._invocation,
                 STATUS: "running",
-                DESCRIPTION: value_text("\n\n".join([study.question, *study.notes])),
+                DESCRIPTION: f"{value_text(markup.text(study.question))}\n\n{END}",
                 "command": value_text(study.command),
                 **content.sweep_parameters(study),
             }
             run = self._create(f"{study.name} {time.strftime('%Y-%m-%d %H:%M')}", tags)
-            self._parent = _Known(run)
-            self._save_view()
+            self._parent, self.parent_id, self._has_report = _Known(run), run.info.run_id, False
+            self._save_views()
         self.parent_id = self._parent.run_id
         return self._parent
 
-    def _save_view(self) -> None:
-        view = content.table_view(self._study)
-        self._client.set_experiment_tag(self._experiment, content.VIEW_TAG, view)
+    def _save_views(self) -> None:
+        if self._study.datasets:  # Each has its own experiment, with the trials.
+            return
+        saved = self._client.get_experiment(self._experiment).tags
+        views = {
+            content.VIEW_TAG: content.table_view(self._study),
+            content.CURVES_TAG: content.curves_view(self._study, self.parent_id),
+        }
+        for tag, view in views.items():
+            if json.dumps(json.loads(view)["state"]) not in saved.get(tag, ""):
+                self._client.set_experiment_tag(self._experiment, tag, view)
 
     def _create_child(self, snapshot: Snapshot) -> Run:
         identity = snapshot.trial.identity
-        tags = {IDENTITY: identity, PARENT: self._own_parent().run_id}
+        tags = {IDENTITY: identity, LAYOUT: "2", PARENT: self._own_parent().run_id}
         if training := snapshot.trial.training:
             tags[TRAINING] = training
         if snapshot.trial.reused and (original := self._original(identity, training)):
             info = original.info
-            link = f"#/experiments/{info.experiment_id}/runs/{info.run_id}"
+            link = markup.run_page(info.experiment_id, info.run_id)
             tags[content.REUSED_FROM] = info.run_id
             tags[DESCRIPTION] = f"Reused from [this run]({link})."
-        return self._create(snapshot.name, tags)
+        return self._create(snapshot.name, tags, snapshot.seconds)
 
     def _original(self, identity: str, training: str) -> Run | None:
         """The run, in another experiment, that holds the trial's weights."""
@@ -200,30 +235,33 @@ class Runs:
 
     def _write(self, run: Run, snapshot: Snapshot) -> str:
         """Returns the fingerprint, or "" if the run must be looked at again."""
-        client, run_id, had = self._client, run.info.run_id, run.data
+        client, run_id, had, trial = self._client, run.info.run_id, run.data, snapshot.trial
         status, metric = content.RUN_STATUS[snapshot.status], self._study.metric
         if self._study.dataset and not (run.inputs and run.inputs.dataset_inputs):
             client.log_inputs(run_id, [self._dataset()])
         for batch in differences.batches(run, snapshot, self._study):
             client.log_batch(run_id, batch)
-        tags = snapshot.tags() | content.data_tags(self._study)
-        if training := snapshot.trial.training:
-            tags[TRAINING] = training
-        rescored = had.metrics.get(content.key_name(metric)) != snapshot.trial.metrics.get(metric)
-        if snapshot.status == "finished" and (rescored or FILES not in had.tags):
-            tags[FILES] = self._upload(run, snapshot)
+        tags = snapshot.tags() | content.data_tags(self._study) | {LAYOUT: "2"}
+        if trial.training:
+            tags[TRAINING] = trial.training
+        uploads = Uploads(client, self._workspace, run, trial.identity)
+        rescored = had.metrics.get(content.key_name(metric)) != trial.metrics.get(metric)
+        if snapshot.status == "finished":
+            uploads.scores(trial.metrics, self._study)
+            if rescored or not had.tags.keys() >= {FILES, LAYOUT}:
+                uploads.figures()
+                tags[FILES] = uploads.model()
         if status == "RUNNING":
             tags[ORIGIN] = self._origin
-        elif (files := TrialFiles.of(self._workspace, snapshot.trial.identity)).log.is_file():
-            for path in filter(Path.exists, (files.log, files.code, files.artifacts)):
-                upload(client, self._workspace, run_id, path)
+        else:
+            uploads.program_output()
         for key in had.tags.keys() & {key for key, value in tags.items() if not value}:
             client.delete_tag(run_id, key)
-        if status != run.info.status:
-            if status == "RUNNING":
-                client.update_run(run_id, status)
-            else:
-                client.set_terminated(run_id, status)
+        if status == "RUNNING" != run.info.status:
+            client.update_run(run_id, status)
+        elif status not in ("RUNNING", run.info.status) or snapshot.seconds:
+            sent = run if snapshot.seconds else client.get_run(run_id)
+            client.set_terminated(run_id, status, differences.end_time(sent, snapshot.seconds))
         parameters = [Param(*item) for item in snapshot.parameters().items()]
         if parameters := [each for each in parameters if each.key not in had.params]:
             client.log_batch(run_id, params=parameters)
@@ -239,24 +277,12 @@ class Runs:
         source = json.dumps({"uri": path})
         return DatasetInput(Dataset(name or path, self._study.dataset_digest, "local", source))
 
-    def _upload(self, run: Run, snapshot: Snapshot) -> str:
-        """Returns the `FILES` tag, which is empty if the trial's files are not there yet."""
-        files = TrialFiles.of(self._workspace, snapshot.trial.identity)
-        if files.figures.is_dir():
-            upload(self._client, self._workspace, run.info.run_id, files.figures, "figures")
-        if FILES in run.data.tags or content.REUSED_FROM in run.data.tags:
-            return run.data.tags.get(FILES, "figures")
-        if not any(map(Path.is_file, files.model)):
-            return "log" if files.log.is_file() else ""
-        for file in filter(Path.is_file, (files.code, *files.model)):
-            upload(self._client, self._workspace, run.info.run_id, file)
-        return "weights"
-
     def _end(self, run: _Known, status: str, fingerprint: str = "") -> None:
         tags = [RunTag(STATUS, status), RunTag(FINGERPRINT, fingerprint)]
-        blanks = differences.blanks(self._client.get_run(run.run_id), self._study)
-        self._client.log_batch(run.run_id, blanks, tags=tags)
-        self._client.set_terminated(run.run_id, content.RUN_STATUS[status])
+        stored = self._client.get_run(run.run_id)
+        self._client.log_batch(run.run_id, differences.blanks(stored, self._study), tags=tags)
+        ended = differences.end_time(stored)
+        self._client.set_terminated(run.run_id, content.RUN_STATUS[status], ended)
         run.running, run.fingerprint = False, fingerprint
 
     def _supersede(self, run: Run, why: str) -> None:
@@ -264,6 +290,6 @@ class Runs:
         run_id, name = run.info.run_id, f"{run.info.run_name} ({content.SUPERSEDED})"
         self._client.log_batch(run_id, differences.blanks(run, self._study))
         if run.info.status == "RUNNING":
-            self._client.set_terminated(run_id, "KILLED")
+            self._client.set_terminated(run_id, "KILLED", differences.end_time(run))
         tags = {STATUS: content.SUPERSEDED, "superseded_because": why, "mlflow.runName": name}
         self._client.log_batch(run_id, tags=[RunTag(*tag) for tag in tags.items()])

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 from contextlib import closing
+from http import HTTPStatus
 from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
@@ -15,9 +16,9 @@ from tenacity import retry, retry_if_exception_type, wait_fixed
 
 from nets.errors import InputError
 from nets.files import writable
-from orchestrator.tracking import connection
+from orchestrator.tracking import connection, markup
 from orchestrator.tracking.connection import chosen_uri, log
-from orchestrator.tracking.content import VIEW, VIEW_TAG
+from orchestrator.tracking.content import DESCRIPTION, PARENTS, REPORT, VIEW, VIEW_TAG
 from orchestrator.workspace import Workspace, require_local_disk
 
 LOOPBACK = "127.0.0.1"
@@ -111,22 +112,41 @@ def _start(workspace: Workspace, port: int) -> "subprocess.Popen[str]":
 
 
 @retry(retry=retry_if_exception_type(OSError), wait=wait_fixed(0.1))
-def _experiments(port: int) -> list[dict[str, Any]]:
+def _ask(port: int, path: str, **query: object) -> dict[str, Any]:
     """Once the server answers. Importing MLflow's client would cost seconds, and 200 MB."""
-    query = json.dumps({"max_results": STUDIES_SHOWN, "view_type": "ACTIVE_ONLY"})
-    headers = {"Content-Type": "application/json"}
+    method, body = ("POST", json.dumps(query)) if query else ("GET", None)
     with closing(HTTPConnection(LOOPBACK, port)) as server:
-        server.request("POST", "/api/2.0/mlflow/experiments/search", query, headers)
-        return json.load(server.getresponse()).get("experiments", [])
+        server.request(
+            method, f"/api/2.0/mlflow/{path}", body, {"Content-Type": "application/json"}
+        )
+        answer = server.getresponse()
+        return json.load(answer) if answer.status == HTTPStatus.OK else {}
+
+
+def _tags(entity: dict[str, Any]) -> dict[str, str]:
+    return {tag["key"]: tag.get("value", "") for tag in entity.get("tags", [])}
+
+
+def _first_page(port: int, experiment: dict[str, Any]) -> str:
+    """The answer. What an earlier release stored has that only in its report, if at all."""
+    own = experiment["experiment_id"]
+    newest = _ask(port, "runs/search", experiment_ids=[own], filter=PARENTS, max_results=1)
+    for parent in newest.get("runs", []):
+        run_id = parent["info"]["run_id"]
+        if f"/artifacts/{REPORT})" in _tags(parent["data"]).get(DESCRIPTION, ""):
+            return markup.run_page(own, run_id)
+        files = _ask(port, f"artifacts/list?run_id={run_id}").get("files", [])
+        if any(file["path"] == REPORT for file in files):
+            return markup.run_page(own, run_id, REPORT)
+    return markup.view_page(own, VIEW) if VIEW_TAG in _tags(experiment) else ""
 
 
 def announce(port: int, shown_port: int) -> None:
     """Print a link to each study. Behind a tunnel, the user sees another port than the server's."""
     address = f"http://{LOOPBACK}:{shown_port}"
     lines = [f"MLflow is at {address}"]
-    for each in _experiments(port):
-        if any(tag["key"] == VIEW_TAG for tag in each.get("tags", [])):
-            query = f"workflowType=machine_learning&viewStateShareKey={VIEW}"
-            page = f"#/experiments/{each['experiment_id']}/runs?{query}"
-            lines.append(f"  {each['name']}: {address}/{page}")
+    found = _ask(port, "experiments/search", max_results=STUDIES_SHOWN, view_type="ACTIVE_ONLY")
+    for experiment in found.get("experiments", []):
+        if page := _first_page(port, experiment):
+            lines.append(f"  {experiment['name']}: {address}/{page}")
     print(*lines, "Ctrl-C stops it.", sep="\n", flush=True)

@@ -3,12 +3,14 @@
 import sys
 import threading
 import time
-from collections.abc import Callable, Hashable
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping
 from operator import methodcaller
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from orchestrator.study.record import Study, Trial, Variant
+from orchestrator.study.record import Study, Trial, Variant, optional
+from orchestrator.tracking.answer import Answer
 from orchestrator.tracking.connection import describe, log, log_to_file, reason
 from orchestrator.tracking.content import Snapshot, sweep_fingerprint
 from orchestrator.workspace import Workspace
@@ -25,6 +27,8 @@ LONGEST_CALL = 120.0
 """Seconds to wait for one step that neither succeeds nor fails, such as a large upload."""
 LAST_TRY = 2.0
 """Seconds that a wait allows for one more attempt when MLflow has long been failing."""
+ANSWERING_SHARE = 0.005
+"""Of one core's time: the most that goes into keeping a running study's answer up to date."""
 
 
 class Tracker:
@@ -33,12 +37,25 @@ class Tracker:
     The queue holds only the latest snapshot of each trial, so an outage does not make it grow.
     Updates are gathered for `interval` seconds. `flush` and leaving the context give up once
     MLflow has been failing for `patience` seconds.
+
+    `answer` words the study's page, given the study and, if it has several, its `datasets`.
     """
 
     def __init__(
-        self, workspace: Workspace, study: Study, *, interval: float = 10, patience: float = 10
+        self,
+        workspace: Workspace,
+        study: Study,
+        *,
+        answer: Callable[[Study, Mapping[str, Study]], Answer] | None = None,
+        datasets: Mapping[str, Study] = {},
+        interval: float = 10,
+        patience: float = 10,
     ) -> None:
         self._workspace, self._study = workspace, study
+        self._answer, self._datasets = answer, datasets
+        self._answered: int | None = None
+        """How many trials had ended when the answer was last queued."""
+        self._next_answer = 0.0
         self._interval, self._patience = interval, patience
         self._variants: dict[str, Variant] = {}
         self._runs: Runs | None = None
@@ -61,6 +78,7 @@ class Tracker:
         status = status if error else "finished"
         try:
             self._queue_study(ending=True, concluded=not error)
+            self._queue("answer", self._show)
             self._queue("close", lambda runs: runs.close(status, self._fingerprint))
             if not self._wait():
                 print(
@@ -80,7 +98,7 @@ class Tracker:
 
     def attach(self, path: Path, folder: str = "") -> None:
         """Put a file, or a folder's contents, among the parent run's artifacts."""
-        self._fingerprint = sweep_fingerprint(self._study, self._snapshots())
+        self._fingerprint = self._fingerprint_of(self._snapshots())
         self._queue((path, folder), lambda runs: runs.attach(path, folder))
 
     def flush(self) -> bool:
@@ -101,9 +119,35 @@ class Tracker:
         trials = {trial.identity: trial for trial in self._study.trials}.values()
         return [self._snapshot(trial, **moment) for trial in trials]
 
+    def _fingerprint_of(self, snapshots: list[Snapshot]) -> str:
+        return sweep_fingerprint(self._study, snapshots, self._datasets.values())
+
+    def _follow_answer(self) -> None:
+        """While trials train, queue the answer when more have ended, as often as is affordable."""
+        studies = [self._study, *self._datasets.values()]
+        statuses = Counter(trial.status for study in studies for trial in list(study.trials))
+        ended = statuses.total() - statuses["pending"] - statuses["running"]
+        if statuses["running"] and ended != self._answered and time.monotonic() > self._next_answer:
+            self._answered = ended
+            self._queue("answer", self._show)
+
+    def _show(self, runs: "Runs") -> None:
+        if self._answer is None:
+            return
+        began, failures = time.thread_time(), list[str]()
+        answer = None
+        with optional("The answer", failures):
+            datasets = {name: _frozen(study) for name, study in self._datasets.items()}
+            answer = self._answer(_frozen(self._study), datasets)
+        if answer is None:  # Trying again would not help.
+            log.warning(*failures)
+            return
+        runs.show(answer)
+        self._next_answer = time.monotonic() + (time.thread_time() - began) / ANSWERING_SHARE
+
     def _queue_study(self, *, ending: bool, concluded: bool) -> None:
         snapshots = self._snapshots(ending=ending, concluded=concluded)
-        self._fingerprint = sweep_fingerprint(self._study, snapshots)
+        self._fingerprint = self._fingerprint_of(snapshots)
         self._queue("deletions", lambda runs: runs.notice_deletions())
         for snapshot in snapshots:
             self._queue(snapshot.trial.identity, methodcaller("send", snapshot))
@@ -135,6 +179,7 @@ class Tracker:
         pause = 0.0
         while not self._stopped:
             self._wake.clear()
+            self._follow_answer()
             pause = 0 if self._drain() else min(2 * pause or 0.1, LONGEST_PAUSE)
             self._wake.wait(pause or self._interval)
 
@@ -174,3 +219,10 @@ class Tracker:
             return False
         self._last_success, self._error = time.monotonic(), ""
         return True
+
+
+def _frozen(study: Study) -> Study:
+    """A copy that stays as it is while the sweep goes on."""
+    trials = [each.model_copy(update={"metrics": dict(each.metrics)}) for each in study.trials[:]]
+    lists = {name: list(getattr(study, name)) for name in ("variants", "metrics", "notes")}
+    return study.model_copy(update={"trials": trials, **lists})

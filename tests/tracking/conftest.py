@@ -9,6 +9,7 @@ import pytest
 import requests
 
 from orchestrator.analysis.findings import champion
+from orchestrator.reporting.digest import digest, reason
 from orchestrator.storage.files import TrialFiles
 from orchestrator.study.record import Study, Trial, Variant
 from orchestrator.tracking.connection import connect
@@ -118,10 +119,12 @@ def sweep(workspace, make_study, weights):
         study = make_study(scores, **changes)
         for trial in study.trials:
             shutil.copy(weights, TrialFiles.of(workspace, trial.identity).weights)
-        with Tracker(workspace, study) as tracker:
+        with Tracker(workspace, study, answer=digest) as tracker:
             tracker.flush()
             study.save(workspace)
-            return study, register_champion(workspace, study, champion(study), save_package)
+            best = champion(study)
+            why = reason(study, best.identity)
+            return study, register_champion(workspace, study, best, save_package, why)
 
     return run
 

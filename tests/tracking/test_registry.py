@@ -53,6 +53,48 @@ def test_a_better_model_takes_over_and_a_rollback_lasts(sweep, registry, command
         command("--rollback")
 
 
+def test_a_version_says_why_it_was_chosen_and_by_whom(sweep, registry, command):
+    scores = {"none": [0.30, 0.31, 0.32], "simam": [0.50, 0.53, 0.51]}
+    sweep(scores)
+    sweep(scores)
+    version = registry.version(1)
+    name, entry = version.description.split("\n\n")
+    assert name == "simam seed 2" and "Chosen by the sweep" in entry
+    assert "the median of the 3 seeds of simam, and scores 51.00" in entry
+    assert "Against the baseline (none) it is better: +20.33 points, 95% interval" in entry
+    assert [version.tags[key] for key in ("chosen_by", "baseline")] == ["sweep", "none"]
+    assert float(version.tags["low"]) < float(version.tags["difference"]) == pytest.approx(0.61 / 3)
+
+    command("--variant", "none", "--seed", "0")
+    version = registry.version(2)
+    assert (version.tags["chosen_by"], version.tags["verdict"]) == ("hand", "baseline")
+    for words in ("by hand (register placement --variant none --seed 0)", "from version 1"):
+        assert words in version.description
+    assert "one of the 3 seeds" in version.description and "but simam is" in version.description
+
+    command("--rollback")
+    sweep(scores)
+    version = registry.version(1)
+    _, latest, first = version.description.split("\n\n")
+    assert "--rollback" in latest and first == entry and version.tags["chosen_by"] == "hand"
+
+    sweep(scores | {"cbam": [0.6, 0.6, 0.61]})
+    assert "scored better than version 1" in registry.version(3).description
+
+
+def test_each_version_is_in_the_models_tab_once(sweep, client, workspace, weights, command):
+    study, _ = sweep({"lr=0.1/a": [0.3]})
+    client.delete_model_version_tag("placement", "1", "orchestrator.logged_model")  # Cut short.
+    sweep({"lr=0.1/a": [0.3]})
+    (model,) = client.search_logged_models(["1"])
+    run_id = study.trials[0].run_id
+    assert (model.name, model.status, model.source_run_id) == ("lr=0_1_a seed 0", "READY", run_id)
+    assert {metric.key: metric.value for metric in model.metrics}["map50_95"] == 0.3
+    assert len(client.get_metric_history(run_id, "map50_95")) == 3
+    stored = download_artifacts(f"{model.artifact_location}/artifacts/weights.safetensors")
+    assert Path(stored).read_bytes() == weights.read_bytes()
+
+
 def test_a_promotion_that_was_cut_short_is_finished_by_the_rerun(sweep, registry, monkeypatch):
     sweep({"none": [0.3]})
     with monkeypatch.context() as patch:
@@ -126,7 +168,7 @@ def test_register_picks_a_variant_a_seed_or_an_earlier_run(sweep, registry, comm
         ([], "[bold] seed 0"),
     ]:
         command(*words, "--alias", "trying")
-        assert registry.aliased("trying").description == trial
+        assert registry.aliased("trying").description.startswith(f"{trial}\n")
     assert registry.aliases() == {"champion": 2, "trying": 2}
     capsys.readouterr()
     command("--list")

@@ -3,7 +3,11 @@
 Debian's `postgresql` and conda-forge's `seaweedfs` provide the programs, which must be on PATH.
 """
 
+import contextlib
+import getpass
+import json
 import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -13,8 +17,9 @@ from collections import defaultdict
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
+import psutil
 import pytest
 import requests
 from mlflow import MlflowClient
@@ -22,9 +27,11 @@ from mlflow import MlflowClient
 from orchestrator.storage.files import TrialFiles
 from orchestrator.study.record import Study
 from orchestrator.tracking.registry import register_champion, resolve_model
+from orchestrator.tracking.server import announce
 from orchestrator.tracking.tracker import Tracker
 from orchestrator.trainers.detector.package import save_package
 from orchestrator.workspace import Workspace
+from tests.tracking import pages
 
 psycopg = pytest.importorskip("psycopg")
 pytestmark = [
@@ -215,6 +222,80 @@ def test_a_client_that_goes_straight_to(
     assert found.is_relative_to(workspace.artifacts) == (route == "database")
     written = files(workspace.root) | {"output": str(capfd.readouterr()).encode()}
     assert [name for name, content in written.items() if MARK.encode() in content] == []
+
+
+def test_the_pages_of_a_shared_server(
+    browser, server, workspace, make_study, weights, monkeypatch, capsys
+):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", server)
+    study = pages.record(workspace, make_study, weights, "shared")
+    announce(port := urlsplit(server).port, port)
+    link = pages.printed_link(capsys.readouterr().out.splitlines(), study.name)
+    pages.check_all(browser, link, study)
+
+
+@pytest.fixture
+def head(tmp_path, workspace, postgres, s3, free_ports, monkeypatch):
+    """The cluster file of a head on this machine, whose MLflow uses PostgreSQL and S3.
+
+    `ssh` talks to its own `sshd` through a pipe, and neither touches the user's home.
+    """
+    sshd, ssh = shutil.which("sshd", path="/usr/sbin"), shutil.which("ssh")
+    if not (sshd and ssh) or subprocess.run(["unshare", "--mount", "true"]).returncode:
+        pytest.skip("needs ssh, sshd and the right to make namespaces")
+    (home := tmp_path / "head" / ".orchestrator").mkdir(parents=True)
+    key, tools = tmp_path / "key", tmp_path / "bin"
+    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
+    serve = f"mount -t tmpfs none /run && mkdir /run/sshd && exec {sshd} -i -f {tmp_path}/sshd"
+    cluster = {
+        "provider": {"type": "local", "head_ip": "127.0.0.1"},
+        "auth": {
+            "ssh_user": getpass.getuser(),
+            "ssh_private_key": str(key),
+            "ssh_proxy_command": shlex.join(["unshare", "--mount", "sh", "-c", serve]),
+        },
+        "metadata": {
+            "storage": "s3://checkpoints/head",
+            "workspace": str(workspace.root),
+            "mlflow_port": free_ports(1)[0],
+        },
+    }
+    variables = {name: value for name, value in os.environ.items() if name.startswith("AWS_")}
+    variables |= {
+        "MLFLOW_TRACKING_URI": postgres,
+        "PATH": f"{Path(sys.executable).parent}:{os.defpath}",
+        "PYTHONPATH": str(Path(__file__).parents[2]),
+    }
+    texts = {
+        tmp_path / "sshd": f"HostKey {key}\nAuthorizedKeysFile {key}.pub\nStrictModes no\n"
+        f"SetEnv HOME={home.parent}\n",
+        tools / "ssh": f'#!/bin/sh\nexec {ssh} -F none -oUserKnownHostsFile={key}.hosts "$@"\n',
+        home / "activate": shlex.join(["export", *map("=".join, variables.items())]),
+        (file := home.parent / "ray_bootstrap_config.yaml"): json.dumps(cluster),
+    }
+    tools.mkdir()
+    for path, text in texts.items():
+        path.write_text(text)
+    (tools / "ssh").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tools}:{os.environ['PATH']}")
+    yield file
+    with contextlib.suppress(FileNotFoundError, psutil.NoSuchProcess):
+        mlflow = psutil.Process(int((home / "mlflow" / "pid").read_text()))
+        mlflow.terminate()
+        psutil.wait_procs([mlflow], 60)
+
+
+def test_the_pages_of_a_clusters_head(
+    browser, head, postgres, workspace, make_study, weights, start, port, monkeypatch
+):
+    MlflowClient(postgres).create_experiment("head", "s3://artifacts/head")
+    with monkeypatch.context() as on_head:
+        on_head.setenv("MLFLOW_TRACKING_URI", postgres)
+        study = pages.record(workspace, make_study, weights, "head")
+    assert not workspace.artifacts.exists()
+    command = [sys.executable, "-m", "orchestrator.ui", "--cluster", head, "--port", str(port)]
+    tunnel = start(command, port, stdout=subprocess.PIPE, text=True)
+    pages.check_all(browser, pages.printed_link(tunnel.stdout, study.name), study)
 
 
 def test_a_wrong_password_is_reported_without_it(postgres, workspace, make_study, monkeypatch):

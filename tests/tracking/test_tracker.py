@@ -3,6 +3,8 @@ import math
 import random
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 import pytest
 
@@ -69,7 +71,8 @@ def test_a_sweep_is_a_parent_with_one_complete_child_per_trial(workspace, client
     assert run.data.tags["code_version"] == "0.1.0"
     assert run.inputs.dataset_inputs[0].dataset.digest == study.dataset_digest
     assert (run.data.metrics["map50_95"], run.data.metrics["cost/gflops"]) == (0.6, 0.5)
-    assert steps(client, run.info.run_id, "map50_95") == [1, 2, 3]
+    for curve in ("map50_95", "Across epochs/map50_95", "Across epochs/loss"):
+        assert steps(client, run.info.run_id, curve) == [1, 2, 3]
     stored = workspace.artifacts / "placement" / run.info.run_id / "artifacts"
     assert (stored / "weights.safetensors").read_text() == "weights of simam1"
     assert (stored / "figures" / "predictions.jpg").is_file()
@@ -85,7 +88,9 @@ def test_the_table_shows_the_kept_weights_and_later_scores(workspace, client, ma
         study.variants[0].cost["latency_ms"] = 7
     shown = client.get_run(trial.run_id).data.metrics
     assert (shown["map50_95"], shown["test/map50_95"], shown["cost/latency_ms"]) == (0.35, 0.2, 7)
-    assert steps(client, trial.run_id, "map50_95") == [1, 2, 3, 4]
+    assert steps(client, trial.run_id, "map50_95") == [1, 2, 3, 3]
+    for single in ("test/map50_95", "cost/gflops", "cost/latency_ms"):
+        assert steps(client, trial.run_id, single) == [0]
 
 
 def test_a_repeat_writes_nothing(workspace, make_study):
@@ -131,6 +136,47 @@ def test_a_history_longer_than_a_batch_arrives_whole(workspace, client, make_stu
     assert steps(client, study.trials[0].run_id, "loss") == list(range(1, 301))
 
 
+@pytest.mark.parametrize(
+    ("epochs", "expected"),
+    [
+        ([0.25, 0.5, 0.75, 1, 1.25], [1, 2, 3, 4, 5]),
+        ([5, 10, 10.5, 20], [5, 10, 11, 20]),
+        ([-1, 0, 1], [1, 2, 3]),
+    ],
+)
+def test_every_row_is_a_point_whatever_its_epoch(workspace, client, make_study, epochs, expected):
+    rows = [{"epoch": epoch, "loss": index} for index, epoch in enumerate(epochs)]
+    study = make_study({"none": [0.4]})
+    (trial,) = study.trials
+    with Tracker(workspace, study) as tracker:
+        for count in (1, 2, len(rows)):
+            trial.status, trial.history = "running", rows[:count]
+            tracker.flush()
+    points = [(p.step, p.value) for p in client.get_metric_history(trial.run_id, "loss")]
+    assert sorted(points) == list(zip(expected, range(len(rows)), strict=True))
+
+
+def test_a_run_lasts_as_long_as_its_training(workspace, client, make_study):
+    study = make_study({"none": [0.3, 0.4, 0.5]})
+    stored, shared, stopped = study.trials
+    stored.seconds, shared.seconds, shared.parallel_seconds = 3600, 400, 300
+    shared.status = stopped.status = "running"
+    with Tracker(workspace, study) as tracker:
+        tracker.flush()
+        shared.status = "finished"
+    runs = [client.get_run(trial.run_id).info for trial in study.trials]
+    assert [run.end_time - run.start_time for run in runs] == [3_600_000, 100_000, 6000]
+    assert runs[0].end_time <= 1000 * time.time()
+
+
+def test_details_are_a_table_too(workspace, client, make_study):
+    study = make_study({"none": [0.3]})
+    study.trials[0].metrics |= {"map50": 0.6, "class/a/b/map50": 0.5, "test/map50_95": 0.25}
+    table = client.download_artifacts(track(workspace, study).trials[0].run_id, "scores.csv")
+    rows = ["of,map50_95,map50", "all,0.3,0.6", "class/a/b,,0.5", "test,0.25,"]
+    assert Path(table).read_text().splitlines() == rows
+
+
 @pytest.mark.parametrize(("error", "status"), [(KeyboardInterrupt, "KILLED"), (OSError, "FAILED")])
 def test_every_ending_has_its_status(workspace, client, make_study, error, status):
     study = make_study({"none": [0.1] * 4})
@@ -174,7 +220,8 @@ def test_a_trial_from_another_study_links_to_the_original(workspace, client, mak
         assert run.info.run_id != original
         assert run.data.tags["reused_from"] == original
         assert run.data.metrics["map50_95"] == 0.3
-        assert [file.path for file in client.list_artifacts(run.info.run_id)] == ["figures"]
+        files = {file.path for file in client.list_artifacts(run.info.run_id)}
+        assert files == {"figures", "predictions.jpg"}
 
 
 @pytest.mark.parametrize("midway", [False, True])
@@ -235,7 +282,7 @@ def test_weights_that_appear_later_are_sent_later(workspace, client, make_study)
     track(workspace, study)
     weights.write_text("weights")
     track(workspace, again(study))
-    assert len(client.list_artifacts(study.trials[0].run_id)) == 2
+    assert weights.name in {file.path for file in client.list_artifacts(study.trials[0].run_id)}
 
 
 def test_two_sweeps_open_a_new_workspace_together(tmp_path, make_study):
@@ -298,7 +345,7 @@ def test_only_kept_weights_rank(workspace, client, make_study, status):
         *kept, last = (run.data.metrics["map50_95"] for run in table(client, order))
         assert kept == first and math.isnan(last)
     curve = client.get_metric_history(wild.run_id, "map50_95")
-    assert [point.value for point in curve if point.step < 3] == pytest.approx([0.3, 0.6])
+    assert [point.value for point in curve[:-1]] == pytest.approx([0.3, 0.6])
 
     study = make_study({"none": [0.3, 0.2], "wild": [0.9]})
     for epoch in study.trials[2].history:
@@ -337,7 +384,7 @@ def test_a_run_keeps_nothing_that_its_study_has_lost(workspace, client, make_stu
 
     (run,) = table(client)
     assert run.info.run_id == trial.run_id != old
-    scores = {k: v for k, v in run.data.metrics.items() if "map50_95" in k}
+    scores = {k: v for k, v in run.data.metrics.items() if "map50_95" in k and "epochs" not in k}
     assert scores == trial.metrics and run.data.tags["variant"] == variant.name
     factors = {k: v for k, v in run.data.params.items() if k.startswith("factor.")}
     assert factors == {f"factor.{name}": level for name, level in variant.levels.items()}

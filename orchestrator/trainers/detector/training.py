@@ -235,6 +235,7 @@ class _Run:
     def record(self) -> None:
         now = time.perf_counter()
         self.result.seconds += (now - self.clock) * self.context.workers
+        self.result.parallel_seconds += (now - self.clock) * (self.context.workers - 1)
         self.clock = now
         self.result.write(self.folder)
         self.store.publish(self.folder, self.folder / RESULT)
