@@ -1,6 +1,7 @@
 """A study's findings in short, for MLflow: the answer on its page, and why a model was chosen."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from math import isfinite
 
 from orchestrator.analysis.findings import Findings, Standing
@@ -11,7 +12,7 @@ from orchestrator.reporting.answer import answer
 from orchestrator.reporting.exhibition import Exhibition
 from orchestrator.reporting.tables import Cell, Columns
 from orchestrator.reporting.templating import template
-from orchestrator.study.record import Study, Trial
+from orchestrator.study.record import Study, Trial, optional
 from orchestrator.tracking.answer import Answer
 from orchestrator.tracking.promotion import Reason
 from orchestrator.words import plural
@@ -29,7 +30,7 @@ def digest(study: Study, datasets: Mapping[str, Study]) -> Answer:
     return Answer(
         question=study.question,
         headline=headline,
-        page=_stand_in(study, page.opening(findings)),
+        opening=_stand_in(study, lambda: page.opening(findings)),
         columns={"Variant": names} | columns,
         champion=names.index(findings.best.name) if findings.best else None,
         baseline=names.index(study.baseline) if study.baseline in names else None,
@@ -53,7 +54,9 @@ def _columns(findings: Findings, rows: list[Standing]) -> Columns:
     if findings.views:
         columns[findings.views] = [Cell(scale.text(row.mean(findings.deciding))) for row in rows]
     if findings.comparisons:
-        columns |= tables.difference_columns(findings, [row.comparison for row in rows])
+        found = tables.difference_columns(findings, [row.comparison for row in rows])
+        # MLflow cuts long headings short, and the legend explains these.
+        columns |= zip(("Δ", "Interval", "Verdict"), found.values(), strict=True)
     for guard in findings.guards:
         columns |= tables.guard_columns(findings, guard, rows)
     return columns
@@ -64,13 +67,13 @@ def _across(whole: Study, across: Across) -> Answer:
     rivals = sorted(names[1:], key=across.mean_place)
     order = [names.index(name) for name in [*names[:1], *rivals]]
     table, trials = across.table(), [t for f in across.findings.values() for t in f.study.counted]
-    values = {"whole": whole, "across": across, "trials": trials, "opening": "across.html.j2"}
-    opening = Exhibition().render("notebook.html.j2", values)
+    values = {"whole": whole, "across": across, "trials": trials, "own": across.findings}
+    opening = partial(Exhibition().render, "notebook.html.j2", values, opening="across.html.j2")
     headline, *details = across.answer()
     return Answer(
         question=whole.question,
         headline=headline,
-        page=_stand_in(whole, opening),
+        opening=_stand_in(whole, opening),
         columns={name: [str(cells[at]) for at in order] for name, cells in table.columns.items()},
         baseline=0 if names else None,
         paragraphs=[
@@ -87,8 +90,11 @@ def _next_step(step: Advice) -> str:
     return " ".join([*step.sentences, step.command])
 
 
-def _stand_in(study: Study, opening: str) -> str:
-    return template("stand_in.html.j2").render(study=study, opening=opening)
+def _stand_in(study: Study, opening: Callable[[], str]) -> str:
+    html, notes = "", list[str]()
+    with optional("The report's opening", notes):
+        html = opening()
+    return template("stand_in.html.j2").render(study=study, opening=html, notes=notes)
 
 
 def reason(study: Study, identity: str) -> Reason:
@@ -112,12 +118,12 @@ def _place(findings: Findings, standing: Standing, trial: Trial) -> list[str]:
         median = "the median" if trial is findings.median_trial(standing) else "one"
         which = f"{median} of the {plural(count, unit)} of {name}"
     score = findings.scale.text(trial.metrics[metric])
-    sentences = [f"It is {which}, and scores {score} {label}."]
+    sentences = [f"It is {which}, and its {label} is {score}."]
     if len(ranked := [each.name for each in findings.ranked]) > 1:
-        place = f"takes place {ranked.index(name) + 1} of {len(ranked)} variants"
+        place = f"number {ranked.index(name) + 1} of {len(ranked)} variants"
         mean = findings.scale.text(standing.mean(metric))
-        ending = "and is" if best in (standing, None) else f"but {best and best.name} is"
-        sentences.append(f"With a mean of {mean}, {name} {place}, {ending} the study's champion.")
+        ending = f"but {best.name} is the" if best and best is not standing else "and the"
+        sentences.append(f"With a mean of {mean}, {name} is {place}, {ending} study's champion.")
     return sentences
 
 
@@ -132,8 +138,8 @@ def _against(findings: Findings, standing: Standing) -> str:
         gap += f", 95% interval {findings.scale.interval(found.low, found.high)}"
     verdict = tables.verdict_cell(found).text
     if other is standing:
-        return f"Against the baseline ({findings.study.baseline}) it is {verdict}: {gap}."
-    return f"It is the baseline, against which its best rival, {other.name}, is {verdict}: {gap}."
+        return f"Against the baseline ({findings.study.baseline}): {gap}, verdict {verdict}."
+    return f"It is the baseline. Its best rival, {other.name}, has {gap}, verdict {verdict}."
 
 
 def _facts(findings: Findings, standing: Standing) -> dict[str, str]:

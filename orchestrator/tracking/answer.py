@@ -1,24 +1,22 @@
-"""A study's answer, as the description of its parent run. The layers above supply the words."""
+"""A study's answer as a Markdown page. The layers above supply the words."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from orchestrator.tracking import markup
+from orchestrator.words import plural
 
-LONGEST_DESCRIPTION = 8000
-"""MLflow's limit for a tag."""
-END = "<!-- Sweeps rewrite the text above this line, and keep what you write below it. -->"
-MOST_FIRST = 600
-"""Characters of the question, and of the headline. The table needs the rest."""
+MOST_ROWS = 200
+"""MLflow shows a file of over 100 kB as source."""
 
 
 @dataclass(frozen=True)
 class Answer:
-    """All but `page` is plain text."""
+    """All but `opening` is plain text."""
 
     question: str
     headline: str
-    page: str
+    opening: str
     """HTML that stands in for the report until that is written."""
     columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """A row for each variant, the best first. The first column names them."""
@@ -26,48 +24,28 @@ class Answer:
     baseline: int | None = None
     """Their rows, which are shown however long the table is."""
     paragraphs: Sequence[str] = ()
-    """For under the table, the most important first."""
+    """For under the table."""
     unfinished: bool = False
 
+    def markdown(self, links: Mapping[str, str], preface: str = "") -> str:
+        blocks = [
+            preface,
+            self.question and f"### {markup.text(self.question)}",
+            "*Provisional: the study is not finished.*" * self.unfinished,
+            f"**{markup.text(self.headline)}**",
+            markup.links(links),
+            *self._table(),
+            *map(markup.text, self.paragraphs),
+        ]
+        return "\n\n".join(filter(None, blocks)) + "\n"
 
-def description(answer: Answer, links: Mapping[str, str], old: str, preface: str = "") -> str:
-    """Markdown to replace `old`, keeping what the user has added to that."""
-    own = old.partition(END)[2] if END in old else "\n\n" + old.removeprefix(answer.question)
-    own = own.rstrip()
-    top = [
-        preface,
-        answer.question and f"### {markup.text(answer.question[:MOST_FIRST])}",
-        "*Provisional: the study is not finished.*" * answer.unfinished,
-        f"**{markup.text(answer.headline[:MOST_FIRST])}**",
-        " · ".join(f"[{label}]({page})" for label, page in links.items()),
-    ]
-    ours = _joined(top)
-    room = LONGEST_DESCRIPTION - len(own) - len(END) - 2
-    ours = _joined([ours, _table(answer, room - len(ours) - 2)])
-    for paragraph in answer.paragraphs:
-        if len(longer := _joined([ours, markup.text(paragraph)])) <= room:
-            ours = longer
-    return f"{ours}\n\n{END}{own}" if len(ours) <= room else old
-
-
-def _joined(blocks: Sequence[str]) -> str:
-    return "\n\n".join(filter(None, blocks))
-
-
-def _table(answer: Answer, room: int) -> str:
-    """With as many of the best rows as fit into so many characters."""
-    rows = [list(map(markup.text, cells)) for cells in zip(*answer.columns.values(), strict=True)]
-    if not rows:
-        return ""
-    if answer.champion is not None:
-        rows[answer.champion] = [cell and f"**{cell}**" for cell in rows[answer.champion]]
-    lines = list(map(markup.row, rows))
-    head = [markup.row(map(markup.text, answer.columns)), markup.row(["---"] * len(rows[0]))]
-    more = "The report has the other {:,} variants."
-    shown = {at for at in (answer.champion, answer.baseline) if at is not None}
-    room -= len("\n".join([*head, *(lines[at] for at in shown), "", more]))
-    for at, line in enumerate(lines):
-        if at not in shown and (room := room - len(line) - 1) >= 0:
-            shown.add(at)
-    table = "\n".join([*head, *(lines[at] for at in sorted(shown))])
-    return _joined([table, more.format(left) if (left := len(rows) - len(shown)) else ""])
+    def _table(self) -> list[str]:
+        rows = list(zip(*self.columns.values(), strict=True))
+        lines = [markup.row(map(markup.text, self.columns)), markup.row("-" * len(self.columns))]
+        for at, row in enumerate(rows):
+            if at < MOST_ROWS or at in (self.champion, self.baseline):
+                bold = "**" * (at == self.champion)
+                lines.append(markup.row(cell and bold + markup.text(cell) + bold for cell in row))
+        left = len(rows) - len(lines[2:])
+        more = f"The report has {plural(left, 'more variant')}." if left else ""
+        return ["\n".join(lines), more] if rows else []

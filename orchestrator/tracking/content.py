@@ -23,6 +23,7 @@ PARENTS = f"tags.`{INVOCATION}` != ''"
 """A filter for the parent runs."""
 PARENT = "mlflow.parentRunId"
 DESCRIPTION = "mlflow.note.content"
+ANSWER = "answer.md"
 REPORT = "report.html"
 FIRST_CHARTS = "Across epochs/"
 """MLflow orders charts by their metrics' prefixes, and puts those without one last. So the main
@@ -155,6 +156,8 @@ def curves_view(study: Study, parent_id: str) -> str:
     """The trials that the verdicts rest on, averaged by variant."""
     compared = f"tags.`{PARENT}` = '{parent_id}' AND tags.stage = 'compare'"
     keys = [{"mode": "tag", "groupByData": "variant"}]
+    section = {"uuid": "mean", "name": "Mean over seeds, with their range"}
+    chart = {"type": "LINE", "metricSectionId": "mean", "xAxisKey": "step", "scaleType": "linear"}
     return _view(
         study,
         "Mean curves",
@@ -163,6 +166,9 @@ def curves_view(study: Study, parent_id: str) -> str:
         # MLflow averages the runs that it has loaded, which must not be the luckiest.
         orderByKey="params.`seed`",
         orderByAsc=True,
+        compareRunSections=[{**section, "display": True, "isReordered": True, "columns": 1}],
+        compareRunCharts=[{**chart, "uuid": "metric", "metricKey": key_name(study.metric)}],
+        isAccordionReordered=True,
     )
 
 

@@ -1,10 +1,12 @@
-"""Markdown as MLflow's descriptions show it, and the addresses of its pages."""
+"""Markdown as MLflow shows it, and the addresses of its pages."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from orchestrator.words import redact
 
+_FOR_TRAINING = "workflowType=machine_learning"
+"""Without it, MLflow's menus are those for language models."""
 _ACTIVE = re.compile(
     r"[\\`*<&|~@$]|(?<![^\W_])_|_(?![^\W_])"  # An underscore inside a word is plain.
     r"|\](?= ?[(\[:])|:(?=\S+:)"  # Links and emoji.
@@ -21,10 +23,14 @@ def row(cells: Iterable[str]) -> str:
     return f"|{'|'.join(cell or ' ' for cell in cells)}|"
 
 
+def links(pages: Mapping[str, str]) -> str:
+    return " · ".join(f"[{label}]({page})" for label, page in pages.items())
+
+
 def run_page(experiment_id: str, run_id: str, artifact: str = "") -> str:
-    return f"#/experiments/{experiment_id}/runs/{run_id}" + (artifact and f"/artifacts/{artifact}")
+    tab = artifact and f"/artifacts/{artifact}"
+    return f"#/experiments/{experiment_id}/runs/{run_id}{tab}?{_FOR_TRAINING}"
 
 
 def view_page(experiment_id: str, view: str) -> str:
-    query = f"workflowType=machine_learning&viewStateShareKey={view}"
-    return f"#/experiments/{experiment_id}/runs?{query}"
+    return f"#/experiments/{experiment_id}/runs?{_FOR_TRAINING}&viewStateShareKey={view}"

@@ -11,7 +11,7 @@ from mlflow.entities import Dataset, DatasetInput, Param, Run, RunTag, ViewType
 
 from orchestrator.study.record import Study
 from orchestrator.tracking import content, differences, markup
-from orchestrator.tracking.answer import END, Answer
+from orchestrator.tracking.answer import Answer
 from orchestrator.tracking.artifacts import experiment_location, upload
 from orchestrator.tracking.connection import connect, pages
 from orchestrator.tracking.content import (
@@ -191,12 +191,15 @@ class Runs:
             tags = {
                 INVOCATION: self._invocation,
                 STATUS: "running",
-                DESCRIPTION: f"{value_text(markup.text(study.question))}\n\n{END}",
                 "command": value_text(study.command),
                 **content.sweep_parameters(study),
             }
             run = self._create(f"{study.name} {time.strftime('%Y-%m-%d %H:%M')}", tags)
             self._parent, self.parent_id, self._has_report = _Known(run), run.info.run_id, False
+            page = markup.run_page(self._experiment, self.parent_id, content.ANSWER)
+            words = [markup.text(study.question), markup.links({"The answer": page})]
+            words += map(markup.text, study.notes)
+            self._client.set_tag(self.parent_id, DESCRIPTION, value_text("\n\n".join(words)))
             self._save_views()
         self.parent_id = self._parent.run_id
         return self._parent

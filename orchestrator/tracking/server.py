@@ -18,7 +18,7 @@ from nets.errors import InputError
 from nets.files import writable
 from orchestrator.tracking import connection, markup
 from orchestrator.tracking.connection import chosen_uri, log
-from orchestrator.tracking.content import DESCRIPTION, PARENTS, REPORT, VIEW, VIEW_TAG
+from orchestrator.tracking.content import ANSWER, PARENTS, REPORT, VIEW, VIEW_TAG
 from orchestrator.workspace import Workspace, require_local_disk
 
 LOOPBACK = "127.0.0.1"
@@ -123,22 +123,18 @@ def _ask(port: int, path: str, **query: object) -> dict[str, Any]:
         return json.load(answer) if answer.status == HTTPStatus.OK else {}
 
 
-def _tags(entity: dict[str, Any]) -> dict[str, str]:
-    return {tag["key"]: tag.get("value", "") for tag in entity.get("tags", [])}
-
-
 def _first_page(port: int, experiment: dict[str, Any]) -> str:
     """The answer. What an earlier release stored has that only in its report, if at all."""
     own = experiment["experiment_id"]
     newest = _ask(port, "runs/search", experiment_ids=[own], filter=PARENTS, max_results=1)
     for parent in newest.get("runs", []):
         run_id = parent["info"]["run_id"]
-        if f"/artifacts/{REPORT})" in _tags(parent["data"]).get(DESCRIPTION, ""):
-            return markup.run_page(own, run_id)
         files = _ask(port, f"artifacts/list?run_id={run_id}").get("files", [])
-        if any(file["path"] == REPORT for file in files):
-            return markup.run_page(own, run_id, REPORT)
-    return markup.view_page(own, VIEW) if VIEW_TAG in _tags(experiment) else ""
+        for name in (ANSWER, REPORT):
+            if any(file["path"] == name for file in files):
+                return markup.run_page(own, run_id, name)
+    has_view = any(tag["key"] == VIEW_TAG for tag in experiment.get("tags", []))
+    return markup.view_page(own, VIEW) if has_view else ""
 
 
 def announce(port: int, shown_port: int) -> None:

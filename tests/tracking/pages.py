@@ -1,5 +1,6 @@
 """What a reader must find on MLflow's pages, whichever server shows them."""
 
+import os
 import re
 import shutil
 
@@ -13,7 +14,7 @@ from orchestrator.tracking.registry import register_champion
 from orchestrator.tracking.tracker import Tracker
 from orchestrator.trainers.detector.package import save_package
 
-PATIENCE = 180_000
+PATIENCE = int(os.environ.get("PAT", 180_000))
 """Milliseconds. Nothing waits this long unless the machine is slow, or the test fails."""
 QUESTION = "Does *this* ![help](//images.invalid/a.png) <b>much</b>?"
 SCORES = {
@@ -48,13 +49,13 @@ def printed_link(lines, name):
 
 
 class Reader:
-    """Starts at a study's link, in a new profile. It notes and drops requests to other hosts."""
+    """Starts at a study's link, in a new profile. It drops requests to other hosts."""
 
     def __init__(self, browser, link):
         expect.set_options(timeout=PATIENCE)
         self.context = browser.new_context(viewport={"width": 1440, "height": 900})
         self.context.set_default_timeout(PATIENCE)
-        self.address, self.link, self.outside = link.partition("#")[0], link, []
+        self.experiment, self.link, self.outside = link.partition("/runs/")[0], link, []
         self.context.route(re.compile(r"^https?://(?!127\.0\.0\.1:)"), self._drop)
         self.page = self.context.new_page()
 
@@ -63,10 +64,9 @@ class Reader:
         route.abort()
 
     def follow(self, name):
-        """A link of the answer. A click would load all of MLflow again, in another tab."""
+        """A link of the answer."""
         self.page.goto(self.link)
-        target = self.page.get_by_role("link", name=name, exact=True).get_attribute("href")
-        self.page.goto(self.address + target)
+        self.page.get_by_role("link", name=name, exact=True).click()
         return self.page
 
 
@@ -74,13 +74,14 @@ def check_answer(reader):
     page = reader.page
     page.goto(reader.link)
     expect(page.get_by_role("heading", name=QUESTION)).to_be_in_viewport()
-    table = page.locator("table", has_text="Verdict")
-    expect(table.locator("td:first-child")).to_have_text(["steady", "a|lucky_", "none"])
-    expect(table.locator("td:last-child")).to_have_text(["better", "unclear", "baseline"])
-    expect(table.locator("tbody tr").first).to_contain_text(
-        re.compile(r"50\.25 ±0\.75\s*\+10\.00\s*\[\+9\.\d\d, \+10\.\d\d\]")
-    )
-    expect(table).to_be_in_viewport(ratio=0.99)
+    rows = [
+        r"Variant.*Verdict",
+        r"^steady4\s*50\.25 ±0\.75\+10\.00\[\+9\.\d\d, \+10\.\d\d\]better$",
+        r"^a\|lucky_4.*unclear$",
+        r"^none4.*baseline$",
+    ]
+    expect(page.get_by_role("row")).to_have_text(list(map(re.compile, rows)))
+    expect(page.get_by_role("cell", name="baseline")).to_be_in_viewport(ratio=0.99)
 
 
 def check_report(reader):
@@ -111,7 +112,7 @@ def check_curves(reader, study):
         expect(page.locator(".ag-row", has_text=variant).first).to_be_visible()
     expect(page.locator(".js-plotly-plot").first).to_be_visible()
 
-    page.goto(f"{reader.link.rpartition('/')[0]}/{study.trials[0].run_id}/model-metrics")
+    page.goto(f"{reader.experiment}/runs/{study.trials[0].run_id}/model-metrics")
     charts = page.get_by_test_id("experiment-view-compare-runs-card")
     expect(charts.nth(0)).to_contain_text("loss")
     expect(charts.nth(1)).to_contain_text("map50_95")
@@ -122,12 +123,12 @@ def check_model(reader):
     page = reader.follow("Registered model")
     expect(page.get_by_text("champion", exact=True)).to_be_visible()
     page.get_by_text("Version 1").click()
-    why = page.get_by_text(re.compile("Chosen by the sweep.*median of the 4 seeds.*it is better"))
+    why = page.get_by_text(re.compile("Chosen by the sweep.*median of the 4 seeds.*verdict better"))
     expect(why.last).to_be_visible()
     for text in ("Inputs (1)", "Outputs (1)"):
         expect(page.get_by_text(text)).to_be_visible()
 
-    page.goto(f"{reader.link.partition('/runs/')[0]}/models")
+    page.goto(f"{reader.experiment}/models")
     expect(page.get_by_role("link", name="steady seed 0").first).to_be_visible()
 
 

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from orchestrator.reporting.digest import digest
 from orchestrator.tracking import markup
-from orchestrator.tracking.answer import LONGEST_DESCRIPTION, Answer, description
-from orchestrator.tracking.content import DESCRIPTION, PARENTS
+from orchestrator.tracking.answer import MOST_ROWS, Answer
+from orchestrator.tracking.content import ANSWER
 from orchestrator.tracking.tracker import Tracker
 from orchestrator.trainers.consingan.metrics import METRICS as GAN_METRICS
 
@@ -25,15 +25,19 @@ LUCKY = {
 
 
 @pytest.fixture
-def page(workspace, client):
+def page(workspace):
     """Tracks a study to its end, and gives its page's Markdown."""
 
     def track(study, **datasets):
         with Tracker(workspace, study, answer=digest, datasets=datasets):
             pass
-        return client.get_run(study.parent_run_id).data.tags[DESCRIPTION]
+        return stored(workspace, study)
 
     return track
+
+
+def stored(workspace, study, name=ANSWER):
+    return (workspace.artifacts / study.name / study.parent_run_id / "artifacts" / name).read_text()
 
 
 def table(text):
@@ -73,33 +77,29 @@ def test_a_gan_that_breaks_its_guard_leads_but_is_not_marked(page, make_study):
     assert column(text, "Keeps Diversity")[:2] == ["no", "yes"]
 
 
-def test_a_running_study_has_its_answer_so_far_and_a_report(workspace, client, make_study):
-    study = make_study(LUCKY, seeds=4)
+def test_a_running_study_has_its_answer_so_far_and_a_report(workspace, make_study):
+    study = make_study(LUCKY, seeds=4, trainer="")
     study.trials[-1].status = "running"
-    with pytest.raises(KeyboardInterrupt), Tracker(workspace, study, answer=digest, interval=0.05):
-        deadline, text = time.monotonic() + 120, ""
-        while "steady" not in text and time.monotonic() < deadline:
+    with pytest.raises(KeyboardInterrupt), Tracker(workspace, study, answer=digest):
+        deadline, text = time.monotonic() + 300, ""
+        while "Provisional" not in text and time.monotonic() < deadline:
             time.sleep(0.05)
-            for parent in client.search_runs(["1"], PARENTS):
-                text = parent.data.tags[DESCRIPTION]
+            text = "".join(map(Path.read_text, workspace.artifacts.rglob(ANSWER)))
         raise KeyboardInterrupt
-    assert "Provisional" in text and column(text, "Seeds") == ["4", "4", "4", "3/4"]
-    assert (
-        "steady" in Path(client.download_artifacts(study.parent_run_id, "report.html")).read_text()
-    )
+    assert "Provisional" in text
+    assert column(stored(workspace, study), "Seeds") == ["4", "4", "4", "3/4"]
+    assert "steady" in stored(workspace, study, "report.html")
 
 
-def test_an_old_link_shows_the_extended_study_and_keeps_notes(page, client, make_study):
-    first = make_study({name: LUCKY[name][:2] for name in ("none", "lucky")})
-    text, old = page(first), first.parent_run_id
-    client.set_tag(old, DESCRIPTION, f"{text}\n\nMine.")
-    later = make_study(LUCKY, seeds=4)
-    current, earlier = page(later), client.get_run(old).data.tags[DESCRIPTION]
+def test_an_old_link_shows_the_extended_study(page, workspace, make_study):
+    page(first := make_study({name: LUCKY[name][:2] for name in ("none", "lucky")}))
+    current = page(later := make_study(LUCKY, seeds=4))
+    earlier = stored(workspace, first)
     assert table(earlier) == table(current) and len(table(current)) == 4
-    assert earlier.endswith("\n\nMine.") and later.parent_run_id in earlier
+    assert "a later sweep" in earlier and later.parent_run_id in earlier
 
 
-def test_a_repeat_changes_nothing_and_keeps_the_report(page, workspace, client, make_study):
+def test_a_repeat_changes_nothing_and_keeps_the_report(page, workspace, make_study):
     (folder := workspace.report("placement")).mkdir(parents=True)
     (folder / "report.html").write_text("whole")
     with Tracker(workspace, study := make_study(LUCKY, seeds=4), answer=digest) as tracker:
@@ -107,9 +107,7 @@ def test_a_repeat_changes_nothing_and_keeps_the_report(page, workspace, client, 
     before = workspace.mlflow_database.read_bytes()
     page(make_study(LUCKY, seeds=4))
     assert workspace.mlflow_database.read_bytes() == before
-    assert (
-        Path(client.download_artifacts(study.parent_run_id, "report.html")).read_text() == "whole"
-    )
+    assert stored(workspace, study, "report.html") == "whole"
 
 
 def test_several_datasets_have_one_page_that_leads_to_each(page, make_study):
@@ -136,16 +134,11 @@ def test_words_that_cannot_be_made_hold_up_nothing(workspace, client, make_study
     assert not capsys.readouterr().err
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=25)
-@given(st.integers(1, 1000), st.integers(1, 200), st.integers(0, 3000))
-def test_a_long_table_keeps_its_best_rows_and_the_baseline(count, width, own):
-    names = [f"{index:04}".ljust(width, "x") for index in range(count)]
-    answer = Answer("?" * 900, "!", "", {"Variant": names}, 0, count - 1, ["long " * 900])
-    text = description(answer, {"Report": "#/"}, "y" * own)
-    shown = column(text, "Variant")
-    assert len(text) <= LONGEST_DESCRIPTION and text.count("y" * own) > 0
-    assert shown[:-1] == names[: len(shown) - 1] and shown[-1] == names[-1]
-    assert (f"other {count - len(shown)} variants" in text) == (len(shown) < count)
+def test_a_long_table_keeps_its_best_rows_and_the_baseline():
+    names = list(map(str, range(1000)))
+    text = Answer("", "!", "", {"Variant": names}, champion=0, baseline=900).markdown({})
+    assert column(text, "Variant") == [*names[:MOST_ROWS], "900"]
+    assert f"{999 - MOST_ROWS} more variants" in text
 
 
 @settings(derandomize=True, database=None, deadline=None)

@@ -60,8 +60,9 @@ def test_a_version_says_why_it_was_chosen_and_by_whom(sweep, registry, command):
     version = registry.version(1)
     name, entry = version.description.split("\n\n")
     assert name == "simam seed 2" and "Chosen by the sweep" in entry
-    assert "the median of the 3 seeds of simam, and scores 51.00" in entry
-    assert "Against the baseline (none) it is better: +20.33 points, 95% interval" in entry
+    assert "the median of the 3 seeds of simam, and its mAP50:95 is 51.00" in entry
+    assert "Against the baseline (none): +20.33 points, 95% interval" in entry
+    assert entry.endswith("verdict better.")
     assert [version.tags[key] for key in ("chosen_by", "baseline")] == ["sweep", "none"]
     assert float(version.tags["low"]) < float(version.tags["difference"]) == pytest.approx(0.61 / 3)
 

@@ -45,7 +45,7 @@ def test_the_ui_listens_on_loopback_and_stops_on_ctrl_c(workspace, make_study, s
     _, errors = server.communicate()
     assert (server.returncode, errors) == (130, "")
     socket.create_server(("127.0.0.1", port)).close()
-    assert f"placement: http://127.0.0.1:{port}/#/experiments/1/runs" in output
+    assert f"placement: http://127.0.0.1:{port}/#/experiments/1/runs?" in output
 
 
 @pytest.mark.slow
