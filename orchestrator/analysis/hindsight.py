@@ -75,9 +75,8 @@ def view_of(
 def views_of(parts: Sequence[Study], **changes: Any) -> list[Study]:
     """Of a study's datasets, of which only some may have a test split."""
     having = [each for each in parts if _has_test_scores(each)] or parts
-    return [
-        view_of(each, **changes | ({} if each in having else {"test": False})) for each in parts
-    ]
+    untested = changes | {"test": False}
+    return [view_of(each, **(changes if each in having else untested)) for each in parts]
 
 
 def _has_test_scores(study: Study) -> bool:

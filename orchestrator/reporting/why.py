@@ -120,7 +120,7 @@ class Why:
         errors, rest = self._of("error"), self._of("size", "found", "slice", "iou")
         made = {each.aspect for each in errors if each.value} or {each.aspect for each in errors}
         errors = [each for each in errors if each.aspect in made]
-        found = {
+        found: dict[str, Sequence[Intervals | Table | Chart | None]] = {
             "Kinds of error": [self._errors_plot(errors), self._errors_table(errors)],
             "By size, class, slice and IoU": [
                 *map(self._breakdown_plot, self._rivals[:MOST_PLOTTED]),
@@ -265,6 +265,6 @@ def _verdict(found: Difference) -> str:
 
 def _row(found: Difference, group: str) -> Row:
     scores = {"Baseline": found.value - found.difference, "Variant": found.value}
-    ends = (100 * value for value in (found.difference, found.low, found.high))
+    gap, low, high = (100 * value for value in (found.difference, found.low, found.high))
     cells = {heading: POINTS.text(value) for heading, value in scores.items()}
-    return Row(_name(found.aspect), *ends, _verdict(found), group, cells)
+    return Row(_name(found.aspect), gap, low, high, _verdict(found), group, cells)

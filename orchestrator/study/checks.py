@@ -1,6 +1,6 @@
 """Refusing keys that would be overridden, or that would have no effect."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from nets.errors import InputError
@@ -72,7 +72,7 @@ def check_effects(
             )
 
 
-def check_levels(stack: Stack, variants: list[tuple[Mapping[str, object], Settings]]) -> None:
+def check_levels(stack: Stack, variants: Sequence[tuple[Mapping[str, object], Settings]]) -> None:
     """Some keys must take effect at the very level that sets them."""
     own = [(levels, each) for levels, each in variants if type(each) is stack.schema]
     for factor, layers in stack.levels.items():

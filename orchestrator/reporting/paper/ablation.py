@@ -125,8 +125,8 @@ def _keys(findings: Findings, rows: Sequence[Standing]) -> tuple[list[Column], s
     if study.search:
         keys = [_names(rows)]
         for key in dict.fromkeys(key for variant in variants for key in variant.levels):
-            levels = (each.levels.get(key, each.settings.get(key)) for each in variants)
-            keys.append(Column(key, [Cell(wording.level_text(level)) for level in levels], "c"))
+            values = (each.levels.get(key, each.settings.get(key)) for each in variants)
+            keys.append(Column(key, [Cell(wording.level_text(value)) for value in values], "c"))
         return keys, ""
     keys, meanings = [], []
     for factor, levels in study.factors.items():

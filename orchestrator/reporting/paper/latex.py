@@ -200,7 +200,8 @@ def printable(text: str) -> str:
     """On one line. A character that pdfLaTeX lacks is shown by its code point."""
 
     def shown(character: str) -> str:
-        first, *marks = plain = unicodedata.normalize("NFKD", character)
+        plain = unicodedata.normalize("NFKD", character)
+        first, marks = plain[0], plain[1:]
         accented = first.isascii() and first.isalpha() and all(m in _ACCENTS for m in marks)
         known = all(each in _LATEX or " " <= each <= "~" for each in plain)
         return character if accented or known else f"(U+{ord(character):04X})"

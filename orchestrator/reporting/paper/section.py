@@ -107,7 +107,7 @@ class Paper:
     def variants(self) -> Table | None:
         texts = change_texts(self.first) if self.methods else {}
         words = [Cell(text, style="words") for text in texts.values()]
-        columns = {"Variant": list(texts), "Against the baseline, it has": words}
+        columns = {"Variant": [Cell(name) for name in texts], "Against the baseline, it has": words}
         return Table("variants", "", columns) if texts else None
 
     def save(self, folder: Path) -> None:
