@@ -2,14 +2,43 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from hotcoco import COCO, COCOeval
 
-from benchmarks.errors import by_hotcoco, ours
 from nets.evaluation.detections import Detections
 from nets.evaluation.errors import Kind, find_errors
 from nets.samples import Truth
 from orchestrator.datasets.parts import Part, Pool, keep_boxes
 
 A, B, C = [0, 0, 10, 10], [20, 0, 30, 10], [40, 0, 50, 10]
+
+
+def ours(truth, found):
+    return find_errors(truth, found).costs(np.ones((1, len(truth.names)), np.int32))[0]
+
+
+def rows(boxes, last):
+    corners = boxes.boxes.astype(float)
+    sides = np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]])
+    return zip(*(each.tolist() for each in (boxes.image, boxes.labels, sides, last)), strict=True)
+
+
+def by_hotcoco(truth, found):
+    annotations = [
+        {"id": n, "image_id": image, "category_id": label, "bbox": box}
+        | {"area": box[2] * box[3], "iscrowd": crowd}
+        for n, (image, label, box, crowd) in enumerate(rows(truth, truth.crowd.astype(int)), 1)
+    ]
+    images = [{"id": n, "width": w, "height": h} for n, (w, h) in enumerate(truth.sizes.tolist())]
+    classes = [{"id": n, "name": name} for n, name in enumerate(truth.classes)]
+    labels = COCO({"images": images, "categories": classes, "annotations": annotations})
+    results = [
+        {"image_id": image, "category_id": label, "bbox": box, "score": score}
+        for image, label, box, score in rows(found, found.scores)
+    ]
+    evaluation = COCOeval(labels, labels.load_res(results), "bbox")
+    evaluation.evaluate()
+    costs = evaluation.tide_errors()["delta_ap"]
+    return np.array([costs[name] for name in ("Cls", "Loc", "Both", "Dupe", "Bkg", "Miss")])
 
 
 def case(targets, boxes):
