@@ -1,6 +1,5 @@
 """What a reader must find on MLflow's pages, whichever server shows them."""
 
-import os
 import re
 import shutil
 
@@ -14,7 +13,7 @@ from orchestrator.tracking.registry import register_champion
 from orchestrator.tracking.tracker import Tracker
 from orchestrator.trainers.detector.package import save_package
 
-PATIENCE = int(os.environ.get("PAT", 180_000))
+PATIENCE = 180_000
 """Milliseconds. Nothing waits this long unless the machine is slow, or the test fails."""
 QUESTION = "Does *this* ![help](//images.invalid/a.png) <b>much</b>?"
 SCORES = {
