@@ -151,8 +151,26 @@ def widest(tested):
 
 
 def test_a_usual_study_has_one_table_and_another_for_its_steps(widest):
-    labels = re.findall(r"\\label{(.*?)}", texts(widest)["table.tex"])
-    assert labels == ["tab:study.test", "tab:study.test-steps"]
+    latex = texts(widest)["table.tex"]
+    assert re.findall(r"\\label{(.*?)}", latex) == ["tab:study.test", "tab:study.test-steps"]
+
+
+def test_the_score_behind_the_difference_outlasts_precision_and_recall(widest):
+    widest.view = None
+    latex = texts(widest)["table.tex"]
+    assert "& 2-view &" in latex and "& P &" not in latex
+
+
+@pytest.mark.slow
+@pytest.mark.engine
+@pytest.mark.parametrize(("width", "media"), [(1000, "screen"), (1440, "screen"), (718, "print")])
+def test_the_page_shows_it_as_a_table(widest, workspace, browser, width, media):
+    with browser.new_page(viewport={"width": width, "height": 900}) as page:
+        page.emulate_media(media=media)
+        page.goto((write_report(widest, workspace) / "report.html").as_uri())
+        shown = page.locator("[data-name=ablation] .table")
+        assert shown.locator("thead").is_visible()
+        assert shown.evaluate("each => each.scrollWidth <= each.clientWidth + 1")
 
 
 @pytest.fixture

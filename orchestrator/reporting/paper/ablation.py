@@ -34,7 +34,7 @@ def ablation(findings: Findings) -> Sheet:
     values = [*_seeds(list(map(wording.seeds_text, rows))), *_scores(findings, rows)]
     if findings.views:
         steady = _score(findings, rows, study.declared(study.metric), findings.deciding)
-        values.append(replace(steady, heading=findings.views, optional=True))
+        values.append(replace(steady, heading=findings.views, spare=True))
     if findings.comparisons:
         values += _differences(findings, [standing.comparison for standing in rows])
     tested = bool(study.view and study.view.tested)

@@ -71,11 +71,18 @@ def _tabular(columns: Sequence[Column], rows: range) -> Iterator[str]:
     yield r"\end{tabular}}"
 
 
+def printed_columns(sheet: Sheet) -> list[Column]:
+    columns = sheet.columns
+    if _width(columns) > TEXT_POINTS:
+        columns = [each for each in columns if not each.optional]
+    if _width(columns) > SHRUNK * TEXT_POINTS:
+        columns = [each for each in columns if not each.spare]
+    return columns
+
+
 def _blocks(sheet: Sheet) -> list[list[Column]]:
     """The columns of each table. Where there are several, each starts with the rows' names."""
-    if _width(sheet.columns) <= TEXT_POINTS:
-        return [sheet.columns]
-    needed, room = [each for each in sheet.columns if not each.optional], SHRUNK * TEXT_POINTS
+    needed, room = printed_columns(sheet), SHRUNK * TEXT_POINTS
     if _width(needed) <= room:
         return [needed]
     keys = list(sheet.keys) if _width(sheet.keys) < room / 3 else [sheet.names]

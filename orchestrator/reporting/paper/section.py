@@ -134,10 +134,10 @@ def _texts(parts: Sequence[Any], *forms: Callable[[Any], str]) -> dict[str, str]
 
 
 def _on_the_page(name: str, sheet: Sheet, files: dict[str, str]) -> Table:
-    """The page's tables start with their rows' names."""
+    """With the columns of the LaTeX table. The page's tables start with their rows' names."""
     is_named = sheet.keys[0].cells == sheet.names.cells
     columns: dict[str, list[Cell]] = {}
-    for column in sheet.columns if is_named else [sheet.names, *sheet.columns]:
+    for column in [sheet.names] * (not is_named) + latex.printed_columns(sheet):
         heading = column.heading
         while heading in columns:
             heading += "\N{ZERO WIDTH SPACE}"

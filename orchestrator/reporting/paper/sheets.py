@@ -18,7 +18,9 @@ class Column:
     cells: Sequence[Cell]
     align: Literal["l", "c", "r"] = "r"
     optional: bool = False
-    """Print leaves it out if the table then fits across the page."""
+    """Print leaves it out of a table that is wider than the page."""
+    spare: bool = False
+    """Print leaves it out only of a table that would otherwise be cut in two."""
     part: int = 0
     """Which table it goes to, if print must cut this one in two."""
 
