@@ -16,7 +16,7 @@ from orchestrator.datasets.parts import Dataset
 from orchestrator.release import ROOT, installed
 from orchestrator.study.identity import digest, trial_identity
 from orchestrator.study.plan import Levels, Plan
-from orchestrator.study.record import Variant
+from orchestrator.study.record import Metric, Variant
 from orchestrator.trainers.contract import Configuration, Context, Hardware, Needs, Trainer
 from orchestrator.trainers.detector.metrics import METRICS
 from orchestrator.trainers.detector.task import score_keys, scored_sets
@@ -84,6 +84,8 @@ class ProgramTrainer(Trainer):
             self.metrics = [
                 m.model_copy(update={"shown": shown.get(m.shown, m.shown)}) for m in METRICS
             ]
+            # The evaluator's threshold is no score, so tables leave it out.
+            self.metrics.append(Metric(name="confidence", label="confidence", shown="if ranking"))
             rules = {name: scoring_rules(part.truth) for name, part in scored_sets(dataset).items()}
             self._score_keys = score_keys(dataset, rules)
 
