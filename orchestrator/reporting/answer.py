@@ -83,7 +83,7 @@ def _champion(findings: Findings, best: Standing) -> Iterator[str]:
         bounded = largest_gain(findings, found) is not None
         bound = f": it {statement(findings, found)} here" if bounded else ""
         yield f"{best.name} leads, but is not clearly better than the {baseline}{bound}."
-    yield f"It scores {_score(findings, best)}{_gap(findings, best, found)}"
+    yield f"{best.name} scores {_score(findings, best)}{_gap(findings, best, found)}"
     if study.search:
         levels = (f"{key}={level_text(value)}" for key, value in best.variant.levels.items())
         yield f"Its settings are {', '.join(levels)}."

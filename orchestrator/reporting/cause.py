@@ -6,7 +6,6 @@ from orchestrator.analysis.causes import LOOSE, Cause
 from orchestrator.analysis.explanation import Aspect, Difference, Explanation
 from orchestrator.analysis.measures import Scale
 from orchestrator.analysis.profiles import split_metric
-from orchestrator.words import series
 
 POINTS = Scale(decimals=1)
 MOST_NAMED = 4
@@ -43,7 +42,9 @@ def cause_sentences(explanation: Explanation, causes: Sequence[Cause]) -> list[s
     if not others:
         return own
     brief = [f"{each.variant} is {_verdict(each)} {_through(each)}" for each in others]
-    return [own[0], f"{series(brief, MOST_NAMED)}."]
+    if len(brief) > MOST_NAMED:
+        brief[MOST_NAMED - 1 :] = [f"the report names {len(brief) - MOST_NAMED + 1} more causes"]
+    return [own[0], f"{'; '.join(brief)}."]
 
 
 def _verdict(cause: Cause) -> str:

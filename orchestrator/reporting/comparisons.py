@@ -52,9 +52,8 @@ def differences(findings: Findings) -> Intervals | None:
         return None
     way = "Right" if findings.study.better == "higher" else "Left"
     caption = (
-        f"Each dot is a variant's difference from the baseline, and its line is the 95% interval. "
-        f"{way} of zero is better. A line that crosses zero shows no clear difference, and one "
-        "inside the grey strip shows none that matters."
+        f"{way} of zero is better. A line that crosses zero shows no clear difference, and the "
+        f"grey strip is the margin. {' '.join(wording.difference_legend(findings))}"
     )
     return Intervals(
         "differences",

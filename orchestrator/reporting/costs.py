@@ -59,6 +59,8 @@ def cost_exhibits(findings: Findings) -> list[Exhibit]:
     if known and not differing:
         caption = "The variants cost about the same, so there is no trade-off to draw."
         caption += " Timings as close as these can differ by chance." * ("latency_ms" in known)
+    if method := findings.study.latency_method:
+        caption = f"{caption} Latency: {method.rstrip('.')}.".strip()
     table = [comparisons.by_variant(findings, "cost", "", columns, caption)] if columns else []
     return [*charts, *table]
 

@@ -4,6 +4,7 @@ import mimetypes
 import re
 from base64 import b64encode
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from decimal import Decimal
 from itertools import count
 from math import isfinite
@@ -124,6 +125,8 @@ class Exhibition:
             svg = self._svg.intervals(plot, layout)
             files = self._drawn(name, svg, layout.height / charts.WIDTH) | files
         axis = charts.Axis.covering(charts.interval_ends(plot), 200).between(4, 96)
+        if any(isfinite(r.high - r.low) and (r.low < axis.low or r.high > axis.high) for r in rows):
+            plot = replace(plot, caption=f"{plot.caption} A dashed line runs off the axis.")
         table = self._html.table(columns, plot.marked, plot, axis)
         return self._html.figure(name, plot, "wide", table, self._offered(files))
 

@@ -131,10 +131,8 @@ def cost_columns(standings: Sequence[Standing]) -> Columns:
 
 
 def footnotes(findings: Findings) -> list[str]:
-    lines = wording.legend(findings)
+    lines = wording.score_legend(findings)
     for metric in shown_metrics(findings):
         if any(standing.values(metric.name) for standing in findings.standings):
             lines.append(metric.note)
-    if findings.study.latency_method:
-        lines.append(f"Latency: {findings.study.latency_method.rstrip('.')}.")
     return list(filter(None, [*lines, wording.initialisation(findings)]))

@@ -84,8 +84,12 @@ def initialisation(findings: Findings) -> str:
 
 
 def legend(findings: Findings) -> list[str]:
-    """How to read the table."""
-    study, comparisons = findings.study, findings.comparisons
+    """How to read a table of both scores and differences."""
+    return [*score_legend(findings), *difference_legend(findings)]
+
+
+def score_legend(findings: Findings) -> list[str]:
+    study = findings.study
     percent = findings.scale.factor == 100
     scores = "Validation scores" if study.declared(study.metric).validation else "Scores"
     over = f"seeds and {study.folds} folds" if study.folds else "seeds"
@@ -99,9 +103,14 @@ def legend(findings: Findings) -> list[str]:
             f"The {findings.views} score is the mean over {len(study.views) + 1} versions of the "
             "images, shifted by a pixel or two, or mirrored. It varies less between seeds."
         )
-    if comparisons:
-        lines += _intervals(findings)
-        lines.append(f"A difference within {margin_text(findings)} is too small to matter.")
+    return lines
+
+
+def difference_legend(findings: Findings) -> list[str]:
+    if not (comparisons := findings.comparisons):
+        return []
+    lines = _intervals(findings)
+    lines.append(f"A difference within {margin_text(findings)} is too small to matter.")
     if any(each.equivalent and each.verdict != "unclear" for each in comparisons):
         lines.append("≈ marks a difference that is clear, but within the margin.")
     if any(comparison.survivors for comparison in comparisons):

@@ -85,6 +85,13 @@ def test_a_figure_that_cannot_be_saved_is_a_note(make_study, tmp_path):
     assert "The files of the figure sheet could not be made" in page
 
 
+@pytest.mark.parametrize("reach", [2, 50])
+def test_a_dashed_interval_is_explained(tmp_path, reach):
+    rows = [Row("a", 0, -1, 1), Row("b", 0, -1, 1), Row("c", 0, -reach, reach)]
+    html = saved(tmp_path, Intervals("plot", "", "", rows))
+    assert ("A dashed line" in html) == ('stroke-dasharray="4 3"' in html) == (reach == 50)
+
+
 def test_series_differ_without_colour():
     series = [Series(f"s{n}", [1, 2], [1, 2], style=n % 3) for n in range(8)]
     looks = [mark.style for mark in charts.ChartLayout(Chart("c", "", "", "", series)).marks]

@@ -158,7 +158,7 @@ def test_a_lower_is_better_report_keeps_its_unit_and_crowns_the_lowest(tmp_path,
     options = ["--metric", "fid", "--baseline", "new", "--margin", "2"]
     main(["--results", str(path), *options, "--workspace", str(tmp_path)])
     said = " ".join(capsys.readouterr().out.split())
-    assert "base is better than the baseline (new). It scores 328.7 fid, which is -100.0" in said
+    assert "base is better than the baseline (new). base scores 328.7 fid, which is -100" in said
     assert "Lower fid is better" in said and "percent" not in said and "points" not in said
     assert "-100.0" in (tmp_path / "reports/runs/report.html").read_text(encoding="utf-8")
 

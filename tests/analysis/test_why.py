@@ -114,6 +114,7 @@ def test_each_planted_fault_is_named_and_nothing_else(faulty):
     told = {row["variant"]: row["statement"] for row in summary["causes"]}
     assert "worse mainly through missed small objects" in told["blind"]
     assert "It finds 0% of the small objects" in told["blind"]
+    assert summary["cause"].endswith("; the report names 2 more causes.")
     rows = summary["errors"] + summary["breakdowns"]
     assert all(row["low"] <= 0 <= row["high"] for row in rows if row["variant"] == "same")
 
