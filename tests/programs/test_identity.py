@@ -128,6 +128,20 @@ def test_a_configuration_file_that_an_environment_variable_names_counts(folder, 
     check_followed(folder, "x/a.yaml")
 
 
+def test_credentials_are_not_kept_with_a_trial(folder, monkeypatch):
+    key = '{"private_key": "-----BEGIN PRIVATE KEY-----%s-----END PRIVATE KEY-----"}'
+    folder.write({"account.json": key % "old", ".env": "A=1", "net.yaml": "depth: 2"})
+    folder.write({"hub.json": key % "other"})
+    names = "os.environ['MY_CREDENTIALS'], os.environ['HUB'], '.env', 'net.yaml'"
+    folder.script(f"[open(name) for name in ({names})], report(score=1)")
+    monkeypatch.setenv("MY_CREDENTIALS", str(folder.path / "account.json"))
+    monkeypatch.setenv("HUB", str(folder.path / "hub.json"))
+    assert folder.run(task := folder.plan())["score"] == 1
+    assert ZipFile(folder.files.code).namelist() == ["net.yaml", "train.py"]
+    folder.write({"account.json": key % "renewed"})
+    assert folder.plan().identity == task.identity
+
+
 def test_a_program_in_another_language_counts_with_its_sources(folder):
     main = (
         'require "./li" . "b.pm"; open(F, ">$ARGV[1]/metrics.jsonl"); print F "{\\"score\\": $v}";'

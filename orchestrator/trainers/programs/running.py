@@ -109,7 +109,7 @@ class _Run:
         values |= self.task.lay_out(files, context, scratch)
         setup = Setup(launch, scratch, launch.stand_ins(context), seed=self.task.seed, **values)
         files.out.mkdir(exist_ok=True)
-        launch.snapshot.code().save(files.code)
+        launch.snapshot.shared_code().save(files.code)
         history.start_attempt()
         earlier, arguments = list(self.result.history), setup.arguments(launch.program.arguments)
         with files.log.open("a", encoding="utf-8", errors="replace") as log:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from nets.errors import InputError
+from orchestrator.confidential import is_confidential
 from orchestrator.study.schema import SearchSpace
 from orchestrator.yamlfile import read_yaml
 
@@ -65,6 +66,11 @@ def is_file_name(text: str) -> bool:
 
 def is_note(path: Path) -> bool:
     return bool(_NOTE.fullmatch(path.name)) or path.name.startswith(".")
+
+
+def holds_credentials(path: Path, content: bytes) -> bool:
+    """Source code is needed whatever it holds, and data is judged by its name alone."""
+    return not is_source(path) and is_confidential(str(path), content if is_code(path) else b"")
 
 
 def holds_results(folder: Path) -> bool:

@@ -111,7 +111,9 @@ class Search:
             else:
                 self._imports.add(name)
         self._texts |= {text for text in found.texts if "*" not in text or _PATTERN.fullmatch(text)}
-        values = (os.environ.get(name, "") for name in found.texts | found.variables)
+        # Credentials are often given as a JSON file. They are renewed, and decide no result.
+        variables = (name for name in found.texts | found.variables if "CREDENTIAL" not in name)
+        values = (os.environ.get(name, "") for name in variables)
         self._texts |= {value for value in values if kinds.is_code(Path(value))}
         if found.texts:
             self._add_base(path.parent)

@@ -10,8 +10,20 @@ from nets.errors import InputError
 from nets.usercode.snapshot import MAX_BYTES, Code
 from orchestrator.release import PACKAGES, ROOT
 from orchestrator.study.identity import digest
-from orchestrator.trainers.programs.code.files import MOST_FILES, SMALL_BYTES, File, Files
-from orchestrator.trainers.programs.code.kinds import CARRIED, is_code, is_note, is_source
+from orchestrator.trainers.programs.code.files import (
+    MOST_FILES,
+    SMALL_BYTES,
+    TINY_BYTES,
+    File,
+    Files,
+)
+from orchestrator.trainers.programs.code.kinds import (
+    CARRIED,
+    holds_credentials,
+    is_code,
+    is_note,
+    is_source,
+)
 from orchestrator.trainers.programs.code.search import Search
 
 VERSION = "'s version"
@@ -73,8 +85,16 @@ class Snapshot:
         return found
 
     def code(self) -> Code:
-        """The copies, as they are kept with a trial."""
         files = {self.kept_name(path): content for path, content in self.copies.items()}
+        return Code(files, self.libraries)
+
+    def shared_code(self) -> Code:
+        """The copies that are kept with a trial, and so go to MLflow."""
+        files = {
+            name: content
+            for name, content in self.code().files.items()
+            if not holds_credentials(Path(name), content[:TINY_BYTES])
+        }
         return Code(files, self.libraries)
 
     def kept_name(self, path: Path) -> str:
