@@ -66,10 +66,11 @@ class Explanation:
         self.findings, self.profiles, study = findings, profiles, findings.study
         self._trials = _compared(findings)
         self._profiled = dict.fromkeys(key for each in profiles.values() for key in each.parts)
-        stored = dict.fromkeys(key for trial in self._trials for key in trial.metrics)
+        stored = _fractions(self._trials)
         own = study.metric.rpartition("/")[2]
         by_part = any(k.startswith(("class/", "set/")) and k.endswith(f"/{own}") for k in stored)
-        self.metric = own if by_part and is_fraction(own) else split_metric(study)
+        is_accuracy = is_fraction(own) and study.better == "higher"
+        self.metric = own if by_part and is_accuracy else split_metric(study)
         """That of the classes and the slices."""
         named = ((self._aspect(key), key) for key in self._profiled | stored)
         self._keys = {aspect: key for aspect, key in named if aspect}
@@ -179,6 +180,15 @@ def _within_range(low: float, high: float, baseline: float, span: float) -> tupl
     """A variant's own value lies between 0 and the top of the range."""
     top = span if isfinite(span) else 1
     return (max(low, -baseline), min(high, top - baseline)) if isfinite(low) else (low, high)
+
+
+def _fractions(trials: list[Trial]) -> dict[str, None]:
+    """The metrics that always lie between 0 and 1. A program may report its own in percent."""
+    keys = dict.fromkeys(key for trial in trials for key in trial.metrics)
+    others = {
+        key for trial in trials for key, value in trial.metrics.items() if not 0 <= value <= 1
+    }
+    return {key: None for key in keys if key not in others}
 
 
 def _compared(findings: Findings) -> list[Trial]:

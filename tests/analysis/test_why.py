@@ -22,7 +22,7 @@ from orchestrator.reporting.result import StudyResult
 from orchestrator.reporting.why import Why
 from orchestrator.storage.detections import save_detections
 from orchestrator.storage.files import TrialFiles
-from orchestrator.study.record import Trial
+from orchestrator.study.record import Metric, Trial
 from orchestrator.workspace import Workspace
 
 IMAGES, EACH = 60, 6
@@ -187,6 +187,21 @@ def test_what_is_left_is_used_when_files_are_gone(planted):
 def test_no_cause_is_named_for_a_metric_that_errors_do_not_explain(faulty):
     assert why(*faulty, metric="class/cat/map50").differences
     assert not why(*faulty, metric="class/cat/map50").causes
+
+
+@pytest.mark.parametrize(
+    ("unit", "better", "shown"), [(1, "higher", True), (100, "higher", False), (1, "lower", False)]
+)
+def test_a_programs_parts_are_given_in_points_only_if_they_are_accuracies(
+    make_study, tmp_path, unit, better, shown
+):
+    metrics = [Metric(name="score", label="score", better=better, percent=False)]
+    results = {"a": [0.8, 0.81, 0.82], "b": [0.9, 0.92, 0.91]}
+    study = make_study(results, metric="score", metrics=metrics)
+    for trial in study.trials:
+        keys = ("score", "class/cat/score", "set/night/score")
+        trial.metrics = dict.fromkeys(keys, unit * trial.metrics["map50_95"])
+    assert bool(why(study, Workspace(tmp_path)).differences) == shown
 
 
 def test_equal_variants_seldom_get_a_cause_or_a_clear_difference(planted):
