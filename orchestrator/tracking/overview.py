@@ -9,7 +9,7 @@ from pathlib import Path
 
 from mlflow import MlflowClient
 
-from orchestrator.study.record import Study
+from orchestrator.study.record import RERUN, Study
 from orchestrator.tracking import markup
 from orchestrator.tracking.answer import Answer
 from orchestrator.tracking.artifacts import upload
@@ -40,6 +40,16 @@ class Overview:
 
     def stand_in_for_report(self, answer: Answer, parent_id: str) -> None:
         self._put(parent_id, REPORT, answer.opening)
+
+    def put_report(self, folder: Path, parent_id: str) -> None:
+        """Whoever reruns the study in its `rerun` folder puts data and secrets there. So that
+        folder is sent from the sweep's own copy."""
+        for path in sorted(folder.glob("[!.]*")):
+            if path.name != RERUN:
+                place = path.name if path.is_dir() else ""
+                upload(self._client, self._workspace, parent_id, path, place)
+        if (code := self._workspace.study_copy(self._study.part_of or self._study.name)).is_dir():
+            upload(self._client, self._workspace, parent_id, code, RERUN)
 
     def _put(self, run_id: str, name: str, text: str) -> None:
         with tempfile.TemporaryDirectory() as folder:

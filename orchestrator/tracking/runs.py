@@ -141,13 +141,19 @@ class Runs:
             self._own_parent()
 
     def attach(self, path: Path, folder: str) -> None:
-        upload(self._client, self._workspace, self.parent_id, path, folder)
-        self._has_report |= not folder and (path / content.REPORT).is_file()
+        if not folder and (path / content.REPORT).is_file():
+            self._overview().put_report(path, self.parent_id)
+            self._has_report = True
+        else:
+            upload(self._client, self._workspace, self.parent_id, path, folder)
+
+    def _overview(self) -> Overview:
+        return Overview(self._client, self._workspace, self._study, self._experiment)
 
     def show(self, answer: Answer) -> None:
         """Put the answer on the study's page. A sweep that has not ended gets its own parent."""
         parent_id = self.parent_id or self._own_parent().run_id
-        overview = Overview(self._client, self._workspace, self._study, self._experiment)
+        overview = self._overview()
         if not self._has_report and (self._parent or not overview.has_report(parent_id)):
             overview.stand_in_for_report(answer, parent_id)
         overview.show(answer, parent_id, [each for each in self._earlier_ids if each != parent_id])

@@ -110,6 +110,19 @@ def test_a_repeat_changes_nothing_and_keeps_the_report(page, workspace, make_stu
     assert stored(workspace, study, "report.html") == "whole"
 
 
+def test_what_a_rerun_left_in_the_reports_folder_is_not_sent(workspace, make_study):
+    folder, copy = workspace.report("placement"), workspace.study_copy("placement")
+    own = ["figures/a.pdf", "report.html", "rerun/study.yaml"]
+    left = ["rerun/.env", "rerun/runs/mlflow.db"]
+    for path in [copy / "study.yaml", *(folder / name for name in own + left)]:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    with Tracker(workspace, study := make_study(LUCKY, seeds=4)) as tracker:
+        tracker.attach(folder)
+    sent = workspace.artifacts / study.name / study.parent_run_id / "artifacts"
+    assert sorted(str(path.relative_to(sent)) for path in sent.rglob("*.*")) == own
+
+
 def test_several_datasets_have_one_page_that_leads_to_each(page, make_study):
     flipped = LUCKY | {"steady": LUCKY["poor"], "poor": LUCKY["steady"], "lucky": [0.6] * 4}
     own = {
