@@ -52,7 +52,9 @@ class Bundle:
         path, self._carried, self._data = file.path, carried, data
         self._sources = sources = sources or {}
         above = max((Path(name).parts.count("..") for name in sources), default=0)
-        self.folder = "/".join(path.resolve().parent.parts[-above:] if above else ())
+        # A path from the current folder may lead further up than the study's folder is deep.
+        parents = ["above"] * above + list(path.resolve().parent.parts[1:])
+        self.folder = "/".join(parents[len(parents) - above :])
         """Where it lies in the archive, which has room above it for `../common`."""
         self._path, self._rewritten = path, False
         self.sent: dict[str, Path] = {}

@@ -1,3 +1,4 @@
+import os
 import shutil
 from contextlib import chdir
 from pathlib import Path
@@ -151,3 +152,10 @@ def test_a_programs_code_goes_with_its_siblings_and_editable_installs(tmp_path, 
     head.study("{file}", settings={"file": "b.yaml"})
     assert head.run() == {"score": 7} and (head.path / "a.yaml").exists()
     assert not (head.path / "unused.py").exists()
+
+
+def test_a_file_far_above_the_study_stays_inside_the_bundle(tmp_path):
+    (path := tmp_path / "study.yaml").write_text("seeds: 2")
+    name = "../" * (len(tmp_path.parts) + 1) + "model.yaml"
+    bundle = Bundle(StudyFile(path, schemas()), sources={name: path})
+    assert os.path.normpath(Path(bundle.folder, name)) == "model.yaml"
