@@ -83,9 +83,7 @@ class Exhibition:
             if not path.is_file() or path.read_bytes() != data:
                 with atomic(path) as partial:
                     partial.write_bytes(data)
-        for pattern in (*(f"{FIGURES}/[!.]*{s}" for s in formats.SUFFIXES), f"{TABLES}/[!.]*.csv"):
-            for path in set(self._folder.glob(pattern)).difference(files):
-                path.unlink(missing_ok=True)
+        formats.delete_stale(self._folder, list(self._files))
 
     def _shown(self, exhibit: Exhibit) -> Markup:
         name = self._unique(exhibit.name)

@@ -12,6 +12,11 @@ from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngInfo
 from xxhash import xxh3_64_hexdigest
 
+from nets.files import write_texts
+from nets.usercode.snapshot import is_inside
+
+WRITTEN = ".written"
+"""In a folder: a list of the files that a report put there. Any others are the user's."""
 COLUMN_INCHES, TEXT_INCHES = 3.25, 6.875
 DOTS_PER_INCH = 300
 SUFFIXES = (".pdf", ".png")
@@ -73,3 +78,12 @@ def csv_text(rows: Iterable[Iterable[object]]) -> str:
 def _inert(cell: object) -> object:
     is_formula = isinstance(cell, str) and cell.lstrip(" ").startswith(FORMULA_STARTS)
     return f"'{cell}" if is_formula else cell
+
+
+def delete_stale(folder: Path, names: list[str]) -> None:
+    """The files that the last report put in `folder`, unless they are among this one's `names`."""
+    listed = folder / WRITTEN
+    earlier = listed.read_text(encoding="utf-8").splitlines() if listed.is_file() else []
+    for name in filter(is_inside, set(earlier).difference(names)):
+        (folder / name).unlink(missing_ok=True)
+    write_texts({WRITTEN: "\n".join(names)}, folder)

@@ -39,11 +39,12 @@ def test_every_figure_is_a_column_wide_pdf_and_png(make_curved, tmp_path):
         assert 0.005 < (np.asarray(png.convert("L")) < 128).mean() < 0.15
 
 
-def test_files_of_an_earlier_report_go(make_curved, make_study, tmp_path):
+def test_files_of_an_earlier_report_go_and_the_users_stay(make_curved, make_study, tmp_path):
     folder = write_report(make_curved(3), Workspace(tmp_path))
     assert (folder / "figures/curves.pdf").is_file() and (folder / "tables/test.csv").is_file()
+    (folder / "figures/mine.pdf").touch()
     write_report(make_study({"base": [0.3, 0.31], "new": [0.4, 0.42]}), Workspace(tmp_path))
-    assert {path.stem for path in (folder / "figures").iterdir()} == {"differences"}
+    assert {path.stem for path in (folder / "figures").iterdir()} == {"differences", "mine"}
     assert not (folder / "tables/test.csv").exists()
 
 

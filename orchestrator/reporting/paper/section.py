@@ -15,6 +15,7 @@ from orchestrator.analysis.steps import Step, steps
 from orchestrator.confidential import masked
 from orchestrator.reporting import tables
 from orchestrator.reporting.exhibits import Intervals, Row, Table
+from orchestrator.reporting.formats import delete_stale
 from orchestrator.reporting.paper import ablation, latex, naming
 from orchestrator.reporting.paper.methods import change_texts, methods, software
 from orchestrator.reporting.paper.sheets import Sheet, markdown, markdown_text
@@ -22,8 +23,6 @@ from orchestrator.reporting.tables import Cell
 from orchestrator.study.record import RERUN, Rerun, Study, optional
 from orchestrator.workspace import Workspace
 
-WRITTEN = ".written"
-"""In the folder `RERUN`: a list of the files that were put there. Any others are the user's."""
 SUFFIXES = (".tex", ".md")
 
 
@@ -151,12 +150,8 @@ def _on_the_page(name: str, sheet: Sheet, files: dict[str, str]) -> Table:
 
 def _mirror(source: Path, target: Path, names: list[str]) -> None:
     """Whatever else is in `target` stays, such as the workspace of a rerun."""
-    listed = target / WRITTEN
-    earlier = listed.read_text(encoding="utf-8").splitlines() if listed.is_file() else []
-    for name in filter(is_inside, set(earlier).difference(names)):
-        (target / name).unlink(missing_ok=True)
+    delete_stale(target, names)
     for name in filter(is_inside, names):
         if not ((path := target / name).is_file() and filecmp.cmp(source / name, path, False)):
             path.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(source / name, path)
-    write_texts({WRITTEN: "\n".join(names)}, target)
