@@ -72,7 +72,7 @@ def main(argv: list[str] | None = None) -> None:
 
     if args.results is None:
         view = {key: getattr(args, key) for key in ("baseline", "metric", "better", "margin")}
-        test = args.test is not None and (args.test or True)
+        test = True if args.test == [] else args.test or False  # Alone, it names every variant.
         result = load(args.name, args.workspace, **view, test=test)
     else:
         study = read_results(

@@ -33,10 +33,8 @@ def marks(judged: Outcomes, image: int, about: int | None = None) -> list[Mark]:
     rows = np.flatnonzero(found.image == image)
     labels = np.flatnonzero(judged.missed & (truth.image == image))
     if about is not None:
-        labels, own = (
-            labels[labels == about],
-            rows[judged.hit[rows] & (judged.target[rows] == about)],
-        )
+        labels = labels[labels == about]
+        own = rows[judged.hit[rows] & (judged.target[rows] == about)]
         rows = np.append(own, _nearest_false(judged, about))
     rows = rows[np.lexsort((found.scores[rows], judged.false[rows]))]
     boxes = [

@@ -123,7 +123,8 @@ def _tag(
     text = _fitted(mark.tag, size[0] - 6, _TAG_LETTERS)
     width, height = font(_TAG_LETTERS).getlength(text) + 6, _TAG_LETTERS + 4
     left = max(min(box[0] - _STROKE, size[0] - width), 0)
-    tops = [box[1] - _STROKE - height, box[3] + _STROKE][:: -1 if mark.line.labelled else 1]
+    above, below = box[1] - _STROKE - height, box[3] + _STROKE
+    tops = [below, above] if mark.line.labelled else [above, below]
     for top in sorted(tops, key=lambda top: not 0 <= top <= size[1] - height):
         top = max(min(top, size[1] - height), 0)
         right, bottom = left + width, top + height

@@ -62,7 +62,8 @@ def view_of(
     words = [f"{key}-{_in_a_name(getattr(study, key))}" for key in planned]
     if better and "better" not in planned and "metric" in planned:
         words.append(better)
-    words += ["test" if test is True else f"test-{_in_a_name('+'.join(tested))}"] * bool(tested)
+    if tested:
+        words.append("test" if test is True else f"test-{_in_a_name('+'.join(tested))}")
     # No study's name has a dot, so this is no study's folder.
     study.view = View(report=".".join([study.name, *words]), planned=planned, tested=tested)
     if planned:

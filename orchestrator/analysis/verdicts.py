@@ -171,7 +171,8 @@ def outcome(grid: Grid) -> Outcome:
     differences, first = _against(grid, 0), grid.looks[0]
     if not grid.stops:  # The intervals hold at every look, and so at whichever came last.
         seeds = _complete(grid, 0).clip(first, grid.looks[-1])
-        return Outcome(Looks(differences, grid.rule).at(seeds), seeds, seeds < 0, seeds > 0)
+        every = np.ones(seeds.shape, bool)
+        return Outcome(Looks(differences, grid.rule).at(seeds), seeds, ~every, every)
     failed = np.count_nonzero(grid.lost[:, :first], 1) == first
     hopeless = failed[1:] | failed[0]
     if grid.by_fold is None:

@@ -112,5 +112,5 @@ class Recorder:
         """
         for trial in self.study.trials:
             if trial.stage == "compare" and variants:
-                shown = trial.metrics if trial.variant in variants else trial.withheld
-                shown |= self._test_scores[trial.identity]
+                scores = trial.metrics if trial.variant in variants else trial.withheld
+                scores.update(self._test_scores[trial.identity])

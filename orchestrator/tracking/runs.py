@@ -96,7 +96,8 @@ class Runs:
                 self._parent = known
             else:
                 self._previous_parent = known
-                self._earlier_ids += [known.run_id] * (running or run.info.status != "RUNNING")
+                if running or run.info.status != "RUNNING":
+                    self._earlier_ids.append(known.run_id)
         self.parent_id = self._parent.run_id if self._parent else ""
         self._children, self._experiment, self._opened = children, experiment, True
 
@@ -266,9 +267,10 @@ class Runs:
             uploads.program_output()
         for key in had.tags.keys() & {key for key, value in tags.items() if not value}:
             client.delete_tag(run_id, key)
-        if status == "RUNNING" != run.info.status:
-            client.update_run(run_id, status)
-        elif status not in ("RUNNING", run.info.status) or snapshot.seconds:
+        if status == "RUNNING":
+            if status != run.info.status:
+                client.update_run(run_id, status)
+        elif status != run.info.status or snapshot.seconds:
             sent = run if snapshot.seconds else client.get_run(run_id)
             client.set_terminated(run_id, status, differences.end_time(sent, snapshot.seconds))
         parameters = [Param(*item) for item in snapshot.parameters().items()]

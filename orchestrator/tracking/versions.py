@@ -49,8 +49,9 @@ def explain(
     chooser = "hand" if by_hand else version.tags.get(CHOSEN_BY, "sweep")
     for key, value in {**reason.tags, CHOSEN_BY: chooser}.items():
         client.set_model_version_tag(name, number, key, value)
-    for key in version.tags.keys() & set(EVIDENCE) - reason.tags.keys() if reason.tags else ():
-        client.delete_model_version_tag(name, number, key)
+    for key in EVIDENCE:  # New evidence replaces all of the old.
+        if reason.tags and key in version.tags and key not in reason.tags:
+            client.delete_model_version_tag(name, number, key)
 
 
 def list_in_experiment(

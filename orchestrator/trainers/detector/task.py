@@ -107,7 +107,8 @@ class DetectorTask(Task):
     @property
     def extra_keys(self) -> list[str]:
         """Of what it is asked for besides its scores. None of it is worth training again."""
-        return [*map(self.view_key, self.views), *[self.detections_key] * self.compared]
+        views = [self.view_key(view) for view in self.views]
+        return [*views, self.detections_key] if self.compared else views
 
     def run(self, context: Context, report: Report) -> None:
         from orchestrator.trainers.detector.training import train
