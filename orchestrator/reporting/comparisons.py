@@ -94,7 +94,11 @@ def by_variant(
 
 
 def scores(findings: Findings, name: str = "scores") -> Table:
-    columns = tables.paper_table(findings, listed(findings))[0]
+    rows = listed(findings)
+    columns = tables.seeds_column(rows) | tables.score_columns(findings, rows)
+    if findings.views:
+        steady = [tables.score_cell(row, findings.deciding, findings.scale) for row in rows]
+        columns[findings.deciding_label] = steady
     if cells := columns.get(findings.deciding_label):
         columns[findings.deciding_label] = [Cell(c.text, c.detail, "key") for c in cells]
     return by_variant(findings, name, "Scores", columns, " ".join(tables.footnotes(findings)))

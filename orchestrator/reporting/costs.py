@@ -43,7 +43,7 @@ def frontier(
 
 def cost_exhibits(findings: Findings) -> list[Exhibit]:
     """A chart for size and one for speed, each only if the variants differ in it, and the table."""
-    columns = tables.paper_table(findings, comparisons.listed(findings))[2]
+    columns = tables.cost_columns(comparisons.listed(findings))
     scored = [standing.name for standing in findings.standings if standing.finished]
     known, differing = [], {}
     for name, least in LEAST_SPREAD.items():

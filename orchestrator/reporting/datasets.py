@@ -71,9 +71,8 @@ class DatasetsResult(StudyResult):
     @property
     def cause(self) -> list[str]:
         """Each dataset's own report has the rest."""
-        return [f"On {name}, {own.cause[0]}" for name, own in self.datasets.items() if own.cause][
-            :2
-        ]
+        told = [f"On {name}, {own.cause[0]}" for name, own in self.datasets.items() if own.cause]
+        return told[:2]
 
     @cached_property
     def summary(self) -> dict[str, Any]:

@@ -67,10 +67,8 @@ def _charts(
     for standing in findings.standings:
         epochs, values = _paired_curves(standing, metric, key)
         if epochs:
-            stride, factor = (
-                1 + len(epochs) // MOST_POINTS,
-                findings.scale.factor ** (key == metric),
-            )
+            stride = 1 + len(epochs) // MOST_POINTS
+            factor = findings.scale.factor if key == metric else 1
             x, values = epochs[::-stride][::-1], factor * values[::-stride][::-1]
             x = [int(epoch) if float(epoch).is_integer() else epoch for epoch in x]
             y, low, high = (each(values, 1).tolist() for each in (np.mean, np.min, np.max))

@@ -103,18 +103,6 @@ def verdict_cell(row: Comparison | Effect | Step | None) -> Cell:
     return Cell(f"{text}*", style="survivors") if row.survivors else Cell(text, style=row.verdict)
 
 
-def paper_table(findings: Findings, standings: list[Standing]) -> tuple[Columns, Columns, Columns]:
-    """The columns of scores, of verdicts and of costs. Those that no variant has are left out."""
-    scores = seeds_column(standings) | score_columns(findings, standings)
-    if findings.views:
-        steady = [score_cell(standing, findings.deciding, findings.scale) for standing in standings]
-        scores[findings.deciding_label] = steady
-    verdicts = difference_columns(findings, [standing.comparison for standing in standings])
-    for guard in findings.guards:
-        verdicts |= guard_columns(findings, guard, standings)
-    return scores, verdicts if findings.comparisons else {}, cost_columns(standings)
-
-
 def cost_columns(standings: Sequence[Standing]) -> Columns:
     """With three digits at least, and as many as tell different counts apart."""
     columns = {}

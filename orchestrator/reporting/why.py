@@ -113,7 +113,7 @@ class Why:
         if not told:
             return ["Nothing stands out: every difference below could be chance."]
         rest = dict.fromkeys(each.variant for each in rivals if each.variant not in lines)
-        return told + [f"Nothing stands out in {series(rest)}." for _ in [*rest][:1]]
+        return [*told, f"Nothing stands out in {series(rest)}."] if rest else told
 
     def sections(self) -> dict[str, list[Intervals | Table | Chart]]:
         """By title. One with nothing to show is left out."""

@@ -40,7 +40,8 @@ class Paper:
             self._tables.append(ablation.across(study.report_name, parts))
         for name, each in parts.items():
             self._tables.append(ablation.ablation(each))
-            self._tables += [ablation.stepwise(each, own) for own in [self._steps[name]] if own]
+            if self._steps[name]:
+                self._tables.append(ablation.stepwise(each, self._steps[name]))
             self._tests += filter(None, [ablation.on_test_split(each)])
         self.methods: list[str] = []
         with optional("The methods text", first.study.notes):
