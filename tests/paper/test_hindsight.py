@@ -66,7 +66,9 @@ def test_a_classs_score_and_a_programs_own_metric_can_rank(make_study):
         trial.metrics["class/a/b/map50"] = 1 - score
     study.declare(["loss", "odd"])
     assert Findings(view_of(study, metric="loss")).best.name == "a"
-    assert Findings(view_of(study, metric="odd", better="higher")).best.name == "b"
+    odd = Findings(view_of(study, metric="odd", better="higher"))
+    assert odd.best.name == "b"
+    assert Paper(odd.study, {"": odd}).test_command.endswith("--metric odd --better higher --test")
     findings = Findings(view_of(study, metric="class/a/b/map50"))
     assert (findings.best.name, findings.label, findings.views) == ("a", "mAP50 (a/b)", "")
     with pytest.raises(InputError, match="does not tell whether higher or lower"):

@@ -11,6 +11,7 @@ from typing import Any
 from nets.files import write_texts
 from nets.usercode.snapshot import is_inside
 from orchestrator.analysis.findings import Findings
+from orchestrator.analysis.measures import named_direction
 from orchestrator.analysis.steps import Step, steps
 from orchestrator.confidential import masked
 from orchestrator.reporting import tables
@@ -78,7 +79,10 @@ class Paper:
         """It keeps this view's other options."""
         study = self.first.study
         words = ["python", "-m", "orchestrator.report", study.part_of or study.name]
-        for option in study.view.planned if study.view else ():
+        options = dict.fromkeys(study.view.planned if study.view else ())
+        if "metric" in options and named_direction(study.metric) != study.better:
+            options["better"] = None
+        for option in options:
             words += [f"--{option}", str(getattr(study, option))]
         return shlex.join([*words, "--test"])
 
