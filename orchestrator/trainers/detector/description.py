@@ -90,7 +90,7 @@ class DetectorDescription(Description):
             decay = f"fell linearly over the last {cooldown:.0%} of training"
         else:
             decay = "followed a cosine"
-        batches = given["train.warmup_min_batches"]
+        warmup, batches = given["train.warmup_epochs"], given["train.warmup_min_batches"]
         yield (
             f"It was trained {self.start} for "
             f"{plural(given['train.epochs'], 'epoch')} at batch {given['train.batch']} in "
@@ -99,7 +99,7 @@ class DetectorDescription(Description):
         )
         yield (
             f"The learning rate warmed up to {given['train.lr']:g} over "
-            f"{given['train.warmup_epochs']:g} epochs"
+            f"{warmup:g} {'epoch' if warmup == 1 else 'epochs'}"
             + f" (at least {batches:,} batches)" * bool(batches)
             + f", and {decay} to {100 * given['train.final_lr']:g}% of that."
         )
