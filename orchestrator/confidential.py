@@ -52,3 +52,7 @@ def masked(text: str) -> str:
         return text[found.start() : start] + MASK + text[end : found.end()]
 
     return _ELSEWHERE.sub(mask, text)
+
+
+def masked_file(content: bytes) -> bytes:
+    return masked(content.decode(errors="surrogateescape")).encode(errors="surrogateescape")

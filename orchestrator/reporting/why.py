@@ -222,10 +222,12 @@ class Why:
 
         if len(aspects) > max(len(shown), len(ERRORS)):
             columns = {variant: [cell(variant, each) for each in aspects] for variant in shown}
-            columns = {aspects[0].group.capitalize(): [Cell(_name(a)) for a in aspects]} | columns
+            heading, names = aspects[0].group.capitalize(), list(map(_name, aspects))
         else:
             columns = {_name(each): [cell(variant, each) for variant in shown] for each in aspects}
-            columns = {"Variant": [Cell(variant) for variant in shown]} | columns
+            heading, names = "Variant", shown
+        first = f"{heading} name" if heading in columns else heading
+        columns = {first: list(map(Cell, names))} | columns
         return Table(name, title, columns, " ".join(filter(None, notes)))
 
     def _curves(self) -> list[Chart]:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from nets.usercode.search import Search
-from orchestrator.confidential import is_confidential, masked
+from orchestrator.confidential import is_confidential, masked, masked_file
 from orchestrator.runner.bundle import CARRIED, Bundle, import_paths
 from orchestrator.runner.preparation import Preparation
 from orchestrator.study.plan import Plan
@@ -41,8 +41,7 @@ def keep_copy(prepared: Preparation, target: Path) -> Rerun:
     if bundle.text != plan.source:
         own[f"{plan.path.stem}.original{plan.path.suffix}"] = plan.source
     for name, content in own.items():
-        text = masked(content.decode(errors="surrogateescape"))
-        contents[name] = text.encode(errors="surrogateescape")
+        contents[name] = masked_file(content)
         if contents[name] != content:
             lacks[f"the values shown as *** in {plan.path.name}"] = SECRET
 

@@ -12,6 +12,7 @@ from typing import Any
 from orchestrator.analysis.evidence import keep_validation
 from orchestrator.analysis.findings import champion
 from orchestrator.analysis.rare_classes import rare_class_notes
+from orchestrator.confidential import masked_file
 from orchestrator.datasets.sheet import contact_sheet
 from orchestrator.reporting.datasets import DatasetsResult
 from orchestrator.reporting.digest import reason
@@ -123,7 +124,7 @@ class Sweep:
         """For the parent run. Made before training, since the dataset may be moved later."""
         plan, dataset, notes = self.prepared.plan, self.context.dataset, self.study.notes
         with optional("The copy of the search-space file", notes):
-            (folder / plan.path.name).write_bytes(plan.source)
+            (folder / plan.path.name).write_bytes(masked_file(plan.source))
         with optional("The copy of the study's code", notes):
             kept = self.context.workspace.study_copy(plan.part_of or plan.name)
             self.study.rerun = keep_copy(self.prepared, kept)

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 
 from pydantic import JsonValue
 
+from orchestrator.confidential import masked
 from orchestrator.study.record import Study, Trial, Variant
 from orchestrator.words import redact
 
@@ -53,6 +54,11 @@ def value_text(value: JsonValue) -> str:
     """A parameter's or a tag's value."""
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     return redact(text)[:LONGEST_VALUE]
+
+
+def _setting_text(key: str, value: JsonValue) -> str:
+    """Its key tells whether it is a secret."""
+    return masked(f"{key}={value_text(value)}").removeprefix(f"{key}=")
 
 
 def key_name(key: str) -> str:
@@ -104,7 +110,7 @@ class Snapshot:
         trial, variant = self.trial, self._variant
         fold = {} if trial.fold is None else {"fold": trial.fold}
         values = {**_levels(variant), "seed": trial.seed, **variant.settings, **fold}
-        return {key_name(key): value_text(value) for key, value in values.items()}
+        return {key_name(key): _setting_text(key, value) for key, value in values.items()}
 
     def tags(self) -> dict[str, str]:
         """Those that may change during the run's life. Empty ones should be absent."""

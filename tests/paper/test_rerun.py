@@ -207,3 +207,15 @@ def test_a_coauthor_reruns_the_printed_command_and_asks_for_test_scores(tmp_path
     columns = ["variant", "seed", "identity", "score"]
     assert second.results.select(columns) == first.results.select(columns)
     assert not any(second.results["reused"].to_pylist())
+
+
+@pytest.mark.slow
+def test_a_secret_setting_reaches_the_program_and_neither_mlflow_nor_the_report(tmp_path):
+    program = "def main(trial): return {'score': len(trial.settings['api_key'])}"
+    study = "{trainer: {kind: function, call: 'train:main'}, metric: score, seeds: 1, settings: "
+    write(tmp_path, {"train.py": program, "study.yaml": study + "{api_key: 9f8e7d6c5b4a}}"})
+    command = [sys.executable, "-m", "orchestrator.sweep", "study.yaml"]
+    subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
+    assert api.load("study", tmp_path / "runs").results["score"].to_pylist() == [12]
+    files = filter(Path.is_file, (tmp_path / "runs").rglob("*"))
+    assert [path.name for path in files if b"9f8e7d6c5b4a" in path.read_bytes()] == ["study.json"]
