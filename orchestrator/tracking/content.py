@@ -164,6 +164,8 @@ def curves_view(study: Study, parent_id: str) -> str:
     keys = [{"mode": "tag", "groupByData": "variant"}]
     section = {"uuid": "mean", "name": "Mean over seeds, with their range"}
     chart = {"type": "LINE", "metricSectionId": "mean", "xAxisKey": "step", "scaleType": "linear"}
+    # Without this MLflow smooths the means, which then lag far behind their own range.
+    unsmoothed = {**chart, "lineSmoothness": 0}
     return _view(
         study,
         "Mean curves",
@@ -173,7 +175,7 @@ def curves_view(study: Study, parent_id: str) -> str:
         orderByKey="params.`seed`",
         orderByAsc=True,
         compareRunSections=[{**section, "display": True, "isReordered": True, "columns": 1}],
-        compareRunCharts=[{**chart, "uuid": "metric", "metricKey": key_name(study.metric)}],
+        compareRunCharts=[{**unsmoothed, "uuid": "metric", "metricKey": key_name(study.metric)}],
         isAccordionReordered=True,
     )
 

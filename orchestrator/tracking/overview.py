@@ -58,7 +58,8 @@ class Overview:
 
     def _links(self, parent_id: str) -> dict[str, str]:
         client, study, experiment_id = self._client, self._study, self._experiment
-        links = {"Report": markup.run_page(experiment_id, parent_id, REPORT)}
+        # MLflow ignores a link to another file of the run on show. With a `?` it opens a new tab.
+        links = {"Report": "?" + markup.run_page(experiment_id, parent_id, REPORT)}
         for dataset, name in study.datasets.items():
             if experiment := client.get_experiment_by_name(name):
                 own = experiment.experiment_id

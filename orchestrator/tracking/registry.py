@@ -130,7 +130,7 @@ class Registry:
             source = upload(self._client, self._workspace, run_id, package, place)
         if not exists:
             self._client.create_registered_model(
-                self.name, description=content.value_text(study.question)
+                self.name, description=content.value_text(markup.text(study.question))
             )
         tags |= {UNDECIDED: "true"} if undecided else {}
         version = self._client.create_model_version(

@@ -173,7 +173,7 @@ class Runs:
         experiment = self._client.get_experiment_by_name(name)
         if experiment is None:
             tags = {
-                DESCRIPTION: value_text(self._study.question),
+                DESCRIPTION: value_text(markup.text(self._study.question)),
                 "mlflow.experimentKind": "custom_model_development",
                 FORMAT: "1",
             }

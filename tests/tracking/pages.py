@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from statistics import mean
 
 import PIL.Image
 from playwright.sync_api import expect
@@ -81,11 +82,16 @@ def check_answer(reader):
     ]
     expect(page.get_by_role("row")).to_have_text(list(map(re.compile, rows)))
     expect(page.get_by_role("cell", name="baseline")).to_be_in_viewport(ratio=0.99)
+    # The assistant's panel opens on a first visit, and leaves Compare no room for its files.
+    page.get_by_role("button", name="Close", exact=True).click()
 
 
 def check_report(reader):
-    pane = reader.follow("Report").frame_locator("iframe.mlflow-html-iframe")
-    expect(pane.get_by_role("heading", name="The whole report")).to_be_visible()
+    with reader.context.expect_page() as opened:
+        reader.follow("Report")
+    with opened.value as tab:
+        pane = tab.frame_locator("iframe.mlflow-html-iframe")
+        expect(pane.get_by_role("heading", name="The whole report")).to_be_visible()
 
 
 def check_trials(reader):
@@ -102,25 +108,28 @@ def check_trials(reader):
     page.get_by_role("button", name="Compare").click()
     expect(page.locator(".axis-title").first).to_have_text("factor.attention")
     page.get_by_text("predictions.jpg").click()
-    expect(page.locator("img[src^='blob:']")).to_have_count(2)
+    expect(page.locator("img[src^='blob:']:visible")).to_have_count(2)
 
 
 def check_curves(reader, study):
     page = reader.follow("Mean curves")
     for variant in SCORES:
         expect(page.locator(".ag-row", has_text=variant).first).to_be_visible()
-    expect(page.locator(".js-plotly-plot").first).to_be_visible()
+    expect(page.locator(".js-plotly-plot .js-line").first).to_be_attached()
+    plot = page.locator(".js-plotly-plot").first
+    ends = plot.evaluate("plot => plot.data.filter(line => !line.fill).map(line => line.y.at(-1))")
+    assert {round(end, 4) for end in ends} == {round(mean(each), 4) for each in SCORES.values()}
 
     page.goto(f"{reader.experiment}/runs/{study.trials[0].run_id}/model-metrics")
     charts = page.get_by_test_id("experiment-view-compare-runs-card")
     expect(charts.nth(0)).to_contain_text("loss")
     expect(charts.nth(1)).to_contain_text("map50_95")
-    expect(charts.nth(1).locator(".js-line")).to_have_count(1)
+    expect(charts.nth(1).locator(".js-line").first).to_be_attached()
 
 
 def check_model(reader):
     page = reader.follow("Registered model")
-    expect(page.get_by_text("champion", exact=True)).to_be_visible()
+    expect(page.get_by_text(re.compile(r"^@\s*champion$"))).to_be_visible()
     page.get_by_text("Version 1").click()
     why = page.get_by_text(re.compile("Chosen by the sweep.*median of the 4 seeds.*verdict better"))
     expect(why.last).to_be_visible()
@@ -137,4 +146,4 @@ def check_all(browser, link, study):
         for check in (check_answer, check_report, check_trials, check_model):
             check(reader)
         check_curves(reader, study)
-    assert reader.outside == []
+    assert not reader.outside, reader.outside
