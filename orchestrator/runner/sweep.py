@@ -106,10 +106,12 @@ class Sweep:
         self.trainer.finish(study, trained, self.context, inputs, alone)
         tracker.flush()
         study.save(workspace)
+        stored = len(study.notes)
         report = write_report(study, workspace)
         if not study.part_of:
             session.say("")
             StudyResult(study, workspace).print_summary(session.console)
+        del study.notes[stored:]  # What failed in this report may succeed in the next.
         package = best and trainer_class(study.trainer_of(best.variant)).package
         if tracker.flush() and best and package:
             why = reason(study, best.identity)

@@ -53,3 +53,13 @@ def test_a_renamed_dataset_and_undrawable_figures_cost_no_result(new_sweep):
     assert "@champion" in output and "baseline scores" in output
     assert "A trial's figures could not be made" in output
     assert list(sweep.workspace.glob("artifacts/**/inputs/contact_sheet.jpg"))
+
+
+@pytest.mark.slow
+def test_a_failure_of_one_report_is_not_stored_for_the_next(new_sweep):
+    sweep = new_sweep()
+    (folder := sweep.workspace / "reports/small-demo").mkdir(parents=True)
+    (folder / "sheet.jpg").write_text("cut short")
+    output, _ = sweep.run("--quick", "--seeds", "1")
+    assert "figure sheet could not be made" in output
+    assert "could not be made" not in (sweep.workspace / "studies/small-demo.json").read_text()
