@@ -93,7 +93,7 @@ def test_the_methods_state_what_was_really_done(crossed):
         "“simam” has SimAM attention after neck.p3",
         "“siou” has the SIoU box loss",
         "seeds were added one at a time",
-        "all 7 comparisons and every number of seeds",
+        "the 7 comparisons and every number of seeds",
         "PyTorch 2.9.1",
         "4 GPUs (NVIDIA A10, bf16)",
     ]:

@@ -161,7 +161,7 @@ def _intervals(parts: Sequence[Findings]) -> Iterator[str]:
     findings, compared = parts[0], [c for each in parts for c in each.comparisons]
     shared = ", with variances moderated across comparisons" * (len(findings.comparisons) > 1)
     yield f"Differences from the baseline are paired by seed, and have 95% t intervals{shared}."
-    scopes = [f"all {len(compared)} comparisons"] * (len(compared) > 1)
+    scopes = [f"the {len(compared)} comparisons"] * (len(compared) > 1)
     scopes += ["every number of seeds at which the study could stop"] * (
         len(findings.grid.looks) > 1
     )

@@ -70,6 +70,7 @@ def _examples(findings: Findings, workspace: Workspace) -> list[Picture]:
             path = TrialFiles.of(workspace, trial.identity).examples
             role = "Champion" if standing is findings.best else "Baseline"
             if path.is_file():
-                title = f"{role}: {standing.name}, {trial.which}"
+                named = role if standing.name == role.lower() else f"{role}: {standing.name}"
+                title = f"{named}, {trial.which}"
                 examples.append(Picture(f"examples-{role}", title, path, wide=False))
     return examples
