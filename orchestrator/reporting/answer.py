@@ -174,9 +174,10 @@ def _held_out(findings: Findings, best: Standing) -> Iterator[str]:
             f"({own} against {base}{interval if isfinite(found.low) else ''})."
         )
     elif found.same_choice:
+        lacking = "The baseline shows" if isfinite(best.mean(test)) else "There is"
         yield (
             f"{best.name} is still the choice when any one seed is left out. "
-            "There is no test score to confirm its gain."
+            f"{lacking} no test score to confirm the gain."
         )
     else:
         yield (

@@ -113,7 +113,8 @@ class Why:
         if not told:
             return ["Nothing stands out: every difference below could be chance."]
         rest = dict.fromkeys(each.variant for each in rivals if each.variant not in lines)
-        return [*told, f"Nothing stands out in {series(rest)}."] if rest else told
+        plain = f"No one kind of error, size or class stands out in {series(rest)}."
+        return [*told, plain] if rest else told
 
     def sections(self) -> dict[str, list[Intervals | Table | Chart]]:
         """By title. One with nothing to show is left out."""
@@ -150,9 +151,9 @@ class Why:
         return plot if rows else None
 
     def _errors_table(self, errors: list[Difference]) -> Table | None:
-        kinds = dict.fromkeys(each.aspect.name for each in errors)
+        kinds = dict.fromkeys(each.aspect for each in errors)
         caption = "What mAP50 would gain if all errors of one kind were mended. " + " ".join(
-            f"{kind.capitalize()}: {ERRORS[kind][1]}." for kind in kinds
+            f"{_name(kind)}: {ERRORS[kind.name][1]}." for kind in kinds
         )
         return self._table("by-error", "Every variant: points of mAP50 lost", errors, caption)
 
@@ -257,6 +258,8 @@ def _name(aspect: Aspect) -> str:
     """A user's own names stay as they are."""
     if aspect.group in ("class", "slice"):
         return aspect.name
+    if aspect.name == "both":
+        return "Class and place"
     return f"IoU {aspect.name}" if aspect.group == "iou" else aspect.name.capitalize()
 
 
