@@ -9,7 +9,7 @@ paper_weights: yolov7.pt
 quick:                         # sized so that the demo takes about five minutes on two cores
   max_seeds: 4
   train.validate_every: 4
-  data.simulated.train: 288
+  data.simulated.train: 224
 settings:
   model.arch: yolov7
   train.epochs: 300

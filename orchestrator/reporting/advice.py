@@ -54,6 +54,7 @@ def advice(*parts: Findings) -> Advice:
     study = next((each for each in studies if each.out_of_time), findings.study)
     command = with_options(study.command, _options(study, way))
     done = sum(len(standing.trials) for each in parts for standing in each.standings)
+    sentences += _sooner(findings, way) if len(parts) == 1 else []
     return Advice([*sentences, _cost(way, study, command, done)], command, way)
 
 
@@ -93,6 +94,16 @@ def _limits(findings: Findings) -> list[str]:
     if far := [each.variant for each in open_ if each.seeds_needed and each.variant not in helped]:
         lines.append(f"A clear verdict on {series(far)} would take more seeds than can be run.")
     return lines
+
+
+def _sooner(findings: Findings, way: Settling) -> list[str]:
+    """The leader matters most, and may need only a part of what all the open variants do."""
+    found = findings.best.comparison if findings.best else None
+    if not (found and found.variant in way.variants and way.by == "more seeds"):
+        return []
+    if 2 * (seeds := found.seeds_needed or way.seeds) > way.seeds:
+        return []
+    return [f"The leader, {found.variant}, would probably be settled by {seeds} seeds."]
 
 
 def _options(study: Study, way: Settling) -> dict[str, int | float | None]:

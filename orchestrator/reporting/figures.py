@@ -74,7 +74,7 @@ def _charts(
             y, low, high = (each(values, 1).tolist() for each in (np.mean, np.min, np.max))
             text = legend_name(standing)
             lines[standing.name] = Series(text, x, y, low, high, style=style[standing.name])
-    if not lines:
+    if all(len(line.x) < 2 for line in lines.values()):
         return []
     baseline = findings.baseline.name
     rest = lines.keys() - {baseline, *(standing.name for group in groups for standing in group)}

@@ -47,10 +47,12 @@ class Session:
         if folds := dataset.folds:
             digests = digest_of([f.digest for f in folds]), digest_of([f.val.digest for f in folds])
         parts = {"train": dataset.train, "val": dataset.val, "test": dataset.test}
+        splits = {n: Split(images=len(p), boxes=len(p.truth.labels)) for n, p in parts.items() if p}
+        if "train" in splits and not dataset.folds:
+            copies = {p["file"] for p in dataset.audit.get("pairs", []) if p["split"] == "train"}
+            splits["train"].dropped = len(copies.difference(dataset.train.files))
         return Study(
-            splits={
-                n: Split(images=len(p), boxes=len(p.truth.labels)) for n, p in parts.items() if p
-            },
+            splits=splits,
             class_count=len(dataset.classes),
             command=self.command,
             dataset=dataset.source,

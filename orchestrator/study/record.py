@@ -124,6 +124,8 @@ class Search(BaseModel):
 class Split(BaseModel):
     images: int
     boxes: int
+    dropped: int = 0
+    """Further images that were left out, as copies of held-out ones."""
 
 
 class Rerun(BaseModel):

@@ -83,6 +83,15 @@ def test_settling_costs_the_missing_trials_on_this_hardware(make_study, at_once,
     assert (args.data, args.seeds, args.max_seeds) == ("it's $HOME; x", 4, way["seeds"])
 
 
+def test_a_leader_that_needs_fewer_seeds_than_the_rest_is_told_apart(make_study):
+    results = {"base": BASE, "lead": BASE + 0.0095 + NOISE, "faint": BASE + 0.005 - 1.6 * NOISE}
+    summary = summary_json(make_study(results))
+    needed = {each["variant"]: each["seeds_needed"] for each in summary["comparisons"]}
+    assert 2 * needed["lead"] <= summary["settling"]["seeds"]
+    assert f"leader, lead, would probably be settled by {needed['lead']} seeds" in summary["advice"]
+    assert "The leader" not in summary_json(make_study(OPEN))["advice"]
+
+
 def test_a_study_that_ran_out_of_time_is_given_hours_and_keeps_its_finalists(make_study):
     command = "python -m orchestrator.sweep joint --hours 1"
     timed = {"hours": 1, "out_of_time": True, "max_seeds": 1000, "at_once": 1, "command": command}

@@ -38,7 +38,10 @@ def crossed(make_study):  # noqa: F811
         usual = {
             "factors": plan.factors,
             "trainer": "detector",
-            "splits": {"train": Split(images=1200, boxes=3456), "val": Split(images=96, boxes=207)},
+            "splits": {
+                "train": Split(images=1200, boxes=3456, dropped=7),
+                "val": Split(images=96, boxes=207),
+            },
             "class_count": 3,
             "libraries": {"torch": "2.9.1"},
             "hardware": "the Ray cluster at head:6379, 2 nodes: 4 GPUs (NVIDIA A10, bf16)",

@@ -90,6 +90,7 @@ def test_the_methods_state_what_was_really_done(crossed):
         "Muon",
         "1,200 training images (3,456 objects) and 96 validation images (207 objects)",
         "in 3 classes",
+        "after removing 7 training images for copying",
         "“simam” has SimAM attention after neck.p3",
         "“siou” has the SIoU box loss",
         "seeds were added one at a time",

@@ -167,4 +167,6 @@ def test_tuning_ranks_by_sifid_and_never_goes_on_without_it(command, tmp_path):
     assert all(each["trials"] == {"finished": 2} and each["mean"] > 0 for each in finalists)
     assert [guard["metric"] for guard in summary["guards"]] == ["diversity"]
     assert len(runs(tmp_path, "gan_tuning-quick")[1]) == 8
+    page = (tmp_path / "runs/reports/gan_tuning-quick/report.html").read_text()
+    assert "Samples of the baseline" in page
     assert json.loads(command(*arguments, keys=keys)[0])["variants"] == summary["variants"]

@@ -71,6 +71,11 @@ def _data(study: Study) -> Iterator[str]:
     classes = f", in {count:,} class{'es' * (count > 1)}" if count else ""
     verb = "has" if "train" in splits else "holds out"
     yield f"The dataset{f' ({name})' if name else ''} {verb} {series(sizes)}{classes}."
+    if dropped := sum(each.dropped for each in splits.values()):
+        yield (
+            f"That is after removing {plural(dropped, 'training image')} for copying or "
+            "overlapping a held-out one."
+        )
 
 
 def _search(parts: Sequence[Findings]) -> Iterator[str]:

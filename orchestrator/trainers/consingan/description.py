@@ -24,9 +24,11 @@ class GanDescription(Description):
     def training(self) -> Iterator[str]:
         given = self.settings
         tapered = ", and more at the smaller sizes" if given.get("gan.taper") else ""
+        count = given["synthetic.sources"]
+        sources = f"each of up to {count:,} training images" if count > 1 else "a training image"
         yield (
-            f"The baseline is {self.subject()}. One was trained on each of up to "
-            f"{given['synthetic.sources']:,} training images, at no more than {given['gan.size']} "
+            f"The baseline is {self.subject()}. One was trained on "
+            f"{sources}, at no more than {given['gan.size']} "
             f"pixels, with Adam at a learning rate of {given['gan.lr']:g} for "
             f"{given['gan.iterations']:,} iterations a stage{tapered}."
         )

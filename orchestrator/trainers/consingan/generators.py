@@ -21,7 +21,7 @@ from orchestrator.storage.trials import TrialStore
 from orchestrator.trainers.consingan import sheets
 from orchestrator.trainers.consingan.inception import stored_stem
 from orchestrator.trainers.consingan.sources import scene_of, source_digest
-from orchestrator.trainers.consingan.tasks import SAMPLES, GanTrial, SourceGan
+from orchestrator.trainers.consingan.tasks import SAMPLES, SHEET, GanTrial, SourceGan
 from orchestrator.trainers.contract import Context, Report
 from orchestrator.trainers.devices import torch_device
 
@@ -132,7 +132,7 @@ def train_gan(task: SourceGan, context: Context, device: torch.device) -> Iterat
         classes = context.dataset.classes
         sheets.save(sheets.stages(gan, model.channels), files.figures / "stages.jpg")
         raw = sheets.raw_samples(gan, model.channels, model.small_source(), classes)
-        sheets.save(raw, files.figures / "samples.jpg")
+        sheets.save(raw, files.figures / SHEET)
         publish(*files.figures.iterdir())
 
 

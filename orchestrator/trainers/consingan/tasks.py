@@ -23,6 +23,9 @@ LABELLING = 1
 """Part of every drawn set's identity. Raise it with any change to what is accepted."""
 ARCHIVE = "samples.zip"
 
+SHEET = "samples.jpg"
+"""A source and its unfiltered samples, among a GAN's figures."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class SourceGan(Task):

@@ -1,18 +1,23 @@
 """A study of GAN settings, judged by SIFID and diversity."""
 
+import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from pathlib import Path
 from typing import Any, cast
 
 from gan.config import NUMERICS
 from nets.config import Precision
 from nets.errors import InputError
+from nets.files import atomic
+from orchestrator.analysis.findings import champion
 from orchestrator.datasets.parts import Dataset
 from orchestrator.release import installed
+from orchestrator.storage.files import TrialFiles
 from orchestrator.study.identity import digest
 from orchestrator.study.plan import Levels, Plan
-from orchestrator.study.record import Variant
+from orchestrator.study.record import Study, Variant, optional
 from orchestrator.trainers.behaviour.parts import GAN
 from orchestrator.trainers.behaviour.versions import Versions
 from orchestrator.trainers.consingan import inception
@@ -21,8 +26,8 @@ from orchestrator.trainers.consingan.metrics import METRICS
 from orchestrator.trainers.consingan.options import GAN_KEYS, GAN_METRIC
 from orchestrator.trainers.consingan.settings import GanSettings
 from orchestrator.trainers.consingan.sources import choose_sources, source_digest
-from orchestrator.trainers.consingan.tasks import GanTrial, SourceGan
-from orchestrator.trainers.contract import Configuration, Context, Hardware, Needs, Trainer
+from orchestrator.trainers.consingan.tasks import SHEET, GanTrial, SourceGan
+from orchestrator.trainers.contract import Alone, Configuration, Context, Hardware, Needs, Trainer
 from orchestrator.words import plural
 from orchestrator.workspace import Workspace
 
@@ -125,3 +130,24 @@ class GanTrainer(Trainer):
         if missing := inception.supply(weights, context.storage, self.workspace, download=True):
             raise InputError(f"{self.plan.origin}: this study ranks by SIFID. {missing}")
         return []
+
+    def finish(
+        self,
+        study: Study,
+        trained: Sequence[GanConfiguration],
+        context: Context,
+        folder: Path,
+        alone: Alone,
+    ) -> None:
+        """Give the report the samples of the first source, on the champion's seed."""
+        best, by_name = champion(study), {each.record.name: each for each in trained}
+        report = context.workspace.report(study.name)
+        for role, name in (("champion", best and best.variant), ("baseline", study.baseline)):
+            (path := report / f"samples-of-the-{role}.jpg").unlink(missing_ok=True)
+            if best and name in by_name and (role == "baseline" or name != study.baseline):
+                gan = by_name[name].task(best.seed, 1).gans[0]
+                with optional("The sheet of samples", study.notes), atomic(path) as copy:
+                    gan.result(context)  # This fetches its files.
+                    shutil.copy(
+                        TrialFiles.of(context.workspace, gan.identity).figures / SHEET, copy
+                    )
