@@ -269,6 +269,14 @@ class TrainConfig(Section):
     """Smaller batches are accumulated up to this many images per optimiser step."""
     image_size: int = Field(default=640, ge=32, le=4096, multiple_of=32)
     """Long side of the images, in pixels."""
+    crop: int | None = Field(default=None, ge=32, le=4096, multiple_of=32)
+    """Train on square crops of this side, cut from images of `train.image_size`. Whole images are
+    still scored. Unset, or not below that size: train on whole images."""
+    crop_objects: Fraction = 0.75
+    """Share of the crops that are aimed at an object. The others are cut anywhere."""
+    rare_classes: Fraction = 0.0
+    """Draw a class with 1/n of the commonest one's boxes n to this power times as often, and at
+    most 8 times. 0 draws all images alike."""
     optimizer: Literal["sgd", "adamw", "muon"] = "sgd"
     """Nesterov SGD, AdamW, or Muon for the hidden layers' weights with AdamW for the rest."""
     lr: float = Field(default=0.01, gt=0)
@@ -304,6 +312,20 @@ class TrainConfig(Section):
     """`auto` is bf16 where the hardware has it, else fp16 on a GPU and fp32 on a CPU."""
     deterministic: bool = False
     """Use only deterministic GPU kernels. A CPU always repeats exactly."""
+
+    @property
+    def input_size(self) -> int:
+        """The side of the squares that the network trains on."""
+        return min(self.crop or self.image_size, self.image_size)
+
+    @property
+    def input_share(self) -> float:
+        """Of the pixels, and so of the arithmetic, of a whole image."""
+        return (self.input_size / self.image_size) ** 2
+
+    @property
+    def crops(self) -> bool:
+        return self.input_size < self.image_size
 
     @model_validator(mode="after")
     def _whole_micro_batches(self) -> Self:

@@ -8,7 +8,6 @@ max_seeds: 10                  # a variant stops as soon as it is settled
 paper_weights: yolov7.pt
 quick:                         # sized so that the demo takes about five minutes on two cores
   max_seeds: 4
-  train.validate_every: 4
   data.simulated.train: 224
 settings:
   model.arch: yolov7

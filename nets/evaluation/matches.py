@@ -1,6 +1,6 @@
 """The verdict on every detection: the one source of metrics, curves and image resampling."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from enum import IntEnum
 from pathlib import Path
@@ -16,6 +16,7 @@ from nets.files import atomic
 
 FORMAT_VERSION = 1
 _CELLS_AT_ONCE = 2**21
+_OF_TARGETS = ("images", "target_image", "target_label", "wanted")
 
 
 class View(IntEnum):
@@ -118,10 +119,12 @@ class Matches:
             precision[targets == 0] = np.nan
             yield label, precision
 
-    def average_precisions(self, view: View, counts: NDArray) -> NDArray:
-        """(R, IoUs, classes), NaN for a class without targets."""
+    def average_precisions(
+        self, view: View, counts: NDArray, known: Mapping[int, NDArray] | None = None
+    ) -> NDArray:
+        """(R, IoUs, classes), NaN for a class without targets. `known` are `precision_curves`."""
         values = np.full((len(counts), len(curves.IOUS), self.classes), np.nan)
-        for label, precision in self.precision_curves(view, counts):
+        for label, precision in known.items() if known else self.precision_curves(view, counts):
             values[..., label] = (
                 np.trapezoid(precision, curves.RECALLS)
                 if view == View.YOLOV7
@@ -179,12 +182,14 @@ class Matches:
             np.savez_compressed(file, version=FORMAT_VERSION, **arrays)
 
     @classmethod
-    def load(cls, path: Path) -> "Matches":
+    def load(cls, path: Path, same_targets: "Matches | None" = None) -> "Matches":
+        """With matches that are known to have the `same_targets`, those are not read again."""
+        known = {name: getattr(same_targets, name) for name in _OF_TARGETS if same_targets}
         try:
             with np.load(path) as file:
                 if file["version"] > FORMAT_VERSION:
                     raise InputError(f"{path}: written by a newer version. Upgrade to read it.")
-                arrays = {field.name: file[field.name] for field in fields(cls)}
+                arrays = known | {f.name: file[f.name] for f in fields(cls) if f.name not in known}
         except (OSError, EOFError, ValueError, KeyError, BadZipFile) as error:
             raise InputError(f"{path}: not readable as saved matches ({error}).") from None
         return cls(images=int(arrays.pop("images")), **arrays)

@@ -46,6 +46,7 @@ VIEWS = {
 def affordable_views(config: DetectorConfig, train_images: int, val_images: int) -> list[str]:
     """The names of the views that suit a run. A model that never saw a mirror image gets none."""
     # Training on an image costs three forward passes, so the model's own speed cancels out.
-    passes = int(COST_SHARE * 3 * train_images * config.train.epochs / val_images)
+    trained = train_images * config.train.epochs * config.train.input_share
+    passes = int(COST_SHARE * 3 * trained / val_images)
     flips = 0 < config.augment.flip < 1
     return [name for name, view in VIEWS.items() if flips or not view.mirrored][:passes]

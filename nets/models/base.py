@@ -41,8 +41,11 @@ class Detector(nn.Module, ABC):
         """
 
     @abstractmethod
-    def criterion(self, config: LossConfig) -> Criterion:
-        """The training loss, for square inputs of `spec.image_size`. Called under autocast."""
+    def criterion(self, config: LossConfig, *, side: int = 0) -> Criterion:
+        """The training loss, for square inputs of `side`, by default `spec.image_size`.
+
+        It is called under autocast.
+        """
 
     @abstractmethod
     def decode(self, outputs: Sequence[Tensor], size: tuple[int, int]) -> tuple[Tensor, Tensor]:

@@ -152,13 +152,16 @@ class Yolo(Detector):
     def _site(self, place: str) -> Site | None:
         return getattr(self.attention, _key(place), None)
 
-    def criterion(self, config: LossConfig, box: BoxLoss | None = None) -> Criterion:
+    def criterion(
+        self, config: LossConfig, box: BoxLoss | None = None, *, side: int = 0
+    ) -> Criterion:
         """`box` is the loss that `config.box` names, from a trainer that keeps its state."""
-        box = box or box_loss(config, Run(self.spec.image_size))
+        side = side or self.spec.image_size
+        box = box or box_loss(config, Run(side))
         sizes: dict[str, Any] = {
             "strides": self.strides,
             "classes": len(self.spec.classes),
-            "image_size": self.padded(self.spec.image_size),
+            "image_size": self.padded(side),
         }
         if self.spec.config.anchored:
             return YoloLoss(config, anchors=self.anchors, box=box, **sizes)

@@ -25,10 +25,13 @@ def stay_resident(image_bytes: int, gpu_bytes: int) -> bool:
 
 
 def training_bytes(
-    spec: ModelSpec, micro_batch: int, bytes_per_value: int, gpu_images: int = 0
+    spec: ModelSpec, micro_batch: int, bytes_per_value: int, gpu_images: int = 0, side: int = 0
 ) -> int:
-    """`gpu_images` is the number of training images when the device is a GPU."""
-    parameters, activations = _sizes(spec.model_dump_json(), spec.code)
+    """`gpu_images` is the number of training images when the device is a GPU.
+
+    `side` is that of the crops, if it trains on crops.
+    """
+    parameters, activations = _sizes(spec.model_dump_json(), spec.code, side or spec.image_size)
     resident = min(gpu_images * 3 * spec.image_size**2, RESIDENT_BYTES)  # At most, if square.
     return resident + step_bytes(parameters, bytes_per_value * micro_batch * activations)
 
@@ -38,7 +41,7 @@ def step_bytes(parameters: int, activation_bytes: int) -> int:
 
 
 @lru_cache(maxsize=1024)
-def _sizes(spec_json: str, code: Code | None) -> tuple[int, int]:
+def _sizes(spec_json: str, code: Code | None, side: int) -> tuple[int, int]:
     """Parameters, and values that one image's forward pass keeps for the backward pass."""
     spec = ModelSpec.model_validate_json(spec_json).model_copy(update={"code": code})
     model, image = traceable(spec)
@@ -50,5 +53,5 @@ def _sizes(spec_json: str, code: Code | None) -> tuple[int, int]:
         return tensor
 
     with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
-        model(image)
+        model(image[..., :side, :side])
     return sum(p.numel() for p in model.parameters()), sum(t.numel() for t in kept.values())

@@ -27,11 +27,12 @@ def _tensor(image: Image) -> Tensor:
 
 
 def _overlap(
-    x: int, y: int, width: int, height: int, side: int
+    place: Sequence[int], width: int, height: int
 ) -> tuple[tuple[slice, slice], tuple[slice, slice]]:
-    """The rows and columns of the canvas that a tile at (x, y) covers, and those of the tile."""
-    left, top = max(x, 0), max(y, 0)
-    right, bottom = max(min(x + width, side), left), max(min(y + height, side), top)
+    """The rows and columns of the canvas that a tile covers, and those of its image."""
+    x, y, left, top, right, bottom = place
+    left, top = max(x, left), max(y, top)
+    right, bottom = max(min(x + width, right), left), max(min(y + height, bottom), top)
     on_canvas = slice(top, bottom), slice(left, right)
     return on_canvas, (slice(top - y, bottom - y), slice(left - x, right - x))
 
@@ -46,8 +47,8 @@ def _mix(scenes: Tensor, layout: Layout) -> Tensor:
 class SceneRenderer:
     """For a CPU: one scene at a time, so that its canvas stays in the cache."""
 
-    def __init__(self, samples: Samples) -> None:
-        self.images, self.size = samples.images, samples.image_size
+    def __init__(self, samples: Samples, size: int = 0) -> None:
+        self.images, self.size = samples.images, size or samples.image_size
 
     def render(self, layout: Layout) -> Tensor:
         """(B, 3, S, S) in [0, 1], channels-last."""
@@ -60,9 +61,9 @@ class SceneRenderer:
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
         for scene, tiles in groupby(layout.tiles, key=itemgetter(0)):
             canvas.fill(GREY)
-            for _, index, x, y in tiles:
+            for _, index, *place in tiles:
                 pixels = self.images[index]
-                on_canvas, visible = _overlap(x, y, pixels.shape[1], pixels.shape[0], side)
+                on_canvas, visible = _overlap(place, pixels.shape[1], pixels.shape[0])
                 canvas[on_canvas] = pixels[visible]
             warp = canvas, inverse[scene], (size, size), scenes[scene], flags
             cv2.warpAffine(*warp, borderValue=(GREY,) * 3)
@@ -72,10 +73,10 @@ class SceneRenderer:
 class BatchRenderer:
     """For a GPU: the whole batch in a few kernels."""
 
-    def __init__(self, samples: Samples, device: torch.device) -> None:
-        self.images, self.size, self.device = samples.images, samples.image_size, device
+    def __init__(self, samples: Samples, device: torch.device, size: int = 0) -> None:
+        self.images, self.size, self.device = samples.images, size or samples.image_size, device
         self.resident = device.type == "cpu" or _fits(samples.images, device)
-        self.pixels = cache(self._load) if self.resident else self._load
+        self._resident = cache(lambda index: self._load(self.images[index]))
         self.is_grey = cache(self._is_grey)
         self.steps = torch.arange(self.size, device=device)[:, None] + 0.5
 
@@ -83,8 +84,8 @@ class BatchRenderer:
         image = self.images[index]
         return all(np.array_equal(image[..., 0], image[..., channel]) for channel in (1, 2))
 
-    def _load(self, index: int) -> Tensor:
-        pixels = _tensor(self.images[index])
+    def _load(self, image: Image) -> Tensor:
+        pixels = _tensor(image)
         if self.device.type == "cpu":
             return pixels
         return pixels.pin_memory().to(self.device, non_blocking=True)
@@ -97,10 +98,13 @@ class BatchRenderer:
             (scenes, side, side, channels), GREY, dtype=torch.uint8, device=self.device
         )
         canvas = canvas.permute(0, 3, 1, 2)
-        for scene, index, x, y in layout.tiles:
-            pixels = self.pixels(index)
-            on_canvas, visible = _overlap(x, y, pixels.shape[2], pixels.shape[1], side)
-            canvas[scene, :, *on_canvas] = pixels[:channels, *visible]
+        for scene, index, *place in layout.tiles:
+            image = self.images[index]
+            on_canvas, visible = _overlap(place, image.shape[1], image.shape[0])
+            if self.resident:
+                canvas[scene, :, *on_canvas] = self._resident(index)[:channels, *visible]
+            elif (part := image[visible]).size:  # A crop is a small part of its image.
+                canvas[scene, :, *on_canvas] = self._load(np.ascontiguousarray(part))[:channels]
 
         # grid_sample takes canvas positions scaled to [−1, 1], and pads with zero, here grey.
         inverse = np.linalg.inv(layout.matrices)[:, :2] / self.size - [0, 0, 1]

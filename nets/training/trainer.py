@@ -63,9 +63,12 @@ class Trainer:
         self.epoch = self.updates = 0
         _prepare(device, train.deterministic)
 
-        self.composer = Composer(samples, config.augment)
-        on_cpu = device.type == "cpu"
-        self.renderer = SceneRenderer(samples) if on_cpu else BatchRenderer(samples, device)
+        self.composer = Composer(samples, config.augment, train)
+        self.renderer = (
+            SceneRenderer(samples, train.input_size)
+            if device.type == "cpu"
+            else BatchRenderer(samples, device, train.input_size)
+        )
         self.schedule = Schedule(train, len(samples.images))
         self.start: Start | None = None
         self.model = self._initial_model(samples, starting_weights, code).to(device).train()
@@ -104,13 +107,14 @@ class Trainer:
     def _losses(self, samples: Samples, code: Code | None) -> tuple[BoxLoss, Criterion]:
         """The box loss, which may have state, and the whole loss that it is part of."""
         config, sizes = self.config.loss, np.sqrt(self._box_sizes(samples).prod(1))
+        side = self.config.train.input_size
         if not isinstance(self.model, Yolo):
-            return BoxLoss(), self.model.criterion(config)
+            return BoxLoss(), self.model.criterion(config, side=side)
         batches = self.config.train.epochs * self.schedule.batches_per_epoch
-        run = Run(samples.image_size, float(sizes.mean()) if sizes.any() else 1.0, batches)
+        run = Run(side, float(sizes.mean()) if sizes.any() else 1.0, batches)
         with seeded(self.seed, "loss.box"):
             box = box_loss(config, run, code or loss_code(config)).to(self.device)
-        return box, self.model.criterion(config, box)
+        return box, self.model.criterion(config, box, side=side)
 
     def _optimizers(self) -> dict[str, torch.optim.Optimizer]:
         """By their names in a checkpoint."""
@@ -148,7 +152,7 @@ class Trainer:
         self.passes = self._passes(compiled=False, eager=True)
 
     def _passes(self, compiled: bool, eager: bool = False) -> EagerPass | GraphedPass:
-        size = self.config.train.image_size
+        size = self.config.train.input_size
         images = torch.zeros(self.micro_batch, size, size, 3, device=self.device)
         images = images.permute(0, 3, 1, 2).to(DTYPES[self.precision])
         model: Network = self.model
@@ -176,7 +180,7 @@ class Trainer:
 
     def micro_batches(self, epoch: int) -> np.ndarray:
         """Image indices (batches, micro-batches, images). The last batch is topped up."""
-        order = np.random.default_rng([self.seed, epoch, 0]).permutation(len(self.composer.shapes))
+        order = self.composer.sampler.epoch(np.random.default_rng([self.seed, epoch, 0]))
         per_batch = self.config.train.batch // self.micro_batch
         return np.resize(order, (self.schedule.batches_per_epoch, per_batch, self.micro_batch))
 
@@ -229,7 +233,8 @@ class Trainer:
 
         assert isinstance(self.model, Yolo)
         # With a copy of the box loss, whose state must start as it does in every other variant.
-        criterion = self.model.criterion(self.config.loss, copy.deepcopy(self.box_loss))
+        box, side = copy.deepcopy(self.box_loss), self.config.train.input_size
+        criterion = self.model.criterion(self.config.loss, box, side=side)
         adaptation.adapt(start, batches(), criterion, self.precision, steps)
         if self.workers > 1:
             dist.broadcast(self.state.values, 0)

@@ -11,10 +11,14 @@ import numpy as np
 
 from orchestrator.analysis.effects import Effect, effects
 from orchestrator.analysis.grid import Grid
-from orchestrator.analysis.measures import Scale
+from orchestrator.analysis.measures import Scale, is_fraction
 from orchestrator.analysis.seeds import next_round
 from orchestrator.analysis.verdicts import Comparison, contenders, judge
+from orchestrator.datasets.parts import grouped
 from orchestrator.study.record import Metric, Study, Trial, Variant
+
+LEAST_MAP50 = 0.05
+"""Below this, a score says more about when a detector starts to learn than about how well."""
 
 
 @dataclass(frozen=True)
@@ -120,6 +124,10 @@ class Findings:
         self.deciding_label = f"{self.views} {self.label}".lstrip()
         self._scales: dict[str, Scale] = {}
         self.comparisons = judge(self.grid) if study.baseline else []
+        self.too_low = _too_low(study) if self.comparisons else None
+        """The best variant's mAP50, if that is too low for any verdict."""
+        if self.too_low is not None:
+            self.comparisons = [comparison.withheld() for comparison in self.comparisons]
         compared = {comparison.variant: comparison for comparison in self.comparisons}
         variants = {variant.name: variant for variant in study.variants}
         trials = defaultdict(list)
@@ -138,6 +146,10 @@ class Findings:
                 standing = Standing(variants[name], own, finished, missing, comparison, baseline)
                 self.standings.append(replace(standing, stranded=len(scored) - len(finished)))
         self.scale = self.scale_of(study.metric)
+
+    @property
+    def has_verdicts(self) -> bool:
+        return bool(self.comparisons) and self.too_low is None
 
     def scored(self, trial: Trial) -> bool:
         """Where nothing is ranked, a trial counts without the study's metric too."""
@@ -242,7 +254,7 @@ class Findings:
     @cached_property
     def effects(self) -> list[Effect]:
         """An interval wider than the metric's range says nothing, and is left out."""
-        found = effects(self.study, self.grid) if self.comparisons else []
+        found = effects(self.study, self.grid) if self.has_verdicts else []
         wide = [each.high - each.low > self.grid.span for each in found]
         blank = partial(replace, low=-inf, high=inf, verdict="unclear")
         return [blank(each) if useless else each for each, useless in zip(found, wide, strict=True)]
@@ -267,6 +279,16 @@ class Findings:
     def unfinished(self) -> bool:
         """It is still running, or was interrupted. To use up its hours is to finish."""
         return bool(self.waiting or (not self.study.out_of_time and next_round(self.study)))
+
+
+def _too_low(study: Study) -> float | None:
+    """Only for a study of accuracy: a time or a loss can be compared at any mAP."""
+    if not (study.validation_sets and is_fraction(study.metric)):
+        return None
+    scored = (t for t in study.trials if t.stage == "compare" and t.status == "finished")
+    by_variant = grouped((t for t in scored if "map50" in t.metrics), lambda t: t.variant)
+    means = [fmean(t.metrics["map50"] for t in own) for own in by_variant.values()]
+    return max(means) if means and max(means) < LEAST_MAP50 else None
 
 
 def champion(study: Study) -> Trial | None:

@@ -2,8 +2,9 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -80,58 +81,72 @@ class _Weights:
         return np.append(scores[0], self._factor * (others - others.sum() / max(len(others), 1)))
 
 
+def _weights(validation: Validation, *, replicated: bool) -> dict[str, _Weights]:
+    """Of the `WHOLE` split, and of each slice under `set/<name>`."""
+    sets = {WHOLE: None} | {f"set/{name}": images for name, images in validation.slices.items()}
+    count = len(validation.part)
+    return {name: _Weights(count, images, replicated=replicated) for name, images in sets.items()}
+
+
 def _measure(
     evidence: Evidence, trial: Trial, validation: Validation, views: list[Path]
 ) -> Profile:
     """Values are means over the views. Replicates and errors are those of the standard view."""
     study, truth = evidence.study, validation.part.truth
     count, found, curves = len(validation.part), defaultdict(list), []
-    for number, path in enumerate(views[: max(MOST_IMAGES // count, 1)]):
-        matches = Matches.load(path)
-        replicated = not (number or study.folds)  # Folds take the place of replicates.
-        for name, values in _parts(matches, validation, split_metric(study), replicated):
+    matches, weights = None, partial(_weights, validation)
+    once = weights(replicated=False)
+    for path in views[: max(MOST_IMAGES // count, 1)]:
+        replicated = not (matches or study.folds)  # Folds take the place of replicates.
+        matches = Matches.load(path, same_targets=matches)
+        own = weights(replicated=True) if replicated else once
+        by_class = dict(matches.precision_curves(View.ALL, own[WHOLE].counts))
+        for name, values in _parts(matches, by_class, truth.classes, split_metric(study), own):
             found[name].append(values)
-        by_class = [curve[0, 0] for _, curve in matches.precision_curves(View.ALL, matches.once)]
-        curves.append(np.mean(by_class, 0) if by_class else np.nan * RECALLS)
+        at_half = [curve[0, 0] for curve in by_class.values()]
+        curves.append(np.mean(at_half, 0) if at_half else np.nan * RECALLS)
     parts = {
         name: np.append(np.mean([values[0] for values in each]), each[0][1:])
         for name, each in found.items()
         if np.isfinite(each[0][0])
     }
     if (detections := evidence.detections(trial)) is not None:
-        weights = _Weights(count, None, replicated=not study.folds)
-        costs = find_errors(truth, detections).costs(weights.counts)
+        whole = _Weights(count, None, replicated=not study.folds)
+        costs = find_errors(truth, detections).costs(whole.counts)
         for kind, values in zip(KINDS, costs.T, strict=True):
-            parts[f"error/{kind}"] = weights.summed_up(values)
+            parts[f"error/{kind}"] = whole.summed_up(values)
     return Profile(parts, np.mean(curves, 0))
 
 
 def _parts(
-    matches: Matches, validation: Validation, metric: str, replicated: bool
+    matches: Matches,
+    curves: dict[int, NDArray],
+    classes: Sequence[str],
+    metric: str,
+    weights: dict[str, _Weights],
 ) -> Iterator[tuple[str, NDArray]]:
-    """NaN where there is nothing to find."""
+    """NaN where there is nothing to find. `curves` are each class's, over objects of all sizes."""
     view, ious = AVERAGE_PRECISIONS[metric]
-    weights = _Weights(matches.images, None, replicated=replicated)
-    counts, summed_up = weights.counts, weights.summed_up
-    whole = matches.average_precisions(view, counts)
+    counts, summed_up = weights[WHOLE].counts, weights[WHOLE].summed_up
+    whole = matches.average_precisions(view, counts, curves if view == View.ALL else None)
     yield WHOLE, summed_up(class_mean(whole[:, ious].mean(1)))
-    for label, name in enumerate(validation.part.truth.classes):
+    for label, name in enumerate(classes):
         yield f"class/{name}/{metric}", summed_up(whole[:, ious, label].mean(1))
     for iou in SHOWN_IOUS:
         yield f"iou/{iou:.2f}", summed_up(class_mean(whole[:, np.abs(IOUS - iou).argmin()]))
+    sure = matches.step >= np.searchsorted(CONFIDENCES, matches.best_f1(matches.once)[2][0])
     for size, band in SIZES.items():
-        yield f"found/{size}", summed_up(_found(matches, band, counts))
+        yield f"found/{size}", summed_up(_found(matches, sure, band, counts))
     for size, band in SIZES.items():
         yield f"map_{size}", summed_up(class_mean(matches.average_precisions(band, counts).mean(1)))
-    for name, images in validation.slices.items():
-        own = _Weights(matches.images, images, replicated=replicated)
-        yield f"set/{name}/{metric}", own.summed_up(matches.resampled(metric, own.counts))
+    for name, own in weights.items():
+        if name != WHOLE:
+            yield f"{name}/{metric}", own.summed_up(matches.resampled(metric, own.counts))
 
 
-def _found(matches: Matches, band: View, counts: NDArray) -> NDArray:
-    """(R,) the share of objects that are found at IoU 0.5 and the best-F1 confidence."""
-    step = np.searchsorted(CONFIDENCES, matches.best_f1(matches.once)[2][0])
-    hit = (matches.hits[band] & 1).astype(bool) & (matches.step >= step)
+def _found(matches: Matches, sure: NDArray, band: View, counts: NDArray) -> NDArray:
+    """(R,) the share of objects that the `sure` detections find at IoU 0.5."""
+    hit = (matches.hits[band] & 1).astype(bool) & sure
     found, wanted = matches.image[hit], matches.target_image[matches.wanted[band]]
     with np.errstate(invalid="ignore"):
         return counts.take(found, 1).sum(1) / counts.take(wanted, 1).sum(1)

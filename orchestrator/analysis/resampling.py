@@ -6,6 +6,7 @@ class stays in the mean. The cost is that of `REPLICATES` scorings.
 """
 
 from collections.abc import Sequence
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +24,8 @@ REPLICATES = 32
 """A power of two."""
 MOST_IMAGES = 4000
 """In all views together. A larger set uses fewer views, which can only widen an interval."""
+# Columns of a Hadamard matrix: any two blocks are raised together as often as apart.
+_SIGNS = reduce(np.kron, [np.array([[1, 1], [1, -1]])] * (REPLICATES.bit_length() - 1))
 
 
 def replicates(matches: Matches, metric: str, images: NDArray | None = None) -> NDArray:
@@ -41,12 +44,8 @@ def weightings(count: int, images: NDArray | None = None) -> tuple[NDArray, floa
     blocks = min(REPLICATES - 1, len(images))
     # Neighbours share a block, since frames of a video or tiles of a scene follow each other.
     block = np.arange(len(images)) * blocks // len(images)
-    # Columns of a Hadamard matrix: any two blocks are raised together as often as apart.
-    signs = np.ones((1, 1), int)
-    while len(signs) < REPLICATES:
-        signs = np.kron([[1, 1], [1, -1]], signs)
     counts = np.zeros((REPLICATES, count), np.int32)
-    counts[:, images] = 2 + signs[:, 1 + block]
+    counts[:, images] = 2 + _SIGNS[:, 1 + block]
     unbiased = blocks / max(blocks - 1, 1) * (REPLICATES - 1) / REPLICATES
     return counts, 2 * np.sqrt(unbiased)
 

@@ -58,7 +58,7 @@ def steps(findings: Findings) -> list[Step]:
     A step from the baseline is that comparison. The others' intervals hold together.
     """
     study, grid, rows = findings.study, findings.grid, in_order(findings)
-    if study.search or not findings.comparisons:
+    if study.search or not findings.has_verdicts:
         return []
     before = _predecessors(study, [standing.variant for standing in rows])
     if set(before.values()) <= {rows[0].name}:

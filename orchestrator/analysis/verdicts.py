@@ -66,6 +66,15 @@ class Comparison:
     look: int
     """The look, from 0, that the interval belongs to."""
     note: str
+    judged: bool = True
+    """False where the scores are too low for a verdict to mean anything."""
+
+    def withheld(self) -> "Comparison":
+        """With its interval, but no verdict and nothing that would settle it."""
+        blank = {"equivalent": False, "settled": False, "needs_images": False, "dropped": False}
+        return replace(
+            self, verdict="unclear", judged=False, seeds_needed=None, resolves=None, **blank
+        )
 
 
 SCHEMA = pa.schema(

@@ -17,6 +17,7 @@ from orchestrator.datasets.problems import Problem
 from orchestrator.datasets.selection import Selection
 from orchestrator.datasets.simulated import simulate
 from orchestrator.datasets.splits import Split, deal, fold_shares, folds_of
+from orchestrator.datasets.strata import stratified_order
 
 _FILE_KEYS = ("format", "names", "subset", "resplit", "split_seed", "groups")
 Parts = dict[str, Part]
@@ -126,6 +127,8 @@ def survey(options: DataOptions, cache: Path, progress: bool = False) -> Survey:
     for name, (other, indices) in extras.items():
         key = f"data.extra.{name}.classes"
         part = other.everything.take(indices)
+        if len(part := _sample(part, options.max_held_out)) < len(indices):
+            notes.append(f"Extra set {name}: a sample of its {len(indices):,} images is used.")
         others[name] = map_classes(part, classes, options.extra[name].classes, key)
         problems += other.problems
         notes += [f"Extra set {name}: {note}" for note in other.notes]
@@ -134,8 +137,12 @@ def survey(options: DataOptions, cache: Path, progress: bool = False) -> Survey:
             f"{len(part.truth.boxes)} boxes in this dataset's classes."
         )
     ways = [splits | {s: splits["train"].view(fold[s]) for s in fold} for fold in folds]
-    parts = [(each, _sliced(each, slices) | others) for each in ways or [splits]]
+    unlimited = ways or [splits]
+    limited = [_limited(each, options) for each in unlimited]
+    ways, full = limited if folds else [], unlimited[0]
+    parts = [(each, _sliced(each, slices) | others) for each in limited]
     splits, sets = parts[0]
+    notes = notes + _limit_notes(full, splits, _sliced(full, slices).keys() - sets.keys())
     for number, each in enumerate(ways or [splits]):
         notes = notes + absent_classes(each, f" of fold {number}" if folds else "")
     report = {
@@ -157,6 +164,29 @@ def survey(options: DataOptions, cache: Path, progress: bool = False) -> Survey:
         "format": format_name,
     }
     return Survey(splits=splits, sets=sets, folds=parts if folds else [], whole=whole, audit=report)
+
+
+def _sample(part: Part, most: int | None) -> Part:
+    if most is None or len(part) <= most:
+        return part
+    return part.take(np.sort(stratified_order(part.truth, 0)[:most]))
+
+
+def _limited(splits: Parts, options: DataOptions) -> Parts:
+    return {
+        name: _sample(part, options.max_train if name == "train" else options.max_held_out)
+        for name, part in splits.items()
+    }
+
+
+def _limit_notes(full: Parts, used: Parts, lost_slices: set[str]) -> list[str]:
+    notes = [
+        f"Uses {len(part):,} of the {len(full[name]):,} images in {name}, as "
+        f"data.max_{'train' if name == 'train' else 'held_out'} allows."
+        for name, part in used.items()
+        if len(part) < len(full[name])
+    ]
+    return notes + [f"Slice {name} has none of those images." for name in sorted(lost_slices)]
 
 
 def _simulated(counts: dict[str, int], options: DataOptions) -> tuple[Parts, set[str], list[Split]]:

@@ -11,6 +11,8 @@ SPLITS = ("train", "val", "test")
 MAX_FOLDS = 50
 FRACTION_KEYS = ("data.fraction", "data.fraction_seed", "data.equal_updates")
 """The only `data.*` keys that may differ between the variants of a study."""
+QUICK_DATA = {"data.max_train": 2000, "data.max_held_out": 400}
+"""With these, a quick run takes about as long on a dataset of any size."""
 
 
 def _listed(value: object) -> object:
@@ -69,6 +71,10 @@ class DataOptions(Section):
     """Drop training images that copy or overlap held-out ones, only equal files, or none."""
     subset: Files = ()
     """List files naming the images to use. A given split that they never name stays whole."""
+    max_train: int | None = Field(default=None, ge=2)
+    """Train on at most this many images: a fixed sample in which each class has its share."""
+    max_held_out: int | None = Field(default=None, ge=1)
+    """Likewise for the validation split, the test split and each extra set."""
     resplit: bool = False
     """Ignore the dataset's own splits and make a 7:2:1 split."""
     split_seed: int = Field(default=0, ge=0)

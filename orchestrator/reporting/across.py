@@ -23,6 +23,7 @@ OUTCOMES = {
     "equivalent": "equivalent",
     "worse": "worse",
     "unclear": "unclear",
+    "unjudged": "too weak to compare",
 }
 
 
@@ -65,7 +66,8 @@ class Across:
 
     def answer(self) -> list[str]:
         """Sentences, of which the first can stand alone."""
-        if not any(self.champions.values()):
+        unjudged = all(each.too_low is not None for each in self.findings.values())
+        if unjudged or not any(self.champions.values()):
             return answer(self.first)  # It says why there is none.
         if len(self.variants) < 2:
             own = (f"On {name}: {answer(f)[0]}" for name, f in self.findings.items())
@@ -93,7 +95,8 @@ class Across:
             if self._differs(rivals[0]):
                 return f"The answer depends on the dataset: {claim}, and not on {listing(against)}."
             return f"{claim}, and makes no difference that matters on {listing(against)}."
-        return f"{claim}, but it is unclear on {listing(best['unclear'])}."
+        unclear = best.get("unclear", []) + best.get("unjudged", [])
+        return f"{claim}, but it is unclear on {listing(unclear)}."
 
     def _differs(self, variant: str) -> bool:
         """Two verdicts can differ by chance. Two intervals that do not overlap are evidence."""
@@ -155,6 +158,8 @@ class Across:
 def _outcome(found: Comparison | None) -> str:
     if found is None:
         return "unclear"
+    if not found.judged:
+        return "unjudged"
     return "equivalent" if found.verdict == "unclear" and found.equivalent else found.verdict
 
 

@@ -48,6 +48,8 @@ def advice(*parts: Findings) -> Advice:
     if any(study.out_of_time and not study.seeds for study in studies):
         fix = "The work so far is kept. Give it more hours, or run it again to go on"
         return Advice([fix + (":" if again else ".")], again)
+    if all(each.too_low is not None for each in parts):
+        return Advice(["Train for longer, at a larger size, or from pretrained weights."])
     sentences = [*_choice(findings), *_limits(findings)] if len(parts) == 1 else []
     if not (way := together([way for each in parts if (way := settling(each))])):
         return Advice(sentences)

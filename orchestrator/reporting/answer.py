@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from math import isfinite
 
-from orchestrator.analysis.findings import Findings, Standing
+from orchestrator.analysis.findings import LEAST_MAP50, Findings, Standing
 from orchestrator.analysis.held_out import held_out
 from orchestrator.analysis.verdicts import Comparison
 from orchestrator.reporting.bounds import gains, largest_gain, statement
@@ -22,6 +22,12 @@ def answer(findings: Findings) -> list[str]:
         return [f"{done:,} of {plural(len(study.counted), 'trial')} finished."]
     if best is None:
         return [_no_answer(findings)]
+    if findings.too_low is not None:
+        return [
+            "No answer: the models learned too little to be compared.",
+            f"The best variant scores {100 * findings.too_low:.1f} mAP50, and verdicts need "
+            f"at least {100 * LEAST_MAP50:g}.",
+        ]
     if not findings.comparisons:
         lines = [f"{best.name} scores {_score(findings, best)}, over {plural(best.seeds, 'seed')}."]
     else:

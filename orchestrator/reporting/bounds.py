@@ -30,6 +30,8 @@ def gains(findings: Findings, amount: float, limit: str = "") -> str:
 def statement(findings: Findings, found: Comparison) -> str:
     """To follow the variant's name."""
     sign, most = findings.grid.rule.sign, largest_gain(findings, found)
+    if not found.judged:
+        return "learned too little to be compared"
     if found.equivalent:
         return "makes no difference that matters"
     if found.verdict != "unclear":

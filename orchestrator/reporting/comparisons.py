@@ -112,7 +112,7 @@ def settling(findings: Findings) -> Table | None:
         "Variant": [Cell(each.variant) for each in found],
         "Against the baseline, it": [Cell(statement(findings, c), style="words") for c in found],
     }
-    caption, bounded = [], any(isfinite(each.low) for each in found)
+    caption, bounded = [], any(each.judged and isfinite(each.low) for each in found)
     if any(needs):
         columns["A clear verdict would take"] = [Cell(text) for text in needs]
         caption.append("The seeds needed are a rough guide, and include those that have run.")

@@ -97,6 +97,8 @@ def verdict_cell(row: Comparison | Effect | Step | None) -> Cell:
         return Cell("baseline", style="baseline")
     if isinstance(row, Effect):
         return Cell(row.verdict, style=row.verdict)
+    if isinstance(row, Comparison) and not row.judged:
+        return Cell("no verdict", style=row.verdict)
     text: str = row.verdict
     if row.equivalent:
         text = "equivalent" if row.verdict == "unclear" else f"{row.verdict} ≈"

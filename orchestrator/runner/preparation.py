@@ -25,6 +25,7 @@ class Preparation:
     def __init__(self, plan: Plan, session: Session) -> None:
         self.plan, self.session, self.dataset = plan, session, session.context.dataset
         hardware, workspace = session.cluster.hardware, session.context.workspace
+        self._chosen = plan.suit(self.dataset)
         self.trainer = Trainers(plan, self.dataset, hardware, workspace)
         self.grid = variants.grid(self.trainer)
         # The extremes of a search are built too: to fail early, and to size the placement.
@@ -67,6 +68,7 @@ class Preparation:
             own = isinstance(self.plan.base, OpenSettings)
             what = "" if own else ": a small model and a short schedule"
             yield f"Quick settings{what}, for a first look."
+            yield from self._chosen
         yield from self.dataset.notes
         has_epochs = all("equal_updates" not in t.refused for t in self.trainer.by_kind.values())
         equal = any(each.record.settings.get("data.equal_updates") for each in self.grid)

@@ -12,13 +12,14 @@ from typing import Any, TypeVar
 from pydantic import JsonValue
 
 from nets.errors import InputError
+from orchestrator.datasets.parts import Dataset
 from orchestrator.study.checks import check_dataset, check_effects, check_levels, check_ownership
 from orchestrator.study.dimensions import check_dimensions, substitute, typed, variables_in
 from orchestrator.study.file import StudyFile
 from orchestrator.study.layers import Layer, combine
 from orchestrator.study.record import Direction
 from orchestrator.study.schema import MAX_SEEDS, MAX_TRIALS, NAME, NAME_RULE, SearchSection
-from orchestrator.study.settings import Settings
+from orchestrator.study.settings import VARIED, Settings
 from orchestrator.study.stack import Stack
 
 Made = TypeVar("Made")
@@ -97,6 +98,23 @@ class Plan:
         check_dataset(first, self.base.data.path, source)
         names = [] if dataset else self.datasets
         self.by_dataset = {name: Plan(file, overrides, name) for name in names}
+
+    def suit(self, dataset: Dataset) -> Sequence[str]:
+        """Let a quick run choose its settings from the data. Returns what it chose, and why.
+
+        The demo's were chosen for its scenes. Several trainers keep theirs, which match.
+        """
+        if self.demo or not self.quick or len(self.kinds) > 1:
+            return ()
+        stack = self._stacks[self.kind]
+        varied = [*(layer for _, layer in stack.varied()), self._sampled(stack, self.options())]
+        replaced = stack.schema.quick(stack.settings.keys)
+        own = {key: value for key, value in stack.settings.keys.items() if key not in replaced}
+        own |= {**stack.quick.keys, **stack.dataset.keys, **stack.given.keys}
+        own |= {key: VARIED for layer in varied for key in layer.keys}
+        stack.choice = stack.schema.quick_on(dataset, own)
+        self.base = self.settings(self.baseline)
+        return stack.choice.reasons
 
     def once(self, key: Hashable, make: Callable[[], Made]) -> Made:
         """What `make` gave when this run of the study first asked for it under that key.

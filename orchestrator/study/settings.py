@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 from pydantic import BaseModel, JsonValue
 from pydantic.fields import FieldInfo
@@ -10,6 +10,7 @@ from pydantic.fields import FieldInfo
 from nets.config import Section, nested
 from nets.errors import nearest
 from orchestrator.datasets.options import DataOptions
+from orchestrator.datasets.parts import Dataset
 from orchestrator.study.schema import Resources
 
 SHARED = ("data.", "resources.")
@@ -18,6 +19,18 @@ RESERVED = (*SHARED, "trainer.")
 """No setting of the user's own can start with these."""
 NAMED = ("data.slices.", "data.extra.")
 """Keys below these are the user's own names."""
+
+
+VARIED: Any = object()
+"""Stands for the value of a key that differs between the variants."""
+
+
+class Choice(NamedTuple):
+    """What a quick run takes from its dataset."""
+
+    keys: Mapping[str, Any] = {}
+    reasons: Sequence[str] = ()
+    """Sentences that say what was chosen, and why."""
 
 
 class Settings(Section):
@@ -77,6 +90,11 @@ class Settings(Section):
     def quick(cls, given: Mapping[str, Any]) -> dict[str, Any]:
         """The keys that make a quick run of a file whose `settings` are `given`."""
         return {"resources.workers": 1}
+
+    @classmethod
+    def quick_on(cls, dataset: Dataset, own: Mapping[str, Any]) -> Choice:
+        """What replaces some of `quick` on this dataset. The user's `own` keys will win over it."""
+        return Choice()
 
     @classmethod
     def complete(cls, keys: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -9,6 +9,7 @@ from pydantic import JsonValue
 from nets.errors import InputError
 from orchestrator.study.file import StudyFile
 from orchestrator.study.layers import Layer, assignments
+from orchestrator.study.settings import Choice
 
 
 class Stack:
@@ -25,6 +26,7 @@ class Stack:
         self.trainer = self.layer("trainer", options)
         self.settings = self.layer("settings", space.settings)
         self.quick = self.layer("quick", space.quick.model_extra or {})
+        self.choice = Choice()
         self.dataset = self.layer(f"datasets.{dataset}", space.datasets.get(dataset, {}))
         for layer in (self.trainer, self.settings, self.quick, self.dataset, self.given):
             layer.check()
@@ -57,7 +59,8 @@ class Stack:
 
     def common(self, quick: bool) -> list[Layer]:
         """The layers under every variant's own."""
-        small = Layer(self.schema, "the quick settings", self.schema.quick(self.settings.keys))
+        keys = {**self.schema.quick(self.settings.keys), **self.choice.keys}
+        small = Layer(self.schema, "the quick settings", keys)
         adjustments = [small, self.quick] if quick else []
         return [self.trainer, self.settings, *adjustments, self.dataset, self.given]
 

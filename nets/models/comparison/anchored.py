@@ -61,8 +61,8 @@ class AnchoredDetector(Detector):
     def anchor_boxes(self, size: tuple[int, int], device: torch.device) -> Tensor:
         return torch.cat(self.anchor_levels(size, device))
 
-    def criterion(self, config: LossConfig) -> Criterion:
-        size = (self.spec.image_size, self.spec.image_size)
+    def criterion(self, config: LossConfig, *, side: int = 0) -> Criterion:
+        side = side or self.spec.image_size
 
         def terms(outputs: Sequence[Tensor], targets: Targets) -> dict[str, Tensor]:
             device = outputs[0].device
@@ -70,7 +70,7 @@ class AnchoredDetector(Detector):
             boxes = upload(targets.boxes, device).split(counts)
             labels = upload(targets.labels + self.first_label, device).split(counts)
             by_image = [{"boxes": b, "labels": c} for b, c in zip(boxes, labels, strict=True)]
-            return self.loss(outputs, by_image, size)
+            return self.loss(outputs, by_image, (side, side))
 
         return terms
 

@@ -82,6 +82,10 @@ def _detector_parts(config: DetectorConfig) -> Iterator[tuple[str, Probe]]:
         yield "average by reach", training.average_by_reach
     yield "resizing", training.resizing
     yield "augmentation", training.augmentation
+    if train.crops:
+        yield "crops", training.crops
+    if train.rare_classes:
+        yield "rare classes", training.rare_classes
     for key in NOISES:
         if getattr(config.augment, key):
             yield f"noise {key}", partial(training.noise, key)
@@ -143,7 +147,7 @@ def built_in_parts() -> dict[str, Probe]:
         *({"loss": {"assignment": kind}} for kind in choices(LossConfig, "assignment")),
         *({"loss": {"box": kind}} for kind in built_in_losses()),
         {"loss": {"focal_gamma": 2}},
-        {"train": {"ema_reach": 1}},
+        {"train": {"ema_reach": 1, "crop": 32, "rare_classes": 1}},
         *(
             {"train": {"optimizer": kind, "cooldown": cooldown}}
             for kind in choices(TrainConfig, "optimizer")

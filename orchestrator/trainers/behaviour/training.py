@@ -187,6 +187,28 @@ def augmentation() -> Fingerprint:
     }
 
 
+def crops() -> Fingerprint:
+    trainer = _trainer(crop=SIDE // 2, crop_objects=0.7)
+    batches = [trainer.augmented(np.arange(7), epoch, number) for epoch, number in np.ndindex(3, 2)]
+    return {
+        "boxes": summary((targets.boxes for _, targets in batches), FLOAT32),
+        "pixels": summary((images for images, _ in batches), PIXELS),
+    }
+
+
+def rare_classes() -> Fingerprint:
+    """The images and boxes that are drawn, where one class is rare and another very rare."""
+    samples, labels = _samples(), np.r_[0, 0, 1, [0] * 12, 2, 2, 2, [0] * 10]
+    samples = replace(samples, truth=replace(samples.truth, labels=labels))
+    composer = Composer(samples, AUGMENT, TrainConfig(image_size=SIDE, rare_classes=0.8))
+    rng, images = np.random.default_rng(0), np.arange(7).repeat(9)
+    return {
+        "order": summary([composer.sampler.epoch(rng)], FLOAT64),
+        "tiles": summary([composer.compose(np.arange(7), rng).tiles], FLOAT64),
+        "boxes": summary([composer.sampler.boxes(images, rng.random(len(images)))], FLOAT64),
+    }
+
+
 def _usable_boxes() -> np.ndarray:
     """What augmentation keeps of many boxes, some of them too small, too thin or mostly cut off."""
     samples, count = _samples(), 7 * 300

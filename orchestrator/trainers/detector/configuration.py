@@ -59,9 +59,14 @@ class DetectorConfiguration(Configuration):
         return self.identity().digest
 
     @property
+    def gflops(self) -> float:
+        """Of the forward pass on one training image, which may be a crop."""
+        return self.record.cost["gflops"] * self.settings.train.input_share
+
+    @property
     def pflop(self) -> float:
         """One trial's arithmetic. A backward pass costs two forward ones."""
-        return 3 * self.record.cost["gflops"] * self.images * self.epochs / 1e6
+        return 3 * self.gflops * self.images * self.epochs / 1e6
 
     def needs(self) -> Needs:
         train = self.settings.train
@@ -71,8 +76,9 @@ class DetectorConfiguration(Configuration):
             images,
             DTYPES[train.precision].itemsize,
             self.images if self.study.gpu else 0,
+            train.input_size,
         )
-        return Needs(memory, images * self.record.cost["gflops"])
+        return Needs(memory, images * self.gflops)
 
     def task(self, seed: int, until: int, costs: Sequence[str] = ()) -> DetectorTask:
         train, resources, identity = self.settings.train, self.settings.resources, self.identity()

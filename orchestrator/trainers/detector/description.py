@@ -35,6 +35,7 @@ PHRASES = {
     "train.epochs": "{} epochs",
     "train.batch": "batch {}",
     "train.image_size": "{}-pixel images",
+    "train.crop": "crops of {} pixels",
     "train.optimizer": "{}",
     "train.lr": "a learning rate of {}",
     "train.momentum": "momentum {}",
@@ -103,6 +104,13 @@ class DetectorDescription(Description):
             + f" (at least {batches:,} batches)" * bool(batches)
             + f", and {decay} to {100 * given['train.final_lr']:g}% of that."
         )
+        if crop := given.get("train.crop"):
+            yield (
+                f"It was trained on crops of {crop} pixels, {given['train.crop_objects']:.0%} of "
+                "them aimed at an object, and scored on whole images."
+            )
+        if power := given.get("train.rare_classes"):
+            yield f"Rare classes were drawn more often, by their rarity to the power {power:g}."
         if "loss.box" in given:
             yield f"Boxes were fitted with {self.choice('loss.box', given['loss.box'])}."
         used = [

@@ -14,9 +14,13 @@ from nets.hyperparameters import parse_hyperparameters
 from nets.modelfile import parse_model_file
 from nets.numerics import NUMERICS
 from nets.recipes import EMA_BY_STEPS, with_model_file, with_recipe
+from orchestrator.datasets.options import QUICK_DATA
+from orchestrator.datasets.parts import Dataset
 from orchestrator.study.identity import digest
+from orchestrator.study.settings import Choice
 from orchestrator.trainers.consingan.options import SIFID_KEYS
 from orchestrator.trainers.consingan.settings import GanSettings
+from orchestrator.trainers.detector.quick import choose
 
 QUICK = {
     "model.arch": "yolov7-tiny",
@@ -29,11 +33,15 @@ QUICK = {
     "train.batch": 16,
     "train.micro_batch": 16,
     "train.image_size": 160,
-    "train.validate_every": 2,
+    "train.crop": None,
+    "train.validate_every": 4,
 }
 NEUTRAL: dict[str, JsonValue] = {
     "train.cooldown": None,
     "train.ema_reach": None,
+    "train.crop": None,
+    "train.crop_objects": 0.75,
+    "train.rare_classes": 0.0,
     "model.config": None,
     "model.modules": {},
     "model.blocks": [],
@@ -88,11 +96,15 @@ class DetectorSettings(GanSettings, DetectorConfig):
 
     @classmethod
     def quick(cls, given: Mapping[str, Any]) -> dict[str, Any]:
-        keys = QUICK | super().quick(given)
+        keys = QUICK | QUICK_DATA | super().quick(given)
         # A study of another detector stays a study of that detector.
         if given.get("model.arch", YOLO_ARCHS[0]) not in YOLO_ARCHS or given.get("model.config"):
             del keys["model.arch"]
         return keys
+
+    @classmethod
+    def quick_on(cls, dataset: Dataset, own: Mapping[str, Any]) -> Choice:
+        return choose(dataset, own)
 
     def replaced(self) -> list[str]:
         return [place for place, _ in self.model.replacements()]
@@ -104,6 +116,8 @@ class DetectorSettings(GanSettings, DetectorConfig):
         idle += _FREE_GAINS if model.anchored else _ANCHOR_KEYS
         if self.train.ema_reach:
             idle += EMA_BY_STEPS
+        if not self.train.crops:
+            idle.append("train.crop")
         if model.config:
             idle.append("model.arch")
         if not (modules := model.used_modules()):
@@ -149,6 +163,8 @@ class DetectorSettings(GanSettings, DetectorConfig):
             fix = f"The anchor-free head's gains are {', '.join(_FREE_GAINS)}"
             idle |= {key: fix for key in _ANCHOR_GAINS if key in idle}
         idle |= {key: "Set train.ema_reach to null" for key in EMA_BY_STEPS if key in idle}
+        fix = "Set train.crop below train.image_size"
+        idle |= {key: fix for key in idle if key.startswith("train.crop")}
         # These choose the values of other keys, or act on a study's GANs and not on a detector.
         indirect = {"train.recipe", "synthetic.images"}
         if any(each.synthetic.wanted for each in variants):

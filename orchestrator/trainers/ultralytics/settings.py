@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from nets.evaluation.names import METRICS
+from orchestrator.datasets.options import QUICK_DATA
 from orchestrator.trainers.programs.settings import ProgramSettings
 
 FILES = ("model", "pretrained")
@@ -31,4 +32,4 @@ class UltralyticsSettings(ProgramSettings):
 
     @classmethod
     def quick(cls, given: Mapping[str, Any]) -> dict[str, Any]:
-        return QUICK | super().quick(given)
+        return QUICK | QUICK_DATA | super().quick(given)
