@@ -2,7 +2,7 @@
 name: crippled
 question: Is a real loss told apart from a change that does not matter?
 seeds: 5
-quick: {seeds: 5, train.recipe: short}
+quick: {seeds: 5, train.recipe: short, train.image_size: 160, train.epochs: 16}
 factors:
   change:
     none: {}

@@ -140,7 +140,8 @@ def key_page() -> str:
         _table(["Key", *(f"`{name}`" for name in RECIPES)], recipes),
         "## Quick settings",
         "For `--quick` and the demo. In `settings`, a `model.config` is kept, and so is a "
-        "`model.arch` that is not a YOLO.",
+        "`model.arch` that is not a YOLO. On your own data, the size, crops and length are "
+        "[chosen from it](quick.md).",
         _table(["Key", "Value"], [[f"`{key}`", _code(value)] for key, value in quick.items()]),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"

@@ -6,7 +6,7 @@ metric: map50_95
 seeds: 3
 max_seeds: 10                  # a variant stops as soon as it is settled
 paper_weights: yolov7.pt
-quick:                         # sized so that the demo takes about five minutes on two cores
+quick:                         # sized so that the demo takes under five minutes on two cores
   max_seeds: 4
   data.simulated.train: 224
 settings:

@@ -6,8 +6,6 @@ question: What do stride 4, space-to-depth and NWD each do for small objects, al
 metric: map50_95
 seeds: 5                       # the factors' effects use only these
 max_seeds: 10
-# A quick run is at 160 px, where small objects vanish. On real frames, add
-# --set train.image_size=416 --max-seeds 10.
 quick: {seeds: 2, max_seeds: 4}
 settings:
   model.arch: yolov7

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from orchestrator.analysis.contrasts import estimates, gains
-from orchestrator.analysis.grid import Grid
+from orchestrator.analysis.findings import Findings
 from orchestrator.analysis.verdicts import Verdict, verdict
 from orchestrator.datasets.parts import grouped
 from orchestrator.study.record import Study, Variant
@@ -41,9 +41,9 @@ class Curve:
     """From the fewest images to the most."""
 
 
-def curves(study: Study, grid: Grid) -> list[Curve]:
+def curves(findings: Findings) -> list[Curve]:
     """The points' intervals hold together, and so do the gains'."""
-    lines = _lines(study)
+    grid, lines = findings.grid, _lines(findings.study)
     if not lines:
         return []
     row = {name: index for index, name in enumerate(grid.variants)}
@@ -59,6 +59,8 @@ def curves(study: Study, grid: Grid) -> list[Curve]:
             low, high = max(low, 0), min(high, grid.span)
         gap = gaps[before.name, variant.name] if before else None
         gain = Gain(*gap, verdict(*gap[1:], grid.better)) if gap else None
+        if gain and findings.too_low is not None:
+            gain = replace(gain, verdict="unclear")
         return Point(variant.name, variant.images, mean, low, high, gain)
 
     return [Curve(name, list(map(point, [None, *line], line))) for name, line in lines.items()]

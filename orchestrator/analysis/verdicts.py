@@ -71,9 +71,9 @@ class Comparison:
 
     def withheld(self) -> "Comparison":
         """With its interval, but no verdict and nothing that would settle it."""
-        blank = {"equivalent": False, "settled": False, "needs_images": False, "dropped": False}
+        unsettled = replace(self, equivalent=False, settled=False, dropped=False, verdict="unclear")
         return replace(
-            self, verdict="unclear", judged=False, seeds_needed=None, resolves=None, **blank
+            unsettled, judged=False, needs_images=False, seeds_needed=None, resolves=None
         )
 
 

@@ -203,7 +203,8 @@ class Selection:
             file, other = self.gallery.files[leak.image], self.gallery.files[leak.original]
             message = f"{split} {leak.relation} {other}; {fate}"
             self.corpus.problems.append(Problem(leak.kind, file, None, message))
-            self.pairs.append({"kind": leak.kind, "split": split, "file": file, "of": other})
+            pair = {"kind": leak.kind, "split": split, "file": file, "of": other, "fate": fate}
+            self.pairs.append(pair)
 
     def _drop_leaks(self, held_out: Indices) -> None:
         """Drop the training images that repeat any of these."""

@@ -15,7 +15,7 @@ SPACING = 0.008
 
 
 def fraction_exhibits(findings: Findings) -> list[Exhibit]:
-    found = curves(findings.study, findings.grid)
+    found = curves(findings)
     scored = [curve for curve in found if any(isfinite(point.mean) for point in curve.points)]
     groups = (scored[start : start + len(STYLES)] for start in range(0, len(scored), len(STYLES)))
     return (

@@ -157,7 +157,7 @@ def summary_json(study: Study) -> dict[str, Any]:
         "steps": steps(findings),
         "view": study.view and study.view.model_dump(),
         "folds": study.folds or None,
-        "fractions": curves(study, findings.grid),
+        "fractions": curves(findings),
         "search": study.search and study.search.model_dump(),
         "rerun": study.rerun and study.rerun.lines,
         "parent_run_id": study.parent_run_id,

@@ -49,8 +49,8 @@ class Session:
         parts = {"train": dataset.train, "val": dataset.val, "test": dataset.test}
         splits = {n: Split(images=len(p), boxes=len(p.truth.labels)) for n, p in parts.items() if p}
         if "train" in splits and not dataset.folds:
-            copies = {p["file"] for p in dataset.audit.get("pairs", []) if p["split"] == "train"}
-            splits["train"].dropped = len(copies.difference(dataset.train.files))
+            pairs = dataset.audit.get("pairs", [])
+            splits["train"].dropped = len({p["file"] for p in pairs if p["fate"] == "dropped"})
         return Study(
             splits=splits,
             class_count=len(dataset.classes),

@@ -48,7 +48,11 @@ def check_ownership(stack: Stack, sampled: Layer, origin: str) -> None:
 
 
 def check_effects(
-    stacks: Iterable[tuple[Stack, Layer]], variants: list[Settings], *, quick: bool
+    stacks: Iterable[tuple[Stack, Layer]],
+    variants: list[Settings],
+    *,
+    quick: bool,
+    spared: Sequence[str],
 ) -> None:
     """Each trainer's stack comes with the keys that a search samples for it.
 
@@ -66,7 +70,7 @@ def check_effects(
             for key in layer.keys:
                 idle.setdefault((layer.origin, key), []).append(fixes.get(key))
     for (origin, key), advice in idle.items():
-        if all(advice):
+        if all(advice) and key not in spared:
             raise InputError(
                 f"{origin}: '{key}' has no effect on any variant of this study. {advice[0]}."
             )

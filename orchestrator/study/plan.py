@@ -70,6 +70,8 @@ class Plan:
         named = own or {**first.settings.keys, **first.given.keys}.get("data.path") is not None
         self.demo = self.has_data and not named
         self.quick = self.demo or overrides.quick
+        # The demo's settings were chosen for its scenes. Several trainers keep theirs, which match.
+        self._awaits_data = self.quick and not self.demo and len(self.kinds) == 1
 
         name = overrides.name or space.name
         if not re.fullmatch(NAME, name):
@@ -100,19 +102,16 @@ class Plan:
         self.by_dataset = {name: Plan(file, overrides, name) for name in names}
 
     def suit(self, dataset: Dataset) -> Sequence[str]:
-        """Let a quick run choose its settings from the data. Returns what it chose, and why.
-
-        The demo's were chosen for its scenes. Several trainers keep theirs, which match.
-        """
-        if self.demo or not self.quick or len(self.kinds) > 1:
-            return ()
+        """Let a quick run choose its settings from the data. Returns what it chose, and why."""
         stack = self._stacks[self.kind]
+        if not self._awaits_data:
+            return stack.choice.reasons
         varied = [*(layer for _, layer in stack.varied()), self._sampled(stack, self.options())]
         replaced = stack.schema.quick(stack.settings.keys)
         own = {key: value for key, value in stack.settings.keys.items() if key not in replaced}
         own |= {**stack.quick.keys, **stack.dataset.keys, **stack.given.keys}
         own |= {key: VARIED for layer in varied for key in layer.keys}
-        stack.choice = stack.schema.quick_on(dataset, own)
+        stack.choice, self._awaits_data = stack.schema.quick_on(dataset, own), False
         self.base = self.settings(self.baseline)
         return stack.choice.reasons
 
@@ -265,4 +264,5 @@ class Plan:
 
     def _check_effects(self, variants: list[Settings]) -> None:
         stacks = ((each, self._sampled(each, self.options())) for each in self._stacks.values())
-        check_effects(stacks, variants, quick=self.quick)
+        spared = self.schema.checked_on_data if self._awaits_data else ()
+        check_effects(stacks, variants, quick=self.quick, spared=spared)

@@ -54,6 +54,8 @@ class Settings(Section):
     """Keys that stand in place of another. Whichever of the two is given later wins."""
     additive: ClassVar[tuple[str, ...]] = ()
     """The keys that take a list and that several factors may vary. Their lists add up."""
+    checked_on_data: ClassVar[tuple[str, ...]] = ()
+    """Keys whose effect on a quick run depends on what `quick_on` chooses."""
     checked_by_level: ClassVar[tuple[str, ...]] = ()
     """Keys that are easily taken for one another. Given in a level, they must affect that level."""
 

@@ -203,3 +203,17 @@ def test_advice_gives_a_short_time_plainly_and_doubts_a_long_run(make_study):
     times = noisy["settling"]["trials"] / 8
     assert times > 5 and f"{times:.0f} times the trials so far. Do it only if" in noisy["advice"]
     assert "only if" not in summary["advice"]
+
+
+@pytest.mark.parametrize(("best", "verdict"), [(0.049, "unclear"), (0.051, "better")])
+def test_models_that_learned_too_little_get_no_verdict(make_study, tmp_path, best, verdict):
+    scores = {"base": BASE / 100, "simam": BASE / 20 + NOISE / 20}
+    study = make_study(scores, validation_sets=["val"])
+    for trial in study.trials:
+        trial.metrics["map50"] = best if trial.variant == "simam" else 0.02
+    summary, low = summary_json(study), verdict == "unclear"
+    assert summary["comparisons"][0]["verdict"] == verdict
+    assert ("learned too little" in summary["answer"]) == low
+    assert ("Train for longer" in summary["advice"]) == low
+    page = (write_report(study, Workspace(tmp_path)) / "report.html").read_text()
+    assert ("no verdict" in page) == low

@@ -103,7 +103,7 @@ def test_each_level_of_the_other_factors_has_a_curve(make_study, tmp_path):
     study = make_study(scores, levels, factors=factors, fraction_factor="size")
     for variant in study.variants:
         variant.settings["data.fraction"], variant.images, _ = sizes[variant.levels["size"]]
-    found = curves(study, Findings(study).grid)
+    found = curves(Findings(study))
     assert [curve.name for curve in found] == ["none", "se"]
     for curve in found:
         assert [point.images for point in curve.points] == [20, 100, 200]
@@ -116,7 +116,7 @@ def test_each_level_of_the_other_factors_has_a_curve(make_study, tmp_path):
 
     for variant in study.variants[1::3]:
         variant.settings["data.equal_updates"] = True
-    apart = {c.name: [p.images for p in c.points] for c in curves(study, Findings(study).grid)}
+    apart = {c.name: [p.images for p in c.points] for c in curves(Findings(study))}
     assert (apart["se, equal updates"], apart["se"]) == ([20, 200], [100, 200])
 
 

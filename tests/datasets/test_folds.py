@@ -209,3 +209,15 @@ def test_the_dashcam_s_rare_classes_are_all_validated_on(load, real_data):
     for seed in range(3):
         dataset = load(real_data / "dashcam", unlabelled="skip", split_seed=seed)
         assert len(np.unique(dataset.val.truth.labels)) == 9
+
+
+def test_limits_take_a_fixed_sample_and_say_so(files, root, read):
+    names = [f"{'train' if n < 30 else 'val'}/{n}-a.png" for n in range(42)]
+    files.flat(root, {name: files.picture(n) for n, name in enumerate(names)})
+    whole, limited = read(root), read(root, max_train=10, max_held_out=5)
+    for split, count in {"train": 10, "val": 5}.items():
+        assert len(part := limited.splits[split]) == len(part.pool.files) == count
+        assert set(stems(part)) < set(stems(whole.splits[split]))
+    assert "Uses 10 of the 30 images in train" in " ".join(limited.audit["notes"])
+    assert read(root, max_train=10).splits["train"].digest == limited.splits["train"].digest
+    assert read(root, max_train=30).splits["train"].digest == whole.splits["train"].digest

@@ -15,6 +15,7 @@ ADAMW, MUON = {"train.optimizer": "adamw"}, {"train.optimizer": "muon"}
 NOISY = {f"augment.{key}": 0.05 for key in ("brightness", "pixel_noise", "poisson", "speckle")}
 NOISY |= {"augment.blur": 1.5, "augment.rotation": 10, "augment.mixup": 0.5}
 SIMAM = {"model.attention": [{"kind": "simam", "at": 76}]}
+CROPS = {"train.image_size": 160, "train.crop": 96, "train.rare_classes": 0.5}
 HEADS = [
     {"model.head": "decoupled", "loss.box": "nwd", "loss.focal_gamma": 1.5},
     {"model.head": "anchor-free", "loss.box": "inner-wiou"},
@@ -47,7 +48,7 @@ def test_a_graphed_step_equals_the_cpus(make_trainer, monkeypatch, edits):
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
-@pytest.mark.parametrize("edits", [SIMAM, BUILT_INS])
+@pytest.mark.parametrize("edits", [SIMAM, CROPS, BUILT_INS])
 def test_graphs_train_exactly_like_eager_mode(make_trainer, monkeypatch, edits, precision):
     keys = edits | {"train.deterministic": True, "train.precision": precision}
     graphed = make_trainer(keys, device="cuda")
@@ -62,7 +63,7 @@ def test_graphs_train_exactly_like_eager_mode(make_trainer, monkeypatch, edits, 
 
 @pytest.mark.parametrize("resident", [True, False])
 @pytest.mark.parametrize(
-    "keys", [{}, ADAMW | {"train.clip_norm": 1.0}, MUON, NOISY, BUILT_INS, *HEADS]
+    "keys", [{}, ADAMW | {"train.clip_norm": 1.0}, MUON, NOISY, CROPS, BUILT_INS, *HEADS]
 )
 def test_no_step_waits_for_the_gpu(make_trainer, monkeypatch, keys, resident):
     monkeypatch.setattr(memory, "RESIDENT_SHARE", float(resident))

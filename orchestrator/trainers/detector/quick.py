@@ -59,17 +59,20 @@ class Objects:
 
 def choose(dataset: Dataset, own: Mapping[str, Any]) -> Choice:
     """Only keys that are not among the user's `own` are chosen, and they suit those that are."""
-    objects, keys, reasons = Objects.of(dataset.train.truth), dict[str, Any](), list[str]()
     size, crop = own.get("train.image_size"), own.get("train.crop", "unset")
-    # Sizes are compared on whole images, as in a full run. A size and a length leave no budget.
-    whole = size is VARIED or (size and "train.epochs" in own)
+    if size is not None and "train.epochs" in own:
+        return Choice()  # They say what a trial may cost.
+    if any(own.get(key) for key in ("synthetic.images", "synthetic.path")):
+        return Choice(reasons=["Images stay small and whole, to match the generated ones."])
+    objects, keys, reasons = Objects.of(dataset.train.truth), dict[str, Any](), list[str]()
     if size is None and crop is not None:
-        size, limit = _size(objects)
+        size, limit = _size(objects, crop if isinstance(crop, int) else CROPS[1])
         keys["train.image_size"] = size
         reasons.append(
             f"Quick mode scales the images to {size} px, where nine objects in ten measure at "
             f"least {objects.small * size:.0f} px{limit}."
         )
+    whole = size is VARIED  # Sizes are compared on whole images, as in a full run.
     size = size if isinstance(size, int) else SIZES[0]
     if crop == "unset" and not whole and (fitting := _crop(objects, size)) < size:
         keys["train.crop"] = crop = fitting
@@ -97,13 +100,13 @@ def choose(dataset: Dataset, own: Mapping[str, Any]) -> Choice:
     return Choice(keys, reasons)
 
 
-def _size(objects: Objects) -> tuple[int, str]:
+def _size(objects: Objects, largest_crop: int) -> tuple[int, str]:
     """With what kept it from being larger, if anything did."""
     limits = {
         "": _rounded_up(VISIBLE / max(objects.small, 1e-6)),
         ". The images have no more detail": _rounded_up(objects.image_side),
         ". At a larger size the large objects would not fit in a crop": (
-            int(CROPS[1] / max(objects.large, 1e-6)) // STEP * STEP
+            int(largest_crop / max(objects.large, 1e-6)) // STEP * STEP
         ),
         ". That is the most that it takes": SIZES[1],
     }

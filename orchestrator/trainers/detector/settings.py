@@ -82,6 +82,7 @@ class DetectorSettings(GanSettings, DetectorConfig):
     )
     instead_of = MappingProxyType({"model.config": "model.arch"})
     additive = ("model.attention", "model.blocks", "model.c3")
+    checked_on_data = ("train.crop", "train.crop_objects")
     checked_by_level = (*_ANCHOR_GAINS, *_FREE_GAINS, *EMA_BY_STEPS)
 
     @classmethod
