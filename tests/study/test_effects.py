@@ -65,6 +65,8 @@ TRAINED = {
     "train.micro_batch": 2,
     "train.nominal_batch": 8,
     "train.image_size": 96,
+    "train.crop": 32,
+    "train.crop_objects": 0,
     "train.optimizer": "adamw",
     "train.lr": 0.02,
     "train.final_lr": 0.5,
@@ -119,6 +121,7 @@ NEEDS = {
         ("loss.free_box_gain", "loss.free_class_gain", "loss.dfl_gain"),
         (("model.head", "anchor-free"),),
     ),
+    "train.crop_objects": (("train.crop", 32),),
     "model.modules": (("model.config", "one.yaml"),),
     "loss.box_args": (("loss.box", "nwd"),),
     "model.c3_depth": (("model.c3", "paper"),),
@@ -136,6 +139,8 @@ READ = {
     "data.unlabelled": "skip",
     "data.duplicates": "keep",
     "data.subset": ["some.txt"],
+    "data.max_train": 2,
+    "data.max_held_out": 1,
     "data.resplit": True,
     "data.split_seed": 1,
     "data.groups": "(g[a-d])",
@@ -153,6 +158,7 @@ PLACED = {
 }
 OWN_TESTS = {
     "train.deterministic",
+    "train.rare_classes",
     "model.pretrained_backbone",
     "resources.compile",
     "data.drawn_on",

@@ -88,7 +88,7 @@ def test_the_users_keys_win_and_the_rest_suits_them(chosen):
 
 
 def test_a_crop_that_the_chosen_size_leaves_idle_is_refused(chosen):
-    with pytest.raises(InputError, match="Set train.crop below"):
+    with pytest.raises(InputError, match="has no effect"):
         chosen([0.3], "train.crop=256")
 
 

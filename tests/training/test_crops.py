@@ -142,6 +142,19 @@ def test_rare_classes_are_drawn_by_a_power_of_their_rarity():
     assert sampler.boxes(np.array([1, 402]), np.array([1 - 1e-17, 0.5])).tolist() == [2, -1]
 
 
+def test_a_trainer_draws_a_rare_class_more_often(make_trainer):
+    samples = painted(0)
+    truth = replace(samples.truth, classes=("red", "rare"), labels=np.r_[1, [0] * 11])
+    losses = [
+        make_trainer(
+            {"train.image_size": SIZE, "train.crop": 64, "train.rare_classes": power},
+            samples=replace(samples, truth=truth),
+        ).train_epoch()["loss"]
+        for power in (0, 0, 1)
+    ]
+    assert losses[0] == losses[1] != losses[2]
+
+
 def test_without_a_power_an_epoch_is_a_plain_shuffle():
     sampler = Sampler(9, np.arange(9), np.r_[1, [0] * 8], 0)
     order = np.random.default_rng(5).permutation(9)

@@ -166,6 +166,8 @@ class DetectorSettings(GanSettings, DetectorConfig):
         idle |= {key: "Set train.ema_reach to null" for key in EMA_BY_STEPS if key in idle}
         fix = "Set train.crop below train.image_size"
         idle |= {key: fix for key in idle if key.startswith("train.crop")}
+        if all(each.train.crop is None for each in variants):
+            del idle["train.crop"]  # It keeps a quick run from choosing one.
         # These choose the values of other keys, or act on a study's GANs and not on a detector.
         indirect = {"train.recipe", "synthetic.images"}
         if any(each.synthetic.wanted for each in variants):
