@@ -26,6 +26,8 @@ class Workspace:
         """The crops and heat maps that reports have drawn."""
         self.fingerprints = self.root / "fingerprints"
         """What each version of edited code, timm's networks and the user's modules computes."""
+        self.memos = self.root / "memos"
+        """What each version of this project has measured of its own models and code."""
         self.studies = self.root / "studies"
         self.logs = self.root / "logs"
         self.submissions = self.root / "submissions"

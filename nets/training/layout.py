@@ -48,6 +48,7 @@ class Composer:
         self.counts = np.bincount(image, minlength=len(self.shapes))
         self.starts = self.counts.cumsum() - self.counts
         self.sampler = Sampler(len(self.shapes), image, self.labels, self.train.rare_classes)
+        self._with_objects = self.sampler.pool[self.counts[self.sampler.pool] > 0]
 
     def compose(self, indices: NDArray, rng: np.random.Generator, mosaics: bool = True) -> Layout:
         """Draws the same numbers whatever the settings, so each leaves the others' draws alone."""
@@ -96,10 +97,15 @@ class Composer:
         self, members: NDArray, counts: NDArray, matrices: NDArray, rng: np.random.Generator
     ) -> list[Tile]:
         aimed, which, *point = rng.random((4, *members.shape))
+        aimed = aimed < self.train.crop_objects
+        if len(having := self._with_objects):
+            # An image without objects has none to aim at, so another takes its place.
+            empty = aimed & (self.counts[members] == 0)
+            members = np.where(empty, having[(point[0] * len(having)).astype(int)], members)
         shapes, chosen = self.shapes[members], self.sampler.boxes(members, which)
         # A crop that is not aimed at an object is aimed at a point.
         aims = np.tile(np.stack(point, axis=2) * shapes, 2)
-        on_object = (chosen >= 0) & (aimed < self.train.crop_objects)
+        on_object = (chosen >= 0) & aimed
         aims[on_object] = self.boxes[chosen[on_object]]
         aims = aims.reshape(*members.shape, 2, 2)
 

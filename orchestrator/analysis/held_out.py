@@ -27,7 +27,7 @@ class HeldOut:
 def held_out(findings: Findings) -> HeldOut | None:
     """None if the baseline is the champion, or nothing is left to measure on."""
     best = findings.best
-    if not (best and best.comparison):
+    if not (best and best.comparison and findings.has_verdicts):
         return None
     return _on_test_split(findings, best.name) or _on_left_out_seeds(findings, best.name)
 

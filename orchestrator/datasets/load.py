@@ -181,8 +181,8 @@ def _limited(splits: Parts, options: DataOptions) -> Parts:
 
 def _limit_notes(full: Parts, used: Parts, lost_slices: set[str]) -> list[str]:
     notes = [
-        f"Uses {len(part):,} of the {len(full[name]):,} images in {name}, as "
-        f"data.max_{'train' if name == 'train' else 'held_out'} allows."
+        f"Uses {len(part):,} of the {len(full[name]):,} images in {name}. For all of them, set "
+        f"data.max_{'train' if name == 'train' else 'held_out'}=null."
         for name, part in used.items()
         if len(part) < len(full[name])
     ]

@@ -163,7 +163,7 @@ def choose_split(
 
 def _own_splits(options: DataOptions, seen: Seen, cache: Path) -> dict[str, Part]:
     """Empty if the user asks for a split, or the dataset's own holds, or this is other data."""
-    shaped = options.model_fields_set & SPLIT_KEYS
+    shaped = options.model_fields_set & {*SPLIT_KEYS, "max_held_out"}
     if shaped or not options.path:
         return {}
     corpus = read_corpus(options, cache, progress=True)

@@ -57,7 +57,10 @@ class Across:
 
     @property
     def champions(self) -> dict[str, str | None]:
-        return {name: each.best.name if each.best else None for name, each in self.findings.items()}
+        return {
+            name: each.best.name if each.best and each.too_low is None else None
+            for name, each in self.findings.items()
+        }
 
     @property
     def holds(self) -> list[str]:
@@ -66,8 +69,7 @@ class Across:
 
     def answer(self) -> list[str]:
         """Sentences, of which the first can stand alone."""
-        unjudged = all(each.too_low is not None for each in self.findings.values())
-        if unjudged or not any(self.champions.values()):
+        if not any(self.champions.values()):
             return answer(self.first)  # It says why there is none.
         if len(self.variants) < 2:
             own = (f"On {name}: {answer(f)[0]}" for name, f in self.findings.items())
@@ -95,8 +97,9 @@ class Across:
             if self._differs(rivals[0]):
                 return f"The answer depends on the dataset: {claim}, and not on {listing(against)}."
             return f"{claim}, and makes no difference that matters on {listing(against)}."
-        unclear = best.get("unclear", []) + best.get("unjudged", [])
-        return f"{claim}, but it is unclear on {listing(unclear)}."
+        if "unclear" not in best:
+            return f"{claim}. On {listing(best['unjudged'])}, the models learned too little."
+        return f"{claim}, but it is unclear on {listing(best['unclear'])}."
 
     def _differs(self, variant: str) -> bool:
         """Two verdicts can differ by chance. Two intervals that do not overlap are evidence."""

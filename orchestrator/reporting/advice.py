@@ -38,7 +38,9 @@ def advice(*parts: Findings) -> Advice:
     findings, studies = parts[0], [each.study for each in parts]
     if not findings.study.baseline:
         return Advice([])
-    if findings.study.in_hindsight:  # The study's command would add seeds for another question.
+    too_low = all(each.too_low is not None for each in parts)
+    # In hindsight, the study's command would add seeds for another question.
+    if findings.study.in_hindsight and not too_low:
         return Advice(
             ["To test this choice, put it in the study's file and sweep with more seeds."]
         )
@@ -48,8 +50,8 @@ def advice(*parts: Findings) -> Advice:
     if any(study.out_of_time and not study.seeds for study in studies):
         fix = "The work so far is kept. Give it more hours, or run it again to go on"
         return Advice([fix + (":" if again else ".")], again)
-    if all(each.too_low is not None for each in parts):
-        return Advice(["Train for longer, at a larger size, or from pretrained weights."])
+    if too_low:
+        return Advice(["Train for more epochs, or start from trained weights."])
     sentences = [*_choice(findings), *_limits(findings)] if len(parts) == 1 else []
     if not (way := together([way for each in parts if (way := settling(each))])):
         return Advice(sentences)

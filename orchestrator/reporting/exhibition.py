@@ -36,6 +36,7 @@ class Exhibition:
 
     def __init__(self, folder: Path | None = None, notes: list[str] | None = None) -> None:
         self._folder, self._notes = folder, [] if notes is None else notes
+        self._conversions = formats.Conversions(folder) if folder else None
         self._names: set[str] = set()
         self._files: dict[str, bytes] = {}
         self._html: Any = template("exhibits.html.j2").module
@@ -77,12 +78,13 @@ class Exhibition:
 
     def save(self) -> None:
         """Write the files of all that was shown, and delete those of earlier reports."""
-        assert self._folder
+        assert self._folder and self._conversions
         files = {self._folder / name: data for name, data in self._files.items()}
         for path, data in files.items():
             if not path.is_file() or path.read_bytes() != data:
                 with atomic(path) as partial:
                     partial.write_bytes(data)
+        self._conversions.save()
         formats.delete_stale(self._folder, list(self._files))
 
     def _shown(self, exhibit: Exhibit) -> Markup:
@@ -134,7 +136,7 @@ class Exhibition:
         else:
             kind, data = "picture.jpg", formats.encoded(image.convert("RGB"), "JPEG", quality=92)
         inches = formats.TEXT_INCHES if picture.wide else formats.COLUMN_INCHES
-        files = self._figure(name, lambda earlier: formats.picture_files(data, inches, earlier))
+        files = self._figure(name, formats.picture_files, data, inches)
         links = self._offered(files)
         body = self._html.image(picture.title or picture.name, _data_url(kind, data))
         return self._html.figure(name, picture, "wide" if picture.wide else "picture", body, links)
@@ -159,15 +161,16 @@ class Exhibition:
         inches: float = formats.COLUMN_INCHES,
         css: str = "",
     ) -> dict[str, bytes]:
-        return self._figure(name, lambda _: formats.drawing_files(svg, aspect, inches, css))
+        return self._figure(name, formats.drawing_files, svg, aspect, inches, css)
 
-    def _figure(self, name: str, make: Callable[[Path], dict[str, bytes]]) -> dict[str, bytes]:
-        """`make` gets the files' path without a suffix, and gives their content by suffix."""
+    def _figure(
+        self, name: str, convert: Callable[..., dict[str, bytes]], *source: object
+    ) -> dict[str, bytes]:
+        """`convert` gives the files' content by suffix."""
         files = {}
-        if self._folder:
+        if self._conversions:
             with optional(f"The files of the figure {name}", self._notes):
-                made = make(self._folder / FIGURES / name)
-                files = {f"{FIGURES}/{name}{suffix}": data for suffix, data in made.items()}
+                files = self._conversions.files(f"{FIGURES}/{name}", convert, *source)
         self._files |= files
         return files
 

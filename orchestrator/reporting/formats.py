@@ -2,21 +2,22 @@
 
 import csv
 import io
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import vl_convert
 from PIL import Image
 from PIL.JpegImagePlugin import JpegImageFile
-from PIL.PngImagePlugin import PngInfo
 from xxhash import xxh3_64_hexdigest
 
 from nets.files import write_texts
 from nets.usercode.snapshot import is_inside
+from orchestrator import __version__
 
 WRITTEN = ".written"
 """In a folder: a list of the files that a report put there. Any others are the user's."""
+CONVERTED = ".converted"
+"""In a folder: for each figure, a hash of its files and of what they were made from."""
 COLUMN_INCHES, TEXT_INCHES = 3.25, 6.875
 DOTS_PER_INCH = 300
 SUFFIXES = (".pdf", ".png")
@@ -38,28 +39,46 @@ def drawing_files(svg: str, aspect: float, inches: float, css: str = "") -> dict
     }
 
 
-def picture_files(data: bytes, inches: float, earlier: Path) -> dict[str, bytes]:
-    """By suffix, from a JPEG or a PNG, whose pixels they keep.
-
-    Those at `earlier` are used again if they were made from the same, since that is far quicker.
-    """
-    key, paths = f"{xxh3_64_hexdigest(data)} {inches}", (earlier.with_suffix(s) for s in SUFFIXES)
-    with suppress(OSError):
-        files = {path.suffix: path.read_bytes() for path in paths}
-        if Image.open(io.BytesIO(files[".png"])).info.get("Source") == key:
-            return files
-    source, info = Image.open(io.BytesIO(data)), PngInfo()
+def picture_files(data: bytes, inches: float) -> dict[str, bytes]:
+    """By suffix, from a JPEG or a PNG, whose pixels they keep."""
+    source = Image.open(io.BytesIO(data))
     # A JPEG's own tables keep its quality and its size.
     quality = (
         {"qtables": source.quantization} if isinstance(source, JpegImageFile) else {"quality": 90}
     )
     image = source.convert("RGB")
-    info.add_text("Source", key)
     dpi = (image.width / inches,) * 2
     return {
         ".pdf": encoded(image, "PDF", dpi=dpi, **quality),
-        ".png": encoded(image, "PNG", dpi=dpi, compress_level=1, pnginfo=info),
+        ".png": encoded(image, "PNG", dpi=dpi, compress_level=1),
     }
+
+
+class Conversions:
+    """Uses a figure's files of the last report again if they were made from the same."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._made = folder, list[str]()
+        self._earlier = set(_lines(folder / CONVERTED))
+
+    def files(
+        self, stem: str, convert: Callable[..., dict[str, bytes]], *source: object
+    ) -> dict[str, bytes]:
+        """By path in the folder."""
+        paths = {suffix: self._folder / f"{stem}{suffix}" for suffix in SUFFIXES}
+        files = {suffix: path.read_bytes() for suffix, path in paths.items() if path.is_file()}
+        start = repr((__version__, source)).encode()
+        if xxh3_64_hexdigest(b"".join([start, *files.values()])) not in self._earlier:
+            files = convert(*source)
+        self._made.append(xxh3_64_hexdigest(b"".join([start, *files.values()])))
+        return {f"{stem}{suffix}": data for suffix, data in files.items()}
+
+    def save(self) -> None:
+        write_texts({CONVERTED: "\n".join(self._made)}, self._folder)
+
+
+def _lines(path: Path) -> list[str]:
+    return path.read_text(encoding="utf-8").splitlines() if path.is_file() else []
 
 
 def encoded(image: Image.Image, kind: str, **options: object) -> bytes:
@@ -82,8 +101,6 @@ def _inert(cell: object) -> object:
 
 def delete_stale(folder: Path, names: list[str]) -> None:
     """The files that the last report put in `folder`, unless they are among this one's `names`."""
-    listed = folder / WRITTEN
-    earlier = listed.read_text(encoding="utf-8").splitlines() if listed.is_file() else []
-    for name in filter(is_inside, set(earlier).difference(names)):
+    for name in filter(is_inside, set(_lines(folder / WRITTEN)).difference(names)):
         (folder / name).unlink(missing_ok=True)
     write_texts({WRITTEN: "\n".join(names)}, folder)

@@ -19,7 +19,7 @@ from orchestrator.study.file import StudyFile
 from orchestrator.study.layers import Layer, combine
 from orchestrator.study.record import Direction
 from orchestrator.study.schema import MAX_SEEDS, MAX_TRIALS, NAME, NAME_RULE, SearchSection
-from orchestrator.study.settings import VARIED, Settings
+from orchestrator.study.settings import Settings
 from orchestrator.study.stack import Stack
 
 Made = TypeVar("Made")
@@ -106,12 +106,14 @@ class Plan:
         stack = self._stacks[self.kind]
         if not self._awaits_data:
             return stack.choice.reasons
-        varied = [*(layer for _, layer in stack.varied()), self._sampled(stack, self.options())]
+        varied = {key: list(ends) for key, ends in self.options().items() if self.is_key(key)}
+        for _, layer in stack.varied():
+            for key, value in layer.keys.items():
+                varied.setdefault(key, []).append(value)
         replaced = stack.schema.quick(stack.settings.keys)
         own = {key: value for key, value in stack.settings.keys.items() if key not in replaced}
         own |= {**stack.quick.keys, **stack.dataset.keys, **stack.given.keys}
-        own |= {key: VARIED for layer in varied for key in layer.keys}
-        stack.choice, self._awaits_data = stack.schema.quick_on(dataset, own), False
+        stack.choice, self._awaits_data = stack.schema.quick_on(dataset, own, varied), False
         self.base = self.settings(self.baseline)
         return stack.choice.reasons
 

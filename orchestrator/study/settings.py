@@ -9,7 +9,7 @@ from pydantic.fields import FieldInfo
 
 from nets.config import Section, nested
 from nets.errors import nearest
-from orchestrator.datasets.options import DataOptions
+from orchestrator.datasets.options import QUICK_DATA, DataOptions
 from orchestrator.datasets.parts import Dataset
 from orchestrator.study.schema import Resources
 
@@ -19,10 +19,6 @@ RESERVED = (*SHARED, "trainer.")
 """No setting of the user's own can start with these."""
 NAMED = ("data.slices.", "data.extra.")
 """Keys below these are the user's own names."""
-
-
-VARIED: Any = object()
-"""Stands for the value of a key that differs between the variants."""
 
 
 class Choice(NamedTuple):
@@ -91,11 +87,17 @@ class Settings(Section):
     @classmethod
     def quick(cls, given: Mapping[str, Any]) -> dict[str, Any]:
         """The keys that make a quick run of a file whose `settings` are `given`."""
-        return {"resources.workers": 1}
+        limits = {key: most for key, most in QUICK_DATA.items() if not _below(given.get(key), most)}
+        return {"resources.workers": 1, **limits}
 
     @classmethod
-    def quick_on(cls, dataset: Dataset, own: Mapping[str, Any]) -> Choice:
-        """What replaces some of `quick` on this dataset. The user's `own` keys will win over it."""
+    def quick_on(
+        cls, dataset: Dataset, own: Mapping[str, Any], varied: Mapping[str, Sequence[Any]]
+    ) -> Choice:
+        """What replaces some of `quick` on this dataset.
+
+        The user's `own` keys will win over it, and so will those `varied` between the variants.
+        """
         return Choice()
 
     @classmethod
@@ -214,3 +216,7 @@ def dotted_fields(model: type[BaseModel], prefix: str = "") -> Mapping[str, Fiel
         else:
             fields[prefix + name] = field
     return fields
+
+
+def _below(value: object, most: int) -> bool:
+    return isinstance(value, int) and value < most

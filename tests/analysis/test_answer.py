@@ -214,6 +214,6 @@ def test_models_that_learned_too_little_get_no_verdict(make_study, tmp_path, bes
     summary, low = summary_json(study), verdict == "unclear"
     assert summary["comparisons"][0]["verdict"] == verdict
     assert ("learned too little" in summary["answer"]) == low
-    assert ("Train for longer" in summary["advice"]) == low
+    assert ("more epochs" in summary["advice"]) == low == (summary["held_out"] is None)
     page = (write_report(study, Workspace(tmp_path)) / "report.html").read_text()
     assert ("no verdict" in page) == low

@@ -10,7 +10,7 @@ import PIL.Image
 import pytest
 
 from orchestrator.analysis.findings import Findings
-from orchestrator.reporting import charts, comparisons, costs, figures
+from orchestrator.reporting import charts, comparisons, costs, figures, formats
 from orchestrator.reporting.exhibition import Exhibition
 from orchestrator.reporting.exhibits import Chart, Intervals, Picture, Row, Series, Table
 from orchestrator.reporting.files import write_report
@@ -143,3 +143,22 @@ def test_cost_is_drawn_from_zero_with_error_bars_and_only_where_it_differs(make_
         variant.cost |= {"parameters": 6e6 + index, "latency_ms": 4 + index / 10}
     (table,) = costs.cost_exhibits(findings)
     assert "no trade-off" in table.caption
+
+
+def test_a_figure_is_converted_again_only_if_it_or_its_files_changed(tmp_path):
+    converted = []
+
+    def convert(text):
+        converted.append(text)
+        return dict.fromkeys(formats.SUFFIXES, text.encode())
+
+    def report(text):
+        conversions = formats.Conversions(tmp_path)
+        for name, data in conversions.files("figure", convert, text).items():
+            (tmp_path / name).write_bytes(data)
+        conversions.save()
+        return (tmp_path / "figure.png").read_text()
+
+    assert [report(text) for text in "aab"] == list("aab") and converted == ["a", "b"]
+    (tmp_path / "figure.png").write_text("edited")
+    assert report("b") == "b"

@@ -50,9 +50,10 @@ def versions(tmp_path):
     return lambda parts: Versions(Workspace(tmp_path)).of(parts)
 
 
-def test_versions_are_named_by_what_they_compute(versions, monkeypatch):
+def test_versions_are_named_by_what_they_compute(versions, monkeypatch, tmp_path):
     def with_penalty(penalty):
         monkeypatch.setitem(boxes.PENALTIES, "diou", penalty)
+        shutil.rmtree(Workspace(tmp_path).memos, ignore_errors=True)  # As an edited file would.
         return versions({"box diou": built_in_parts()["box diou"]})
 
     diou = boxes.PENALTIES["diou"]

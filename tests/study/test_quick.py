@@ -109,7 +109,28 @@ def test_sizes_are_compared_on_whole_images_for_equal_epochs(chosen):
     file = "factors: {size: {small: {train.image_size: 160}, large: {train.image_size: 320}}}"
     (small, large), _ = chosen([0.03], file=file)
     assert (small.image_size, large.image_size, large.crops) == (160, 320, False)
-    assert small.epochs == large.epochs
+    assert small.epochs == large.epochs == 16
+
+
+def test_a_level_without_epochs_of_its_own_gets_the_budget(chosen):
+    (usual, longer), why = chosen([0.03], file="factors: {length: {a: {}, b: {train.epochs: 60}}}")
+    assert (usual.epochs, longer.epochs) == (30, 60) and "its own train.epochs" in why
+
+
+def test_a_fraction_of_the_images_fills_the_budget_too(chosen):
+    assert chosen([0.03], "data.fraction=0.25")[0][0].epochs == 120
+
+
+@pytest.mark.parametrize(("arch", "crop"), [("retinanet", None), ("yolov7", 128)])
+def test_only_studies_of_yolos_get_crops(chosen, arch, crop):
+    file = "factors: {model: {tiny: {}, other: {model.arch: " + arch + "}}}"
+    assert [train.crop for train in chosen([0.03], file=file)[0]] == [crop, crop]
+
+
+def test_a_smaller_limit_on_the_images_is_kept(plan, tmp_path):
+    file = "settings: {data.max_train: 100, data.max_held_out: 900}"
+    data = plan(file, data=str(tmp_path), quick=True).base.data
+    assert (data.max_train, data.max_held_out) == (100, 400)
 
 
 def test_real_images_stay_as_small_as_generated_ones(chosen):

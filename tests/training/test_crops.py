@@ -78,6 +78,14 @@ def test_crops_that_are_not_aimed_seldom_meet_an_object():
     assert sum(counts) < 20
 
 
+def test_aimed_crops_find_objects_where_most_images_have_none():
+    samples = painted(0, (6, 10))
+    truth = samples.truth
+    last = {key: getattr(truth, key)[-1:] for key in ("image", "boxes", "labels", "crowd")}
+    layout = laid_out(replace(samples, truth=replace(truth, **last)), 0, mosaic=0)
+    assert layout.targets.image.tolist() == list(range(8))
+
+
 def test_images_without_boxes_or_smaller_than_a_crop_are_drawn_too():
     samples = painted(0)
     truth, images = samples.truth, [np.full((20, SIZE, 3), 255, np.uint8)] * 12

@@ -111,7 +111,7 @@ def across(name: str, parts: Mapping[str, Findings]) -> Sheet:
     notes = [_how_scored(first, everything, "Scores"), legend, *_metric_notes(first, values)]
     notes += _difference_notes(first, compared, "the baseline" + _which(first))
     notes += dict.fromkeys(note for each in parts.values() for note in _warnings(each))
-    caption = naming.caption(first.study, f" on {series(parts)}")
+    caption = naming.caption(first.study, f" on {series(parts)}", (p.study for p in parts.values()))
     return Sheet(name, caption, _names(rows), keys, values, [*filter(None, notes)])
 
 

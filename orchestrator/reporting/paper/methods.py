@@ -144,7 +144,9 @@ def _statistics(parts: Sequence[Findings]) -> Iterator[str]:
         f"Variants were compared by {findings.label}{where * metric.validation}"
         f"{views * bool(findings.views)}{lower}."
     )
-    if any(isfinite(each.low) for each in compared):
+    if not any(each.judged for each in compared):
+        yield "The models learned too little to be compared, so no difference is established."
+    elif any(isfinite(each.low) for each in compared):
         yield from _intervals(parts)
         yield (
             "A variant counts as better or worse if its interval excludes zero, and as equivalent "

@@ -1,5 +1,6 @@
 """What an article calls a study's model, its data and its variants."""
 
+from collections.abc import Iterable
 from pathlib import PurePath
 
 from orchestrator.analysis.steps import additions
@@ -44,11 +45,14 @@ def on_data(study: Study) -> str:
     return f" on {name}" if (name := dataset_name(study)) else ""
 
 
-def caption(study: Study, where: str = "") -> str:
+def caption(study: Study, where: str = "", others: Iterable[Study] = ()) -> str:
+    """It names the baseline, unless that differs in the `others` that the table also shows."""
     factors = [name for name, levels in study.factors.items() if len(levels) > 1]
     topic = f"Ablation of {series(factors, 6)}" if factors else "Results"
     topic = "The search's finalists" if study.search else topic
-    model = f" The baseline is {name}." if (name := subject(study)) else ""
+    name = subject(study)
+    shared = name and all(subject(each) == name for each in others)
+    model = f" The baseline is {name}." if shared else ""
     return f"{topic}{where or on_data(study)}.{model}"
 
 

@@ -190,9 +190,13 @@ def augmentation() -> Fingerprint:
 def crops() -> Fingerprint:
     trainer = _trainer(crop=SIDE // 2, crop_objects=0.7)
     batches = [trainer.augmented(np.arange(7), epoch, number) for epoch, number in np.ndindex(3, 2)]
+    samples = _samples()
+    two_have_boxes = replace(samples.truth, crowd=samples.truth.image > 1)
+    sparse = Composer(replace(samples, truth=two_have_boxes), AUGMENT, trainer.config.train)
     return {
         "boxes": summary((targets.boxes for _, targets in batches), FLOAT32),
         "pixels": summary((images for images, _ in batches), PIXELS),
+        "tiles": summary([sparse.compose(np.arange(7), np.random.default_rng(0)).tiles], FLOAT64),
     }
 
 

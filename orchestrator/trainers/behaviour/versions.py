@@ -6,7 +6,7 @@ Run as a module, this records the fingerprints of built-in parts that have none 
 import json
 import random
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +19,7 @@ from orchestrator.release import training_checksum
 from orchestrator.study.identity import digest
 from orchestrator.trainers.behaviour.fingerprints import Fingerprint, Probe, alike
 from orchestrator.trainers.behaviour.parts import OWN_MODULES, built_in_parts
+from orchestrator.trainers.memo import remembered
 from orchestrator.workspace import Workspace
 
 RECORDED = Path(__file__).with_name("recorded.json")
@@ -46,29 +47,40 @@ def measure(probe: Probe) -> Fingerprint:
 
 class Versions:
     def __init__(self, workspace: Workspace) -> None:
-        self._folder, self._names = workspace.fingerprints, dict[str, str]()
+        self._workspace, self._names = workspace, dict[str, str]()
         self.fingerprints: dict[str, Fingerprint] = {}
         """Of the parts that were asked about."""
 
     def of(self, parts: Mapping[str, Probe]) -> dict[str, str]:
         """The version of each part, less the built-in ones that compute what was recorded."""
         for part in parts.keys() - self._names.keys():
-            self.fingerprints[part] = found = _fingerprint(part, parts[part])
-            as_recorded = part in recorded() and alike(recorded()[part], found)
-            self._names[part] = "" if as_recorded else self._name(part, found)
+            self.fingerprints[part] = found = self._found(part, parts[part])
+            self._names[part] = "" if _as_recorded(part, found) else self._name(part, found)
         return {part: self._names[part] for part in parts if self._names[part]}
 
+    def _found(self, part: str, probe: Probe) -> Fingerprint:
+        """An unedited built-in part is measured once for each installation."""
+        found = cache(partial(_fingerprint, part, probe))
+        unedited = part in recorded() and remembered(
+            self._workspace, part, lambda: _as_recorded(part, found())
+        )
+        return recorded()[part] if unedited else found()
+
     def _name(self, part: str, found: Fingerprint) -> str:
-        folder = self._folder / digest(part)
+        folder = self._workspace.fingerprints / digest(part)
         for path in sorted(folder.glob("[!.]*.json")):
             if alike(json.loads(path.read_bytes())["fingerprint"], found):
                 return path.stem
         # Rounded, the name is the same in other workspaces. That must not hide a small change here.
         name = digest({key: [f"{value:.4g}" for value in each] for key, each in found.items()})
         name = digest(found) if (folder / f"{name}.json").exists() else name
-        with atomic(folder / f"{name}.json") as partial:
-            partial.write_text(json.dumps({"format": 1, "part": part, "fingerprint": found}))
+        with atomic(folder / f"{name}.json") as file:
+            file.write_text(json.dumps({"format": 1, "part": part, "fingerprint": found}))
         return name
+
+
+def _as_recorded(part: str, found: Fingerprint) -> bool:
+    return part in recorded() and bool(alike(recorded()[part], found))
 
 
 def _fingerprint(part: str, probe: Probe) -> Fingerprint:

@@ -4,9 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from nets.hardware import DTYPES
 from nets.models.base import ModelSpec
-from nets.training.memory import training_bytes
 from nets.usercode import Code
 from orchestrator.study.identity import trial_identity
 from orchestrator.trainers.behaviour.fingerprints import Fingerprint
@@ -52,6 +50,8 @@ class DetectorConfiguration(Configuration):
     addition: Addition | None
     images: int
     """In one epoch."""
+    memory: int
+    """The bytes that one worker needs."""
     study: StudyWide
 
     @property
@@ -70,15 +70,7 @@ class DetectorConfiguration(Configuration):
 
     def needs(self) -> Needs:
         train = self.settings.train
-        images = min(train.micro_batch, train.batch)
-        memory = training_bytes(
-            self.spec,
-            images,
-            DTYPES[train.precision].itemsize,
-            self.images if self.study.gpu else 0,
-            train.input_size,
-        )
-        return Needs(memory, images * self.gflops)
+        return Needs(self.memory, min(train.micro_batch, train.batch) * self.gflops)
 
     def task(self, seed: int, until: int, costs: Sequence[str] = ()) -> DetectorTask:
         train, resources, identity = self.settings.train, self.settings.resources, self.identity()

@@ -1,16 +1,17 @@
 """The scale, crops and length of a quick run, chosen from the data under a fixed budget."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import ceil
 from typing import Any, Self
 
 import numpy as np
 
+from nets.config import YOLO_ARCHS
 from nets.samples import Truth
 from orchestrator.datasets.parts import Dataset
-from orchestrator.study.settings import VARIED, Choice
-from orchestrator.words import plural
+from orchestrator.study.settings import Choice
+from orchestrator.words import listing, plural
 
 BUDGET = 15_000 * 128**2
 """The pixels that one trial trains on."""
@@ -27,6 +28,7 @@ RARE = 3
 VALIDATION_SHARE = 0.25
 """Of training's arithmetic. In time it is under half of that, as a forward pass alone is faster."""
 VALIDATIONS = 2, 8
+COST_KEYS = "train.epochs", "train.crop", "data.fraction"
 
 
 @dataclass(frozen=True)
@@ -57,41 +59,42 @@ class Objects:
         )
 
 
-def choose(dataset: Dataset, own: Mapping[str, Any]) -> Choice:
-    """Only keys that are not among the user's `own` are chosen, and they suit those that are."""
-    size, crop = own.get("train.image_size"), own.get("train.crop", "unset")
-    if size is not None and "train.epochs" in own:
-        return Choice()  # They say what a trial may cost.
-    if any(own.get(key) for key in ("synthetic.images", "synthetic.path")):
-        return Choice(reasons=["Images stay small and whole, to match the generated ones."])
-    objects, keys, reasons = Objects.of(dataset.train.truth), dict[str, Any](), list[str]()
-    if size is None and crop is not None:
-        size, limit = _size(objects, crop if isinstance(crop, int) else CROPS[1])
+def choose(dataset: Dataset, own: Mapping[str, Any], varied: Mapping[str, Sequence[Any]]) -> Choice:
+    """Only keys that are not among the user's `own` are chosen, and they suit those that are.
+
+    `varied` has the values that levels or a search give a key. Other variants get the chosen one.
+    """
+    if (reasons := _left_alone(own, varied)) is not None:
+        return Choice(reasons=reasons)
+    objects, keys, reasons = Objects.of(dataset.train.truth), dict[str, Any](), []
+    size, crop = own.get("train.image_size"), own.get("train.crop")
+    whole = "train.crop" in own and crop is None
+    if size is None and not whole:
+        size, reason = _size(objects, crop or CROPS[1])
         keys["train.image_size"] = size
-        reasons.append(
-            f"Quick mode scales the images to {size} px, where nine objects in ten measure at "
-            f"least {objects.small * size:.0f} px{limit}."
-        )
-    whole = size is VARIED  # Sizes are compared on whole images, as in a full run.
-    size = size if isinstance(size, int) else SIZES[0]
-    if crop == "unset" and not whole and (fitting := _crop(objects, size)) < size:
+        reasons.append(reason)
+    size = size or SIZES[0]
+    if "train.crop" not in own and (fitting := _crop(objects, size)) < size:
         keys["train.crop"] = crop = fitting
-        reasons.append(
-            f"Training is on crops of {crop} px, mostly around objects. Whole images are scored."
-        )
-    side = min(crop, size) if isinstance(crop, int) else CROPS[0] if crop is VARIED else size
-    images, epochs = len(dataset.train), own.get("train.epochs")
-    if epochs is None:
+        if "train.crop" not in varied:
+            reasons.append(
+                f"It trains on crops of {crop} px, mostly around objects, and scores whole images."
+            )
+    side, images = min(crop or size, size), len(dataset.train)
+    if not own.get("data.equal_updates"):
+        images = max(round(images * own.get("data.fraction", 1)), 1)
+    if (epochs := own.get("train.epochs")) is None:
         keys["train.epochs"] = epochs = _within(round(BUDGET / side**2 / images), 1, MOST_EPOCHS)
         limit = "the most that it runs" if epochs == MOST_EPOCHS else "which spends its budget"
-        what = "crops" if side < size else "images"
+        seen = f"{epochs * images:,} {'crops' if side < size else 'images'}"
+        changed = listing([key for key in COST_KEYS if key in varied])
         reasons.append(
-            f"A trial sees {epochs * images:,} {what} in {plural(epochs, 'epoch')}, {limit}."
+            f"A trial sees {seen} in {plural(epochs, 'epoch')}, {limit}"
+            + (f", unless it has its own {changed}." if changed else ".")
         )
-    if isinstance(epochs, int):
-        affordable = VALIDATION_SHARE * 3 * epochs * images * side**2 / len(dataset.val) / size**2
-        keys["train.validate_every"] = ceil(epochs / _within(int(affordable), *VALIDATIONS))
-    if objects.rare_classes and "train.rare_classes" not in own:
+    affordable = VALIDATION_SHARE * 3 * epochs * images * side**2 / len(dataset.val) / size**2
+    keys["train.validate_every"] = ceil(epochs / _within(int(affordable), *VALIDATIONS))
+    if objects.rare_classes and "train.rare_classes" not in {*own, *varied}:
         keys["train.rare_classes"] = RARITY_POWER
         count = objects.rare_classes
         reasons.append(
@@ -100,18 +103,40 @@ def choose(dataset: Dataset, own: Mapping[str, Any]) -> Choice:
     return Choice(keys, reasons)
 
 
+def _left_alone(own: Mapping[str, Any], varied: Mapping[str, Sequence[Any]]) -> list[str] | None:
+    """For a study in which nothing is chosen, what to tell the user."""
+
+    def values(key: str) -> list[Any]:
+        return [each for each in (own.get(key), *varied.get(key, ())) if each]
+
+    if "train.image_size" in varied:
+        return ["Image sizes are compared on whole images, as in a full run."]
+    if "train.image_size" in own and "train.epochs" in own:
+        costly = own["train.image_size"] > CROPS[1] and "train.crop" not in {*own, *varied}
+        return ["With your size and epochs, training is on whole images. See train.crop."] * costly
+    if values("synthetic.images") or values("synthetic.path"):
+        return ["Images stay small and whole, to match the generated ones."]
+    # Their anchors follow the image's size and not the objects', so enlarging would handicap them.
+    if any(arch not in YOLO_ARCHS for arch in values("model.arch")):
+        return ["Images stay small and whole, as the anchors of the other detectors need."]
+    return None
+
+
 def _size(objects: Objects, largest_crop: int) -> tuple[int, str]:
-    """With what kept it from being larger, if anything did."""
+    """With a sentence about it, and about what kept it from being larger."""
+    fits = int(largest_crop / max(objects.large, 1e-6)) // STEP * STEP
     limits = {
         "": _rounded_up(VISIBLE / max(objects.small, 1e-6)),
-        ". The images have no more detail": _rounded_up(objects.image_side),
-        ". At a larger size the large objects would not fit in a crop": (
-            int(largest_crop / max(objects.large, 1e-6)) // STEP * STEP
-        ),
-        ". That is the most that it takes": SIZES[1],
+        " The images have no more detail.": _rounded_up(objects.image_side),
+        " At a larger size the large objects would not fit in a crop.": fits,
+        " That is the most that it takes: for more, set train.image_size.": SIZES[1],
     }
-    reason = min(limits, key=limits.__getitem__)
-    return max(limits[reason], SIZES[0]), reason
+    limit = min(limits, key=limits.__getitem__)
+    size = max(limits[limit], SIZES[0])
+    return size, (
+        f"Quick mode scales the images to {size} px, where nine objects in ten measure at least "
+        f"{objects.small * size:.0f} px.{limit * (size < limits[''])}"
+    )
 
 
 def _crop(objects: Objects, size: int) -> int:

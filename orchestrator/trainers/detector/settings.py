@@ -14,7 +14,6 @@ from nets.hyperparameters import parse_hyperparameters
 from nets.modelfile import parse_model_file
 from nets.numerics import NUMERICS
 from nets.recipes import EMA_BY_STEPS, with_model_file, with_recipe
-from orchestrator.datasets.options import QUICK_DATA
 from orchestrator.datasets.parts import Dataset
 from orchestrator.study.identity import digest
 from orchestrator.study.settings import Choice
@@ -97,15 +96,17 @@ class DetectorSettings(GanSettings, DetectorConfig):
 
     @classmethod
     def quick(cls, given: Mapping[str, Any]) -> dict[str, Any]:
-        keys = QUICK | QUICK_DATA | super().quick(given)
+        keys = QUICK | super().quick(given)
         # A study of another detector stays a study of that detector.
         if given.get("model.arch", YOLO_ARCHS[0]) not in YOLO_ARCHS or given.get("model.config"):
             del keys["model.arch"]
         return keys
 
     @classmethod
-    def quick_on(cls, dataset: Dataset, own: Mapping[str, Any]) -> Choice:
-        return choose(dataset, own)
+    def quick_on(
+        cls, dataset: Dataset, own: Mapping[str, Any], varied: Mapping[str, Sequence[Any]]
+    ) -> Choice:
+        return choose(dataset, own, varied)
 
     def replaced(self) -> list[str]:
         return [place for place, _ in self.model.replacements()]
@@ -164,7 +165,8 @@ class DetectorSettings(GanSettings, DetectorConfig):
             fix = f"The anchor-free head's gains are {', '.join(_FREE_GAINS)}"
             idle |= {key: fix for key in _ANCHOR_GAINS if key in idle}
         idle |= {key: "Set train.ema_reach to null" for key in EMA_BY_STEPS if key in idle}
-        fix = "Set train.crop below train.image_size"
+        largest = max((each.train.image_size for each in variants), default=0)
+        fix = f"Set train.crop below train.image_size, which is {largest}"
         idle |= {key: fix for key in idle if key.startswith("train.crop")}
         if all(each.train.crop is None for each in variants):
             del idle["train.crop"]  # It keeps a quick run from choosing one.

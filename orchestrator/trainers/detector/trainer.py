@@ -6,10 +6,11 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, cast
 
-from nets.config import YOLO_ARCHS, LossConfig
+from nets.config import YOLO_ARCHS, LossConfig, TrainConfig
 from nets.errors import InputError
 from nets.evaluation.caps import caps_notes, scoring_rules
 from nets.evaluation.views import affordable_views
+from nets.hardware import DTYPES
 from nets.losses.base import Run
 from nets.losses.classes import check_smoothing
 from nets.losses.examine import loss_code
@@ -21,6 +22,7 @@ from nets.models.examination import examine
 from nets.models.registry import own_kinds
 from nets.models.starting import start_from
 from nets.models.weights import read_header
+from nets.training.memory import training_bytes
 from nets.training.schedule import Schedule
 from nets.usercode import Code
 from orchestrator.datasets.parts import Dataset
@@ -52,6 +54,7 @@ from orchestrator.trainers.detector.seen import refuse_trained_on, refuse_unlist
 from orchestrator.trainers.detector.settings import DetectorSettings, configuration_digest
 from orchestrator.trainers.detector.task import score_keys, scored_sets
 from orchestrator.trainers.latency import add_latencies
+from orchestrator.trainers.memo import remembered
 from orchestrator.trainers.stored import trainer_of
 from orchestrator.workspace import Workspace
 
@@ -131,7 +134,8 @@ class DetectorTrainer(Trainer):
             weights, weights_digest = self._weights(settings.model.weights)
             addition = self._additions.of(settings)
             spec, initialisation, adapts = _start(spec, weights)
-            cost = count(spec)
+            images = len(self.dataset.train) + (addition.images if addition else 0)
+            cost, drawn, memory = self._measured(spec, settings.train, images)
         except InputError as error:
             raise InputError(f"{self.plan.origin}, variant '{name}': {error}") from None
         record = Variant(
@@ -140,7 +144,7 @@ class DetectorTrainer(Trainer):
             settings=settings.readable(),
             initialisation=initialisation,
             cost=cost,
-            blocks=blocks(spec),
+            blocks=drawn,
         )
         data = self.dataset.digest + (addition.digest if addition else "")
         if addition:
@@ -148,7 +152,6 @@ class DetectorTrainer(Trainer):
         start = f"{weights_digest} adapted" if adapts else weights_digest
         digest = partial(configuration_digest, settings, data, start)
         schedule = Schedule(settings.train, len(self.dataset.train))
-        images = len(self.dataset.train) + (addition.images if addition else 0)
         return DetectorConfiguration(
             record=record,
             key=digest(code.digest if code else ""),
@@ -163,8 +166,25 @@ class DetectorTrainer(Trainer):
             weights_digest=weights_digest,
             addition=addition,
             images=images,
+            memory=memory,
             study=self._study,
         )
+
+    def _measured(self, spec: ModelSpec, train: TrainConfig, images: int) -> list[Any]:
+        """A model's cost, its blocks, and the bytes that training it takes."""
+        step = (
+            min(train.micro_batch, train.batch),
+            DTYPES[train.precision].itemsize,
+            images if self.hardware.gpu else 0,
+            train.input_size,
+        )
+
+        def measure() -> list[Any]:
+            return [count(spec), blocks(spec), training_bytes(spec, *step)]
+
+        if spec.code:  # The user's modules may depend on anything.
+            return measure()
+        return remembered(self.workspace, [spec.model_dump_json(), step], measure)
 
     def _identity(
         self,

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from nets.evaluation.names import METRICS
-from orchestrator.datasets.options import QUICK_DATA
 from orchestrator.trainers.programs.settings import ProgramSettings
 
 FILES = ("model", "pretrained")
@@ -32,4 +31,4 @@ class UltralyticsSettings(ProgramSettings):
 
     @classmethod
     def quick(cls, given: Mapping[str, Any]) -> dict[str, Any]:
-        return QUICK | QUICK_DATA | super().quick(given)
+        return QUICK | super().quick(given)
