@@ -76,6 +76,7 @@ def test_the_csv_reads_back_when_a_factor_has_a_scores_name(make_study, workspac
 def test_the_page_is_self_contained_and_keeps_text_as_text(awkward, workspace):
     for trial in awkward.trials:
         trial.history = [{"epoch": 1, "loss": 1}, {"epoch": 2, "loss": np.nan, "map50_95": 0.2}]
+        trial.history.append({"epoch": 3, "loss": 0.5, "map50_95": 0.3})
         trial.metrics["test/map50_95"] = 0.25
         files = TrialFiles.of(workspace, trial.identity)
         files.figures.mkdir(parents=True)

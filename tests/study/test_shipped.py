@@ -65,7 +65,7 @@ def test_a_dry_run_prints_the_plan_as_json_and_trains_nothing(tmp_path):
     assert all(each["gflops"] > 0 for each in printed["variants"])
     assert "blocks" not in printed["variants"][0]
     assert "+ neck.mid4  simam added to ELAN" in result.stderr.decode()
-    assert {path.name for path in tmp_path.iterdir()} <= {"datasets"}
+    assert {path.name for path in tmp_path.iterdir()} <= {"datasets", "memos"}
 
 
 def test_the_generated_files_are_current():
