@@ -57,10 +57,13 @@ class Across:
 
     @property
     def champions(self) -> dict[str, str | None]:
-        return {
-            name: each.best.name if each.best and each.too_low is None else None
-            for name, each in self.findings.items()
-        }
+        return {name: each.best.name if each.best else None for name, each in self.findings.items()}
+
+    @property
+    def _best(self) -> dict[str, str]:
+        """The champions of the datasets on which the models learned enough to be compared."""
+        judged = {name for name, each in self.findings.items() if each.too_low is None}
+        return {name: best for name, best in self.champions.items() if best and name in judged}
 
     @property
     def holds(self) -> list[str]:
@@ -69,17 +72,15 @@ class Across:
 
     def answer(self) -> list[str]:
         """Sentences, of which the first can stand alone."""
-        if not any(self.champions.values()):
+        if not self._best:
             return answer(self.first)  # It says why there is none.
         if len(self.variants) < 2:
             own = (f"On {name}: {answer(f)[0]}" for name, f in self.findings.items())
             return ["Each dataset has its own answer.", *own]
         rivals = sorted(self.variants[1:], key=lambda v: -len(self.outcomes(v).get("better", ())))
         told = [f"{name} is {self._where(name)}." for name in rivals[:MOST_TOLD]]
-        champions = (f"{best} on {name}" for name, best in self.champions.items() if best)
-        if names := ", ".join(champions):
-            told.append(f"The best are {names}.")
-        return [self._headline(rivals), *told]
+        names = ", ".join(f"{best} on {name}" for name, best in self._best.items())
+        return [self._headline(rivals), *told, f"The best are {names}."]
 
     def advice(self) -> Advice:
         return advice(*self.findings.values())
@@ -114,12 +115,12 @@ class Across:
 
     def table(self) -> Table:
         columns = {"Variant": [Cell(variant) for variant in self.variants]}
-        for dataset, champion in self.champions.items():
+        for dataset in self.findings:
             cells = {
                 variant: _cell(self.findings[dataset], self._standings[dataset].get(variant))
                 for variant in self.variants
             }
-            if champion in cells:
+            if (champion := self._best.get(dataset)) in cells:
                 cells[champion] = replace(cells[champion], text=f"★ {cells[champion].text}")
             columns[dataset] = list(cells.values())
         caption = (

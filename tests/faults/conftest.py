@@ -114,7 +114,8 @@ class Gated(Sweep):
             "figures",
             "views",
         }
-        assert files == {"result.json", "weights.safetensors", "matches.safetensors", "code.zip"}
+        scored = {"result.json", "matches.safetensors", "detections.parquet"}
+        assert files == {*scored, "weights.safetensors", "code.zip"}
         assert not list(self.workspace.glob("studies/*.reserve"))
         points = {
             # MLflow lists them by time, and an epoch that is redone may be quicker than before.

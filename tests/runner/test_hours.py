@@ -168,7 +168,7 @@ def test_the_time_goes_to_more_seeds_and_the_study_is_balanced(write, tmp_path):
     (seeds,) = set(rows.values())
     assert set(rows) == {(name, "finished") for name in NAMES} and seeds > 2
     assert "provisional" not in said and "without a score" not in said
-    assert f"allowed {seeds} seeds of each variant" in said
+    assert f"allowed {seeds} seeds of each undecided variant" in said
 
 
 @pytest.mark.slow
