@@ -10,15 +10,12 @@ from statistics import fmean, median
 import numpy as np
 
 from orchestrator.analysis.effects import Effect, effects
+from orchestrator.analysis.floor import too_low
 from orchestrator.analysis.grid import Grid
-from orchestrator.analysis.measures import Scale, is_fraction
+from orchestrator.analysis.measures import Scale
 from orchestrator.analysis.seeds import next_round
 from orchestrator.analysis.verdicts import Comparison, contenders, judge
-from orchestrator.datasets.parts import grouped
 from orchestrator.study.record import Metric, Study, Trial, Variant
-
-LEAST_MAP50 = 0.05
-"""Below this, a score says more about when a detector starts to learn than about how well."""
 
 
 @dataclass(frozen=True)
@@ -124,7 +121,7 @@ class Findings:
         self.deciding_label = f"{self.views} {self.label}".lstrip()
         self._scales: dict[str, Scale] = {}
         self.comparisons = judge(self.grid) if study.baseline else []
-        self.too_low = _too_low(study) if self.comparisons else None
+        self.too_low = too_low(study) if self.comparisons else None
         """The best variant's mAP50, if that is too low for any verdict."""
         if self.too_low is not None:
             self.comparisons = [comparison.withheld() for comparison in self.comparisons]
@@ -279,16 +276,6 @@ class Findings:
     def unfinished(self) -> bool:
         """It is still running, or was interrupted. To use up its hours is to finish."""
         return bool(self.waiting or (not self.study.out_of_time and next_round(self.study)))
-
-
-def _too_low(study: Study) -> float | None:
-    """Only for a study of accuracy: a time or a loss can be compared at any mAP."""
-    if not (study.validation_sets and is_fraction(study.metric)):
-        return None
-    scored = (t for t in study.trials if t.stage == "compare" and t.status == "finished")
-    by_variant = grouped((t for t in scored if "map50" in t.metrics), lambda t: t.variant)
-    means = [fmean(t.metrics["map50"] for t in own) for own in by_variant.values()]
-    return max(means) if means and max(means) < LEAST_MAP50 else None
 
 
 def champion(study: Study) -> Trial | None:

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from orchestrator.analysis.floor import too_low
 from orchestrator.analysis.grid import Grid
 from orchestrator.analysis.verdicts import outcome
 from orchestrator.study.record import Study, Trial
@@ -17,6 +18,8 @@ def next_round(study: Study, ahead: int = 0) -> list[tuple[str, int]]:
         return []
     grid = Grid.of_study(study)
     counts = _seed_counts(grid, ahead)
+    if too_low(study) is not None:  # No number of seeds would give a verdict.
+        counts = np.minimum(counts, grid.looks[0])
     ended = np.pad(grid.ended, ((0, 0), (0, ahead + 1)))
     missing = (np.arange(ended.shape[1]) < counts[:, None]) & ~ended
     return [(grid.variants[row], grid.seeds[0] + i) for i, row in np.argwhere(missing.T).tolist()]

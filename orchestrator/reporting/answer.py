@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from math import isfinite
 
-from orchestrator.analysis.findings import LEAST_MAP50, Findings, Standing
+from orchestrator.analysis.findings import Findings, Standing
+from orchestrator.analysis.floor import LEAST_MAP50
 from orchestrator.analysis.held_out import held_out
 from orchestrator.analysis.verdicts import Comparison
 from orchestrator.reporting.bounds import gains, largest_gain, statement

@@ -12,6 +12,7 @@ from scipy import stats
 from orchestrator import report, sweep
 from orchestrator.analysis.findings import Findings
 from orchestrator.analysis.held_out import held_out
+from orchestrator.analysis.seeds import next_round
 from orchestrator.reporting.commands import with_options
 from orchestrator.reporting.files import write_report
 from orchestrator.reporting.summary import summary_json
@@ -217,3 +218,13 @@ def test_models_that_learned_too_little_get_no_verdict(make_study, tmp_path, bes
     assert ("more epochs" in summary["advice"]) == low == (summary["held_out"] is None)
     page = (write_report(study, Workspace(tmp_path)) / "report.html").read_text()
     assert ("no verdict" in page) == low
+
+
+@pytest.mark.parametrize(("best", "wanted"), [(0.049, []), (0.051, [("base", 4), ("simam", 4)])])
+def test_models_that_learned_too_little_get_no_more_seeds(make_study, best, wanted):
+    study = make_study(OPEN, validation_sets=["val"], max_seeds=9)
+    for trial in study.trials:
+        trial.metrics["map50"] = best
+    assert next_round(study) == wanted
+    study.trials[-1].status = "running"
+    assert next_round(study) == [("simam", 3)]
