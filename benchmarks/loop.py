@@ -2,10 +2,9 @@
 
 step        the median training step, augmentation included, and FLOP/s against the matrix peak
 validation  the mean time from an epoch's last step to its score, from the first epoch on
-target      the time, start-up included, to --target: by default the peer's best mAP50:95
 
-Set the peer to the same data and image size, and for `step` and `validation` to the same model and
-batch. Each side is stopped once it has been measured.
+Set the peer to the same data, image size, model and batch. Each side is stopped once it has been
+measured.
 """
 
 import statistics
@@ -56,19 +55,6 @@ def timed(command: list[str], threads: int, spans_of: Callable[[Run], Spans], co
     return {"wall_s": wall, "cpu_s": average(each), "peak_gib": run.peak_gib, "each_cpu_s": each}
 
 
-def to_target(command: list[str], threads: int, target: float | None) -> dict:
-    def scores(run: Run) -> list[float]:
-        return [float(score) for score, _ in run.matching(EPOCH)]
-
-    run = measure(command, threads, lambda run: bool(target and max([0, *scores(run)]) >= target))
-    if not (curve := scores(run)):
-        fail(run, "it printed no score")
-    best = curve.index(max(curve))
-    line = run.matching(EPOCH)[best][1]
-    figures = {"wall_s": line.wall_s, "cpu_s": line.cpu_s, "peak_gib": run.peak_gib}
-    return figures | {"map50_95": curve[best], "curve": curve}
-
-
 def arithmetic(data: str, keys: list[str], step_cpu_s: float) -> dict:
     """Per core. A step is three times the forward pass's operations."""
     import torch
@@ -97,33 +83,23 @@ def arithmetic(data: str, keys: list[str], step_cpu_s: float) -> dict:
 
 def main() -> None:
     parser = parser_for(__doc__)
-    parser.add_argument("part", choices=("step", "validation", "target"))
+    parser.add_argument("part", choices=("step", "validation"))
     parser.add_argument("--peer", metavar="COMMAND")
     parser.add_argument("--threads", type=int, default=1, help="for each side")
     parser.add_argument("--count", type=int, default=3, help="steps or validations to time")
-    parser.add_argument("--target", type=float, metavar="MAP")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
-    if args.part == "target" and not (args.peer or args.target):
-        parser.error("target needs --peer or --target")
+    spans_of = steps if args.part == "step" else validations
 
-    def side(command: list[str], target: float | None) -> dict:
-        if args.part == "target":
-            return to_target(command, args.threads, target)
-        spans_of = steps if args.part == "step" else validations
+    def side(command: list[str]) -> dict:
         return timed(command, args.threads, spans_of, args.count)
 
-    peer = args.peer and show("peer", side(filled(args.peer, seed=args.seed), args.target))
-    target = args.target or (peer or {}).get("map50_95")
-    if args.part == "target" and not target:
-        raise SystemExit("The peer never scored above 0, so there is no target. Train it longer.")
+    peer = args.peer and show("peer", side(filled(args.peer, seed=args.seed)))
     with tempfile.TemporaryDirectory() as cache:
         options = "--data", args.data, "--seed", args.seed, "--cache", cache, *sets(args.set)
-        ours = show("here", side(module("benchmarks.trial", *options), target))
+        ours = show("here", side(module("benchmarks.trial", *options)))
     if args.part == "step":
         show("here, per core", arithmetic(args.data, args.set, ours["cpu_s"]))
-    if args.part == "target" and min(s["map50_95"] for s in (ours, peer) if s) < target:
-        raise SystemExit(f"No ratio: a side did not reach {target}. Its time is that of its best.")
     if peer:
         show_ratio("here", ours, peer)
 

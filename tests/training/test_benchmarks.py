@@ -5,7 +5,7 @@ import sys
 import psutil
 import pytest
 
-from benchmarks.loop import steps, to_target, validations
+from benchmarks.loop import steps, timed, validations
 from benchmarks.measure import Line, Run, measure
 from benchmarks.training import together
 
@@ -26,10 +26,10 @@ def test_steps_and_validations_are_found_among_progress_bars():
     assert [(a.wall_s, b.wall_s) for a, b in validations(run)] == [(7, 9)]
 
 
-def test_a_run_is_stopped_at_its_target():
-    scores = "\n".join(SCORE.format(score) for score in ("1.5e-05", 0.31))
-    code = f"import time; print({scores!r}); time.sleep(30); print({SCORE.format(0.9)!r})"
-    assert to_target(python(code), 1, 0.3)["curve"] == [1.5e-05, 0.31]
+def test_a_run_is_stopped_once_it_is_measured():
+    lines = "\n".join(TRAINING.format(done) for done in range(4))
+    code = f"import time; print({lines!r}); time.sleep(30); print({TRAINING.format(4)!r})"
+    assert len(timed(python(code), 1, steps, 1)["each_cpu_s"]) == 1
 
 
 def test_a_childs_memory_is_counted_and_it_is_stopped_with_its_parent():
