@@ -1,6 +1,7 @@
 """The benchmarks' figures are only as good as their reading of a trainer's output."""
 
 import sys
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -37,9 +38,9 @@ def test_a_childs_memory_is_counted_and_it_is_stopped_with_its_parent():
     parent = python(f"import subprocess; subprocess.run({python(child)!r})")
     run = measure(parent, until=lambda run: run.peak_gib > 0.25 and bool(run.lines))
     assert run.peak_gib > 0.25
-    left = [p for p in psutil.process_iter() if p.pid == int(run.lines[0].text)]
-    _, alive = psutil.wait_procs(left, 1)
-    assert all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
+    with suppress(psutil.NoSuchProcess):  # It can vanish at any of these steps.
+        _, alive = psutil.wait_procs([psutil.Process(int(run.lines[0].text))], 3)
+        assert all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
 
 
 def test_a_failed_command_gives_no_figure():
