@@ -199,7 +199,8 @@ def test_a_killed_sweep_goes_on_and_a_repeat_trains_nothing(kind, tmp_path):
         assert done.returncode == 0, done.stdout + done.stderr
         assert [trial["status"] for trial in trials()] == ["finished"] * 4
 
-    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.DEVNULL) as driver:
+    stalling = os.environ | {"TOY_STALLS": "1"}
+    with subprocess.Popen(command, cwd=tmp_path, env=stalling, stdout=subprocess.DEVNULL) as driver:
         states = {"finished", "running"}
         wait_for(lambda: driver.poll() or states <= {each["status"] for each in trials()}, 900)
         family = [each.pid for each in psutil.Process(driver.pid).children(recursive=True)]

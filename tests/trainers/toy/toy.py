@@ -1,6 +1,7 @@
 """A program whose score follows its rate and its seed, as a script and as a function."""
 
 import json
+import os
 import random
 import sys
 import time
@@ -9,7 +10,8 @@ from pathlib import Path
 
 def epochs(rate):
     for epoch in range(1, 4):
-        time.sleep(0.3)
+        # A test that kills the sweep needs some trials to be unfinished, however late it acts.
+        time.sleep(600 if rate > 1 and "TOY_STALLS" in os.environ else 0.3)
         yield {"epoch": epoch, "score": rate * epoch + random.random()}
 
 
