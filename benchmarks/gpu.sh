@@ -53,7 +53,7 @@ if [ "${CHECKS:-1}" = 1 ]; then
   workers=$(($(env -u OMP_NUM_THREADS nproc) / 2))
   step "Tests" 170 env OMP_NUM_THREADS=1 "$python" -m pytest -q -n $((workers < 8 ? workers : 8)) \
     tests/training/test_cuda.py tests/evaluation/test_predictor.py tests/evaluation/test_nms.py \
-    tests/gan/test_gan_training.py
+    tests/gan/test_gan_training.py tests/training/test_workers.py
   wait $compiling || failed=1
 fi
 

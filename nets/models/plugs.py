@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from nets.config import Part
+from nets.config import ModelConfig, Part
 from nets.errors import InputError
 from nets.models.layers import NORM_EPS, NORM_MOMENTUM, Features, Kernel, concatenate
-from nets.models.registry import ACTIVATION, Role, is_own, resolve
+from nets.models.registry import ACTIVATION, Role, is_own, own_kinds, resolve
 from nets.usercode import Code, located, place_of
 
 PROBE_PIXELS = (96, 160)
@@ -164,3 +164,12 @@ def plugged(model: nn.Module) -> Iterator[tuple[str, nn.Module, Use]]:
             if not (use.role == ACTIVATION and activated):
                 yield f"{name}.{child}", getattr(holder, child), use
             activated |= use.role == ACTIVATION
+
+
+def allows_cuda_graphs(model: nn.Module, config: ModelConfig) -> bool:
+    """Each module of the user's must say so, since a graph would silently freeze its branches."""
+    answers: dict[str, list[bool]] = {kind: [] for kind in own_kinds(config)}
+    for _, module, use in plugged(model):
+        if use.part.kind in answers:
+            answers[use.part.kind].append(getattr(module, "cuda_graphs", False) is True)
+    return all(each and all(each) for each in answers.values())

@@ -18,6 +18,7 @@ from nets.losses.examine import loss_code
 from nets.losses.registry import box_loss
 from nets.models.base import Criterion, Detector, ModelSpec
 from nets.models.build import build
+from nets.models.plugs import allows_cuda_graphs
 from nets.models.seeding import seeded
 from nets.models.starting import Start, start_from
 from nets.models.yolo import Yolo
@@ -165,10 +166,8 @@ class Trainer:
             with mixed:
                 return model(images)
 
-        if eager:
-            return EagerPass(network, images)
-        # A user's module may branch on its input, which a graph would silently freeze.
-        if self.device.type != "cuda" or self.model.spec.code:
+        on_gpu = self.device.type == "cuda"
+        if eager or not on_gpu or not allows_cuda_graphs(self.model, self.config.model):
             return EagerPass(network, images)
         # Timing the convolution algorithms repays for this one shape, not for validation's many.
         torch.backends.cudnn.benchmark = not self.config.train.deterministic

@@ -71,9 +71,16 @@ class Comparison:
 
     def withheld(self) -> "Comparison":
         """With its interval, but no verdict and nothing that would settle it."""
-        unsettled = replace(self, equivalent=False, settled=False, dropped=False, verdict="unclear")
         return replace(
-            unsettled, judged=False, needs_images=False, seeds_needed=None, resolves=None
+            self,
+            judged=False,
+            verdict="unclear",
+            equivalent=False,
+            settled=False,
+            dropped=False,
+            needs_images=False,
+            seeds_needed=None,
+            resolves=None,
         )
 
 

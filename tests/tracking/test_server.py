@@ -14,6 +14,7 @@ from orchestrator.tracking.registry import register_champion
 from orchestrator.tracking.tracker import Tracker
 from orchestrator.trainers.detector.package import save_package
 from orchestrator.workspace import Workspace
+from tests.programs.conftest import alive, wait_for
 
 
 @pytest.fixture
@@ -53,8 +54,8 @@ def test_the_server_ends_with_a_killed_command(start_ui):
     command = start_ui()
     started = psutil.Process(command.pid).children(recursive=True)
     command.kill()
-    _, alive = psutil.wait_procs(started, timeout=60)
-    assert started and all(each.status() == psutil.STATUS_ZOMBIE for each in alive)
+    assert started
+    wait_for(lambda: not alive([each.pid for each in started]))
 
 
 def test_a_taken_port_is_refused(workspace, port):

@@ -21,6 +21,22 @@ SMALL = {
     "train.warmup_epochs": 0.5,
     "train.precision": "fp32",
 }
+GATES = """
+from torch import nn
+
+class Plain(nn.Module):
+    def __init__(self, channels):
+        super().__init__()
+        self.conv = nn.Conv2d(channels, 1, 1)
+
+    def forward(self, x):
+        return x * self.conv(x).sigmoid()
+
+class Gate(Plain):
+    def __init__(self, channels, allowed=True):
+        super().__init__(channels)
+        self.cuda_graphs = allowed
+"""
 
 
 @pytest.fixture(scope="session")
@@ -40,3 +56,10 @@ def make_trainer(scenes):
         return Trainer(config, seed, samples, torch.device(device), **options)
 
     return make
+
+
+@pytest.fixture
+def gates(tmp_path, monkeypatch):
+    """The user's folder, whose `gates:Gate` allows CUDA graphs if its argument says so."""
+    (tmp_path / "gates.py").write_text(GATES)
+    monkeypatch.chdir(tmp_path)

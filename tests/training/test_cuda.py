@@ -97,6 +97,15 @@ def test_each_head_and_an_own_loss_are_graphed_and_equal_the_cpus(make_trainer, 
     assert gradient(trainer)[1] == pytest.approx(gradient(make_trainer(keys))[1], rel=1e-2)
 
 
+@pytest.mark.parametrize("allowed", [True, False])
+def test_an_own_module_is_graphed_if_it_allows_it(make_trainer, monkeypatch, gates, allowed):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    keys = {"model.attention": [{"kind": "gates:Gate", "at": 76, "args": {"allowed": allowed}}]}
+    trainer = make_trainer(keys, device="cuda")
+    assert isinstance(trainer.passes, GraphedPass) == allowed
+    assert gradient(trainer)[1] == pytest.approx(gradient(make_trainer(keys))[1], rel=1e-2)
+
+
 KINDS = ("simam", "se", "cbam", "eca", "ca", "seam")
 EVERYTHING = {
     "model.arch": "yolov7",

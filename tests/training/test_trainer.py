@@ -8,6 +8,7 @@ import torch
 from nets.errors import InputError
 from nets.losses.candidates import misfit
 from nets.models import fused
+from nets.models.plugs import allows_cuda_graphs
 from nets.numerics import NUMERICS
 from nets.recipes import configure
 from nets.training import checkpoint
@@ -281,3 +282,20 @@ def test_sprint_leaves_starting_weights_their_anchors():
     sprint = {"train.recipe": "sprint"}
     assert configure(sprint).model.anchors == "fitted"
     assert configure(sprint | {"model.weights": "start.pt"}).model.anchors == "auto"
+
+
+@pytest.mark.parametrize(
+    ("kinds", "allowed"),
+    [
+        ([("simam", {})], True),
+        ([("gates:Gate", {}), ("simam", {})], True),
+        ([("gates:Plain", {})], False),
+        ([("gates:Gate", {}), ("gates:Plain", {})], False),
+        ([("gates:Gate", {"allowed": False}), ("gates:Gate", {})], False),
+    ],
+)
+def test_cuda_graphs_need_the_leave_of_every_own_module(make_trainer, gates, kinds, allowed):
+    places = zip(kinds, ("neck.p3", "neck.p4"), strict=False)
+    attention = [{"kind": kind, "at": at, "args": args} for (kind, args), at in places]
+    trainer = make_trainer({"model.attention": attention})
+    assert allows_cuda_graphs(trainer.model, trainer.config.model) == allowed
