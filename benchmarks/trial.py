@@ -40,7 +40,8 @@ def main() -> None:
                 lambda done: print(f"{trainer.epoch}/{epochs} batch {done}/{batches} done")
             )
             if trainer.epoch % settings.train.validate_every == 0 or trainer.epoch == epochs:
-                print(f"all {len(val.images)} {validate(trainer, val).metrics['map50_95']:.6f}")
+                _, scores = validate(trainer, val)
+                print(f"all {len(val.images)} {scores.metrics['map50_95']:.6f}")
 
 
 if __name__ == "__main__":

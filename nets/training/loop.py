@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from torch import Tensor
 
+from nets.evaluation.detections import Detections
 from nets.evaluation.metrics import Scores, score
 from nets.evaluation.predictor import Predictor
 from nets.samples import Samples
@@ -21,9 +22,10 @@ class Diverged(Exception):
     """The loss is no longer a finite number."""
 
 
-def validate(trainer: Trainer, samples: Samples) -> Scores:
+def validate(trainer: Trainer, samples: Samples) -> tuple[Detections, Scores]:
     predictor = Predictor(trainer.average, trainer.device, trainer.precision)
-    return score(samples.truth, predictor.detect_for_scoring(samples))
+    detections = predictor.detect_for_scoring(samples)
+    return detections, score(samples.truth, detections)
 
 
 def fit(
@@ -35,16 +37,18 @@ def fit(
     progress: Callable[[float], None] = lambda epochs: None,
     checkpoint: Callable[[], None] = lambda: None,
     rewind: Callable[[], History] | None = None,
-) -> None:
+) -> Detections | None:
     """Train up to epoch `until` (default: the last), adding a row per epoch to `history`.
 
     `progress` gets the epochs done, at the same batches on every worker. Only the first worker
     validates and calls `checkpoint`. After a divergence, `rewind` puts `trainer` at the latest
     checkpoint and returns its history, so that the cause is found without starting over.
+
+    Returns the last epoch's validation detections, if this call made them.
     """
     train, batches = trainer.config.train, trainer.schedule.batches_per_epoch
     first, until = trainer.epoch, until or train.epochs
-    next_checkpoint = 0.0
+    next_checkpoint, detections = 0.0, None
     start = trainer.state.values.to("cpu", copy=True) if first == 0 else None
 
     def after_batch(done: int) -> None:
@@ -61,7 +65,8 @@ def fit(
             raise Diverged(f"{what} {_cause(trainer, start, rewind, progress)}")
         last = trainer.epoch == until
         if trainer.rank == 0 and (last or trainer.epoch % train.validate_every == 0):
-            row |= validate(trainer, validation).metrics
+            detections, scores = validate(trainer, validation)
+            row |= scores.metrics
         now = time.perf_counter()
         history.append({"epoch": trainer.epoch, **row, "seconds": now - started})
         if trainer.rank == 0 and (last or now >= next_checkpoint):
@@ -69,6 +74,7 @@ def fit(
             next_checkpoint = now + (time.perf_counter() - now) / CHECKPOINT_SHARE
         start = None if rewind else start  # The first epoch always has a checkpoint.
         progress(trainer.epoch)
+    return detections
 
 
 def _cause(

@@ -162,7 +162,7 @@ def sweep(*arguments):
 @pytest.mark.engine
 def test_the_time_goes_to_more_seeds_and_the_study_is_balanced(write, tmp_path):
     write(FACTORS | {"seeds": 2})
-    said = sweep(f"--hours={hours(55)}")
+    said = sweep(f"--hours={hours(80)}")
     with (tmp_path / "runs/reports/timed/results.csv").open() as file:
         rows = Counter((row["variant"], row["status"]) for row in csv.DictReader(file))
     (seeds,) = set(rows.values())

@@ -129,7 +129,7 @@ def test_every_detector_trains_on_crops_and_scores_whole_images(make_trainer, sc
     assert trainer.passes.images.shape[2:] == (96, 96) and trainer.model.spec.image_size == 160
     row = trainer.train_epoch()
     assert np.isfinite(row["loss"]) and row["loss/box"] > 0
-    assert 0 <= validate(trainer, scenes(160)).metrics["map50"] <= 1
+    assert 0 <= validate(trainer, scenes(160))[1].metrics["map50"] <= 1
 
 
 def test_the_memory_of_a_step_follows_the_crop(make_trainer):

@@ -61,6 +61,8 @@ class _Run:
         self.precision = chosen_precision(task.config.train.precision, device)
         self.result = Result.read(folder)
         self.clock = time.perf_counter()
+        self.validated: Detections | None = None
+        """The last epoch's detections on the validation images, if this task trained it."""
 
     def run(self, report: Report) -> None:
         task, result = self.task, self.result
@@ -169,7 +171,7 @@ class _Run:
 
         validation = self.samples(dataset.val)
         progress(trainer.epoch)
-        fit(
+        self.validated = fit(
             trainer,
             validation,
             history,
@@ -185,8 +187,7 @@ class _Run:
         stored, confidence = self.result.scores, None
         for prefix, part in scored_sets(self.context.dataset).items():
             if (key := self.task.score_keys[prefix]) not in stored:
-                samples = self.samples(part)
-                detections = predictor.detect_for_scoring(samples)
+                samples, detections = self.samples(part), self.detect(predictor, part)
                 scores = score(samples.truth, detections, confidence)
                 if not stored:
                     self.save(model, scores.metrics.get("confidence"))
@@ -201,9 +202,12 @@ class _Run:
             # Validation comes first, and its threshold holds for the other sets.
             confidence = stored[key].get("confidence", DEFAULT_CONFIDENCE)
         if self.task.detections_key not in stored:
-            self.keep_detections(
-                predictor.detect_for_scoring(self.samples(self.context.dataset.val))
-            )
+            self.keep_detections(self.detect(predictor, self.context.dataset.val))
+
+    def detect(self, predictor: Predictor, part: Part) -> Detections:
+        if part is self.context.dataset.val and self.validated is not None:
+            return self.validated
+        return predictor.detect_for_scoring(self.samples(part))
 
     def keep_detections(self, detections: Detections) -> None:
         save_detections(self.files.detections, detections, self.context.dataset.val.digest)
