@@ -44,7 +44,7 @@ class Samples:
     images: Sequence[Image]
     image_size: int
     added: int = 0
-    """How many of the last images are generated or repeated ones, and not the dataset's own."""
+    """How many of the last images are generated, pasted or repeated, and not the dataset's own."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,7 @@
 # yaml-language-server: $schema=schema.json
 # The ESE paper's largest gain: 3000 ConSinGAN images from 300 sources. More images at equal epochs
 # are also more updates, so `repeated` adds as many copies of real images, which the paper lacks.
+# `pasted` puts real objects into those copies: a GAN must beat that to deserve its cost.
 name: gan_augmentation
 question: Do generated images help YOLOv7 find ships, beyond what training for longer does?
 metric: map50
@@ -19,3 +20,4 @@ factors:
     real: {synthetic.kind: none}
     generated: {}
     repeated: {synthetic.kind: repeated}
+    pasted: {synthetic.kind: pasted}

@@ -22,7 +22,7 @@ VARIANTS = {
     "p2+plain+ciou p2+plain+nwd p2+spd+ciou p2+spd+nwd",
     "hyperparameters": "baseline",
     "joint": "baseline",
-    "gan_augmentation": "real generated repeated",
+    "gan_augmentation": "real generated repeated pasted",
 }
 
 

@@ -124,6 +124,14 @@ def test_the_control_repeats_real_images_with_their_boxes(addition, context):
         assert np.array_equal(*(truth.boxes[truth.image == each] for each in (index, original)))
 
 
+def test_pasted_images_are_a_control_of_their_own(addition, context):
+    pasted, repeated = (addition({"synthetic.kind": kind}) for kind in ("pasted", "repeated"))
+    assert pasted.digest != repeated.digest and pasted.draw(0) is None
+    first, again, other = (joined(pasted, context, seed) for seed in (0, 0, 1))
+    assert first.added == 4 and len(first.images) == len(first.truth.names) == 12
+    assert added(first) == added(again) != added(other)
+
+
 def test_too_few_accepted_images_fail_the_trial(addition, new_context):
     with pytest.raises(InputError, match=r"Only 0 of the 4 .* blank"):
         joined(addition({"gan.iterations": 1, "gan.weight_std": 0.001}), new_context())

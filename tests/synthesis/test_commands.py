@@ -130,9 +130,9 @@ def test_a_sweep_trains_its_gans_once_and_only_adds_to_training(command, tmp_pat
     (tmp_path / "space.yaml").write_text(space.replace(quick, DETECTOR))
     command("sweep", tmp_path, "space.yaml", "--seeds=2")
     rows = results(tmp_path, "gan_augmentation-quick")
-    assert [row["status"] for row in rows] == ["finished"] * 6
+    assert [row["status"] for row in rows] == ["finished"] * 8
     weights = [tmp_path / "runs/trials" / row["identity"] / "weights.safetensors" for row in rows]
-    assert len({path.read_bytes() for path in weights}) == 6
+    assert len({path.read_bytes() for path in weights}) == 8
     assert len(runs(tmp_path, "gan_augmentation-quick-gans")[1]) == 2
     assert len(list(tmp_path.glob("runs/generated/*/samples.zip"))) == 2
     children = runs(tmp_path, "gan_augmentation-quick")[1]

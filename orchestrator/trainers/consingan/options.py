@@ -29,8 +29,8 @@ class LabellerOptions(Section):
 class SyntheticOptions(Section):
     images: int | None = Field(default=None, ge=0, le=MAX_IMAGES)
     """Generated images added to the training split. By default all of `synthetic.path`, or none."""
-    kind: Literal["generated", "repeated", "none"] = "generated"
-    """What is added. `repeated` real images are a control with the same number of updates."""
+    kind: Literal["generated", "pasted", "repeated", "none"] = "generated"
+    """What is added. Real images, `repeated` or with real objects `pasted` in, are the controls."""
     path: str | None = None
     """A folder that `synthesize` wrote, with your corrections, in place of new samples."""
     sources: int = Field(default=300, ge=1, le=10_000)
@@ -53,7 +53,7 @@ class SyntheticOptions(Section):
         """Prefixes of the keys that change the added images."""
         if not self.wanted:
             return ()
-        if self.kind == "repeated":
+        if self.kind != "generated":
             return "synthetic.images", "synthetic.kind"
         if self.path:
             return "synthetic.images", "synthetic.path"

@@ -1,8 +1,9 @@
-"""The images that a trial adds to the training split: new samples, a user's folder, or repeats."""
+"""The images that a trial adds to the training split: generated, the user's, pasted or repeated."""
 
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from orchestrator.trainers.consingan.tasks import Generators
 from orchestrator.trainers.consingan.trainer import Sources
 from orchestrator.trainers.contract import Context
 from orchestrator.trainers.detector.labeller import labeller_task
+from orchestrator.trainers.detector.pasting import with_pasted_objects
 from orchestrator.trainers.detector.task import Addition
 from orchestrator.workspace import Workspace
 
@@ -48,8 +50,8 @@ class Additions:
                 f"synthetic.images is {images}, and {options.path} has {len(given)} that can be "
                 "used. Lower it, or set it to null for all of them."
             )
-        if options.kind == "repeated":
-            return Addition(images)
+        if options.kind != "generated":
+            return Addition(images, pasted=options.kind == "pasted")
         return Addition(images, None if given else self.generators(settings), given)
 
     def generators(self, settings: GanSettings) -> Generators:
@@ -64,6 +66,9 @@ class Additions:
 
 
 def with_addition(samples: Samples, addition: Addition, seed: int, context: Context) -> Samples:
+    if addition.pasted:
+        pasted = with_pasted_objects(samples, addition.images, seed)
+        return _joined(samples, pasted, np.arange(addition.images))
     part, stores = addition.given or context.dataset.train, context.workspace.datasets
     if draw := addition.draw(seed):
         if len((record := Record.read(folder := unpacked(draw, context))).images) < draw.images:
@@ -95,6 +100,22 @@ def _joined(first: Samples, second: Samples, chosen: Indices) -> Samples:
         crowd=np.concatenate([one.crowd, other.crowd[rows]]),
         difficult=np.concatenate([one.crowd & ~one.regions, (other.crowd & ~other.regions)[rows]]),
     )
-    # These are views of the two stores, so no pixel is copied.
-    images: Sequence[Image] = [*first.images, *(second.images[index] for index in chosen.tolist())]
+    images = _Chained(first.images, second.images, chosen)
     return Samples(truth=truth, images=images, image_size=first.image_size, added=len(chosen))
+
+
+class _Chained(Sequence[Image]):
+    """All of the first images and the chosen ones of the second, none read until it is wanted."""
+
+    def __init__(self, first: Sequence[Image], second: Sequence[Image], chosen: Indices) -> None:
+        self._places = [(first, index) for index in range(len(first))]
+        self._places += [(second, index) for index in chosen.tolist()]
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [images[own] for images, own in self._places[index]]
+        images, own = self._places[index]
+        return images[own]

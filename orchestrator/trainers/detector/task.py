@@ -18,20 +18,25 @@ from orchestrator.trainers.consingan.tasks import Draw, Generators
 from orchestrator.trainers.contract import Context, Report, Task
 
 THRESHOLD_IMAGES = 500
+PASTING = 1
+"""Part of the identity of pasted images. Raise it with any change to what `pasting.py` makes."""
 
 
 @dataclass(frozen=True)
 class Addition:
-    """With neither `generators` nor `given`, the images are repeats from the training split."""
+    """With neither `generators` nor `given`, the images are those of the training split."""
 
     images: int
     generators: Generators | None = None
     given: Part | None = None
+    pasted: bool = False
+    """They have objects pasted in, and are no plain repeats."""
 
     @property
     def digest(self) -> str:
         origin = self.generators or self.given
-        return digest([self.images, origin.digest if origin else "repeats"])
+        real = f"pasted {PASTING}" if self.pasted else "repeats"
+        return digest([self.images, origin.digest if origin else real])
 
     def draw(self, seed: int, sifid_layer: str = "") -> Draw | None:
         if not self.generators:
