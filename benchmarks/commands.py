@@ -5,7 +5,6 @@ the training. The large report is that of `benchmarks.report`, on copies of thos
 `benchmarks.gan` times `synthesize`'s work.
 """
 
-import socket
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -27,12 +26,13 @@ CHECK = (
 
 
 def steps(data: str, assignments: list[str], folder: Path) -> Iterator[tuple[str, list[str]]]:
-    workspace, keys, exported = folder / "runs", sets(assignments), folder / "exported"
+    workspace, exported = folder / "runs", folder / "exported"
+    keys = sets([each for each in assignments if each.startswith("data.")])
 
     def command(name: str, *arguments: object) -> list[str]:
         return module(f"orchestrator.{name}", *arguments, "--workspace", workspace)
 
-    sweep = command("sweep", "placement", "--data", data, "--address=local", *keys)
+    sweep = command("sweep", "placement", "--data", data, "--address=local", *sets(assignments))
     quick = [*sweep, "--quick", "--seeds=3", *sets(SMALL)]
     yield "sweep --dry-run, in an empty workspace", [*sweep, "--dry-run"]
     yield "orchestrator.check", [sys.executable, "-c", CHECK, str(workspace), data, *assignments]
@@ -53,16 +53,17 @@ def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("--large-report", action="store_true", help="also one of 1,000 trials")
     args = parser.parse_args()
-    helps = {name: measure(module(f"orchestrator.{name}", "--help")) for name in COMMANDS}
+    helps = {
+        name: measure(module(f"orchestrator.{name}", "--help"))
+        for name in (*COMMANDS, "synthesize")
+    }
     slowest = max(helps, key=lambda name: helps[name].wall_s)
     show(f"{slowest} --help, the slowest", helps[slowest].figures())
     with tempfile.TemporaryDirectory() as folder:
         for name, command in steps(args.data, args.set, Path(folder)):
             show(name, measure(command).figures())
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = free.getsockname()[1]
         workspace = Workspace(Path(folder, "runs"))
-        ui = module("orchestrator.ui", "--workspace", workspace.root, "--port", port)
+        ui = module("orchestrator.ui", "--workspace", workspace.root, "--port=0")
         started = measure(ui, until=lambda run: bool(run.matching("MLflow is at")))
         show("ui, until it prints its link", started.figures())
         if args.large_report:

@@ -77,6 +77,7 @@ class BatchRenderer:
         self.images, self.size, self.device = samples.images, size or samples.image_size, device
         self.resident = device.type == "cpu" or _fits(samples.images, device)
         self._resident = cache(lambda index: self._load(self.images[index]))
+        self._shape = cache(lambda index: self.images[index].shape)  # Reading one may build it.
         self.is_grey = cache(self._is_grey)
         self.steps = torch.arange(self.size, device=device)[:, None] + 0.5
 
@@ -99,11 +100,11 @@ class BatchRenderer:
         )
         canvas = canvas.permute(0, 3, 1, 2)
         for scene, index, *place in layout.tiles:
-            image = self.images[index]
-            on_canvas, visible = _overlap(place, image.shape[1], image.shape[0])
+            height, width, _ = self._shape(index)
+            on_canvas, visible = _overlap(place, width, height)
             if self.resident:
                 canvas[scene, :, *on_canvas] = self._resident(index)[:channels, *visible]
-            elif (part := image[visible]).size:  # A crop is a small part of its image.
+            elif (part := self.images[index][visible]).size:  # A crop is a small part of it.
                 canvas[scene, :, *on_canvas] = self._load(np.ascontiguousarray(part))[:channels]
 
         # grid_sample takes canvas positions scaled to [−1, 1], and pads with zero, here grey.

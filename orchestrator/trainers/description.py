@@ -57,8 +57,12 @@ class Description:
         phrases = [part for part in own if part not in theirs]
         phrases += [self.choice(key, self.settings[key]) for key in self.differing(before)]
         phrases += [self.unset(key) for key in before.settings if key not in self.settings]
-        phrases += [f"no {part.removeprefix('a ')}" for part in theirs if part not in own]
+        phrases += [_without(part) for part in theirs if part not in own]
         return list(dict.fromkeys(filter(None, phrases)))
+
+
+def _without(part: str) -> str:
+    return f"none of the {part}" if part[0].isdigit() else f"no {part.removeprefix('a ')}"
 
 
 def value_text(value: Any) -> str:

@@ -138,7 +138,7 @@ def test_a_sweep_trains_its_gans_once_and_only_adds_to_training(command, tmp_pat
     children = runs(tmp_path, "gan_augmentation-quick")[1]
     assert len({run.data.tags["validation_digest"] for run in children}) == 1
     page = (tmp_path / "runs/reports/gan_augmentation-quick/report.html").read_text()
-    assert "4 model-labelled images" in page
+    assert "4 model-labelled images" in page and "4 images for pasting" in page
     assert "ConSinGAN" not in command("sweep", tmp_path, "space.yaml", "--seeds=2")[0]
 
 

@@ -5,9 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from nets.errors import InputError
 from nets.samples import Samples, Truth
+from orchestrator.study.record import Study
+from orchestrator.trainers.detector.notes import describe_pasting
 from orchestrator.trainers.detector.pasting import MOST_OBJECTS, with_pasted_objects
+from orchestrator.trainers.detector.task import Addition
 
 SEA, LAND, SHIPS = 30, 130, (200, 250)
 """Grey levels. A ship's tells its class."""
@@ -50,7 +52,7 @@ def scenes(samples):
 def test_every_object_has_its_exact_box_and_class_and_no_other_pixel_is_one(seed):
     real = harbours(seed)
     before = [image.copy() for image in real.images]
-    pasted = with_pasted_objects(real, 30, seed)
+    pasted = with_pasted_objects(real, [*range(10)] * 3, seed)
     assert len(pasted.images) == 30 and len(pasted.truth.boxes) > 30 * 2.5
     for image, boxes, labels in scenes(pasted):
         painted = np.zeros_like(image)
@@ -70,7 +72,7 @@ def test_a_ship_from_a_sea_as_bright_as_land_is_not_put_on_land(seed):
     boxes[mirrored, ::2] = 256 - boxes[mirrored][:, [2, 0]]
     images = [each[:, ::-1].copy() if i % 4 >= 2 else each for i, each in enumerate(real.images)]
     real = replace(real, images=images, truth=replace(real.truth, boxes=boxes))
-    pasted = with_pasted_objects(real, 36, seed)
+    pasted = with_pasted_objects(real, [*range(12)] * 3, seed)
     hosts = (real.images[int(name.split()[0])][..., 0] for name in pasted.truth.names)
     under = [
         host[y1:y2, x1:x2].mean()
@@ -85,13 +87,29 @@ def test_a_crowd_region_is_kept_and_never_pasted():
     real = harbours(0)
     crowd = real.truth.labels == 1
     real = replace(real, truth=replace(real.truth, crowd=crowd))
-    truth = with_pasted_objects(real, 12, 0).truth
+    truth = with_pasted_objects(real, [*range(12)], 0).truth
     assert truth.crowd.sum() == (truth.labels == 1).sum() == crowd.sum()
     assert len(truth.crowd) > len(crowd)
 
 
-def test_images_that_their_objects_fill_are_refused():
+def test_an_image_without_objects_stays_as_it_is():
     real = harbours(0)
-    whole = np.hstack([np.zeros((24, 2)), real.truth.sizes[real.truth.image]])
-    with pytest.raises(InputError, match="no object could be pasted"):
-        with_pasted_objects(replace(real, truth=replace(real.truth, boxes=whole)), 5, 0)
+    keys = {key: getattr(real.truth, key)[2:] for key in ("image", "boxes", "labels", "crowd")}
+    pasted = with_pasted_objects(replace(real, truth=replace(real.truth, **keys)), [0] * 5, 0)
+    assert not len(pasted.truth.boxes)
+    assert all(np.array_equal(image, real.images[0]) for image in pasted.images)
+
+
+@pytest.mark.parametrize("filled", [False, True])
+def test_the_reader_is_told_how_much_was_pasted(tmp_path, filled):
+    real, study = harbours(0), Study.model_construct(notes=[])
+    if filled:
+        whole = np.hstack([np.zeros((24, 2)), real.truth.sizes[real.truth.image]])
+        real = replace(real, truth=replace(real.truth, boxes=whole))
+    describe_pasting(real, Addition(12, pasted=True), study, tmp_path)
+    truth = with_pasted_objects(real, [*range(12)], 0).truth
+    changed = np.count_nonzero(np.bincount(truth.image) > 2)
+    boats = (truth.labels == 0).sum() - (real.truth.labels == 0).sum()
+    (note,) = study.notes
+    assert f"12 images for pasting, {changed} gained" in note and (changed == 0) == filled
+    assert (f"{boats} boat" in note) == bool([*tmp_path.glob("pasted-*.jpg")]) == (not filled)

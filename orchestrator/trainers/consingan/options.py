@@ -28,7 +28,7 @@ class LabellerOptions(Section):
 
 class SyntheticOptions(Section):
     images: int | None = Field(default=None, ge=0, le=MAX_IMAGES)
-    """Generated images added to the training split. By default all of `synthetic.path`, or none."""
+    """Images added to the training split. By default all of `synthetic.path`, or none."""
     kind: Literal["generated", "pasted", "repeated", "none"] = "generated"
     """What is added. Real images, `repeated` or with real objects `pasted` in, are the controls."""
     path: str | None = None

@@ -67,7 +67,7 @@ class Additions:
 
 def with_addition(samples: Samples, addition: Addition, seed: int, context: Context) -> Samples:
     if addition.pasted:
-        pasted = with_pasted_objects(samples, addition.images, seed)
+        pasted = with_pasted_objects(samples, chosen_images(samples, addition, seed).tolist(), seed)
         return _joined(samples, pasted, np.arange(addition.images))
     part, stores = addition.given or context.dataset.train, context.workspace.datasets
     if draw := addition.draw(seed):
@@ -78,10 +78,15 @@ def with_addition(samples: Samples, addition: Addition, seed: int, context: Cont
                 "synthetic.images."
             )
         part = read_generated(folder, context.dataset, stores)[0]
-    # Whole copies of the part, then a random rest, which is all there is unless it is too small.
-    order = np.random.default_rng([seed, len(part)]).permutation(len(part))
-    chosen = np.sort(np.resize(order, addition.images))
-    return _joined(samples, open_part(part, samples.image_size, stores), chosen)
+    added = open_part(part, samples.image_size, stores)
+    return _joined(samples, added, chosen_images(added, addition, seed))
+
+
+def chosen_images(among: Samples, addition: Addition, seed: int) -> Indices:
+    """Whole copies of them, then a random rest, which is all there is unless they are too few."""
+    count = len(among.images)
+    order = np.random.default_rng([seed, count]).permutation(count)
+    return np.sort(np.resize(order, addition.images))
 
 
 def _joined(first: Samples, second: Samples, chosen: Indices) -> Samples:

@@ -4,17 +4,28 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import numpy as np
+
+from gan.scenes import Scene
 from nets.config import DetectorConfig, is_recipe_file
+from nets.evaluation.drawing import sheet
 from nets.hyperparameters import parse_hyperparameters
 from nets.recipes import configure
+from nets.samples import Samples
 from nets.training.schedule import Schedule
 from orchestrator.study.record import Study
 from orchestrator.trainers.consingan import sheets
 from orchestrator.trainers.consingan.drawing import unpacked
 from orchestrator.trainers.consingan.folder import Record
 from orchestrator.trainers.contract import Context
+from orchestrator.trainers.detector.additions import chosen_images
+from orchestrator.trainers.detector.pasting import with_pasted_objects
 from orchestrator.trainers.detector.task import Addition
+from orchestrator.words import listing, plural
 from orchestrator.yamlfile import read_yaml
+
+PASTING_SAMPLE = 200
+"""The most images that are pasted to tell the reader about them."""
 
 
 def recipe_notes(recipes: Iterable[str]) -> Iterator[str]:
@@ -62,3 +73,27 @@ def describe_samples(addition: Addition, study: Study, context: Context, folder:
         f"{len(addition.generators.gans)} training images. {scope}, {total.rejections()}."
     )
     sheets.save_accepted(places[0], context, folder / f"generated-{addition.digest[:6]}.jpg")
+
+
+def describe_pasting(samples: Samples, addition: Addition, study: Study, folder: Path) -> None:
+    """Say how much is pasted, since on crowded images it is little, and put a sheet in `folder`."""
+    hosts = chosen_images(samples, addition, 0)
+    hosts = hosts[:: -(-len(hosts) // PASTING_SAMPLE)]
+    pasted, real = with_pasted_objects(samples, hosts.tolist(), 0), samples.truth
+    truth, own = pasted.truth, np.bincount(real.image, minlength=len(real.names))[hosts]
+    starts = truth.image.searchsorted(np.arange(len(hosts) + 1))
+    is_new = np.arange(len(truth.image)) >= (starts[:-1] + own)[truth.image]
+    changed, counts = np.unique(truth.image[is_new]), Counter(truth.labels[is_new].tolist())
+    kinds = listing([f"{n} {truth.classes[label]}" for label, n in counts.most_common()])
+    study.notes.append(
+        f"In a sample of {plural(len(hosts), 'image')} for pasting, {len(changed)} gained objects"
+        + (f" ({kinds})" if counts else "")
+        + ". An image with no suitable place stays a plain repeat."
+    )
+    tiles = []
+    for index in changed[: 2 * sheets.COLUMNS].tolist():
+        image, new = pasted.images[index], is_new & (truth.image == index)
+        boxes = truth.boxes[new] * image.shape[1] / truth.sizes[index, 0]
+        tiles.append(sheets.tile(Scene(image, boxes, truth.labels[new]), truth.classes, "pasted"))
+    if tiles:
+        sheets.save(sheet(tiles, sheets.COLUMNS), folder / f"pasted-{addition.digest[:6]}.jpg")

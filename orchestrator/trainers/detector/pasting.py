@@ -8,7 +8,6 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from nets.errors import InputError
 from nets.samples import Image, Samples
 
 MOST_OBJECTS = 3
@@ -37,16 +36,10 @@ class Paste:
     """What takes those four to their place in the new image."""
 
 
-def with_pasted_objects(samples: Samples, count: int, seed: int) -> Samples:
-    """`count` new images, each one of `samples` with objects from any of them added."""
-    planner = _Planner(samples, rng := np.random.default_rng([seed, count]))
-    hosts = np.resize(rng.permutation(len(samples.images)), count).tolist()
+def with_pasted_objects(samples: Samples, hosts: list[int], seed: int) -> Samples:
+    """The images at `hosts`, each with objects from any of `samples` added after its own."""
+    planner = _Planner(samples, np.random.default_rng(seed))
     plans = [planner.plan(host) for host in hosts]
-    if not any(plans):
-        raise InputError(
-            "synthetic.kind=pasted: no object could be pasted. That takes one that stands apart "
-            "from the others and from the image's edge, and a free place like its surroundings."
-        )
     truth, rows, boxes = samples.truth, [], []
     for host, pastes in zip(hosts, plans, strict=True):
         own = planner.rows(host)
@@ -58,7 +51,7 @@ def with_pasted_objects(samples: Samples, count: int, seed: int) -> Samples:
         truth,
         names=[f"{truth.names[host]} pasted" for host in hosts],
         sizes=truth.sizes[hosts],
-        image=np.arange(count).repeat([len(each) for each in rows]),
+        image=np.arange(len(hosts)).repeat([len(each) for each in rows]),
         boxes=np.vstack(boxes),
         labels=truth.labels[every],
         crowd=truth.crowd[every],
@@ -90,6 +83,8 @@ class _Planner:
         rows = self.rows(host)
         pastes, taken = list[Paste](), self.boxes[rows]
         own = [self._surroundings(row) for row in rows[~self.truth.crowd[rows]][:PEERS]]
+        if not own:  # Nothing shows which of its ground suits an object.
+            return []
         wanted = self.rng.integers(1, MOST_OBJECTS + 1)
         for rank in self.rng.integers(len(self.objects), size=OBJECTS_TRIED).tolist():
             if len(pastes) < wanted and (paste := self._paste(rank, host, taken, own)):
@@ -115,8 +110,8 @@ class _Planner:
     def _paste(self, rank: int, host: int, taken: NDArray, own: list[NDArray]) -> Paste | None:
         """The object of that rank at the free place that is most like its surroundings.
 
-        The place must also be like the surroundings of one of the host's `own` objects, if it has
-        any. Otherwise a ship from a bright sea would be put on land.
+        The place must also be like the surroundings of one of the host's `own` objects.
+        Otherwise a ship from a bright sea would be put on land.
         """
         box = self.objects[rank]
         donor, (patch, margin) = self.truth.image[box], self._patch(box)
@@ -129,9 +124,8 @@ class _Planner:
             return None
         image = self.images[host]
         looks = np.array([_look(_cut(image, place)) for place in places])
-        misfit = _misfit(looks, self._surroundings(box))
-        if own:
-            misfit = np.maximum(misfit, np.min([_misfit(looks, each) for each in own], 0))
+        misfit_here = np.min([_misfit(looks, each) for each in own], 0)
+        misfit = np.maximum(misfit_here, _misfit(looks, self._surroundings(box)))
         if misfit.min() > 1:
             return None
         return Paste(donor, box, patch, margin, places[misfit.argmin()] - patch)
@@ -150,8 +144,8 @@ class _Planner:
 def _is_free(places: NDArray, shape: NDArray, boxes: NDArray) -> NDArray[np.bool_]:
     """Which places lie inside an image of that width and height, and meet none of the boxes."""
     low, high = places[:, None, :2], places[:, None, 2:]
-    meets = ((low < boxes[:, 2:]) & (high > boxes[:, :2])).all(2).any(1)
-    return ((low >= 0) & (high <= shape)).all((1, 2)) & ~meets
+    meets = np.all((low < boxes[:, 2:]) & (high > boxes[:, :2]), axis=2)
+    return np.all((low >= 0) & (high <= shape), axis=(1, 2)) & ~np.any(meets, axis=1)
 
 
 def _look(pixels: Image, mask: NDArray | None = None) -> NDArray:

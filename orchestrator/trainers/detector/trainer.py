@@ -26,6 +26,7 @@ from nets.training.memory import training_bytes
 from nets.training.schedule import Schedule
 from nets.usercode import Code
 from orchestrator.datasets.parts import Dataset
+from orchestrator.datasets.store import open_part
 from orchestrator.release import installed
 from orchestrator.study.identity import file_digest
 from orchestrator.study.plan import Levels, Plan
@@ -49,7 +50,12 @@ from orchestrator.trainers.detector.configuration import DetectorConfiguration, 
 from orchestrator.trainers.detector.inherited import Inherited, former_source
 from orchestrator.trainers.detector.latency import timed
 from orchestrator.trainers.detector.metrics import METRICS, check_metric
-from orchestrator.trainers.detector.notes import describe_samples, recipe_notes, warm_up_notes
+from orchestrator.trainers.detector.notes import (
+    describe_pasting,
+    describe_samples,
+    recipe_notes,
+    warm_up_notes,
+)
 from orchestrator.trainers.detector.seen import refuse_trained_on, refuse_unlisted
 from orchestrator.trainers.detector.settings import DetectorSettings, configuration_digest
 from orchestrator.trainers.detector.task import score_keys, scored_sets
@@ -285,10 +291,14 @@ class DetectorTrainer(Trainer):
     def finish(
         self, study: Study, trained: Configurations, context: Context, folder: Path, alone: Alone
     ) -> None:
-        additions = {each.addition.digest: each.addition for each in trained if each.addition}
-        with optional("The description of the generated images", study.notes):
-            for addition in additions.values():
-                describe_samples(addition, study, context, folder)
+        additions = {c.addition.digest: (c.addition, c.spec) for c in trained if c.addition}
+        with optional("The description of the added images", study.notes):
+            for addition, spec in additions.values():
+                if addition.pasted:
+                    real = open_part(self.dataset.train, spec.image_size, self.workspace.datasets)
+                    describe_pasting(real, addition, study, folder)
+                else:
+                    describe_samples(addition, study, context, folder)
         variants = [timed(each.record, each.spec, self.hardware.precision) for each in trained]
         add_latencies(variants, study, self.hardware, self.workspace, alone)
 
