@@ -4,8 +4,6 @@ Sweep worth.yaml twice, the second time with another --name and ten times the ep
 the two studies' names. Differences are in points of the score that verdicts use.
 """
 
-from pathlib import Path
-
 import numpy as np
 from scipy import stats
 
@@ -13,16 +11,14 @@ from benchmarks.measure import show
 from orchestrator.analysis.findings import Findings
 from orchestrator.cli import command_parser
 from orchestrator.study.record import Study
-from orchestrator.workspace import Workspace
 
 
 def main() -> None:
     parser = command_parser("benchmarks.worth", __doc__)
     parser.add_argument("studies", nargs=2, metavar="STUDY", help="the quick one, then the long")
     args = parser.parse_args()
-    workspace = Workspace(Path(args.workspace))
     quick, long = (
-        {each.variant: each for each in Findings(Study.load(workspace, name)).comparisons}
+        {each.variant: each for each in Findings(Study.load(args.workspace, name)).comparisons}
         for name in args.studies
     )
     points = 100 * np.array([(quick[name].difference, long[name].difference) for name in quick])

@@ -184,18 +184,23 @@ class Trainer:
         return np.resize(order, (self.schedule.batches_per_epoch, per_batch, self.micro_batch))
 
     def _drawn(
-        self, indices: np.ndarray, epoch: int, number: int
+        self, indices: np.ndarray, epoch: int, number: int, mosaics: bool = False
     ) -> tuple[int, Layout, np.random.Generator]:
         """A micro-batch's seed for PyTorch, its layout, and the generator of its other draws."""
         rng = np.random.default_rng([self.seed, epoch, 1 + number])
         noise_seed = int(rng.integers(2**63))
         epochs, augment = self.config.train.epochs, self.config.augment
-        mosaics = epoch < epochs - round(epochs * augment.close_mosaic)
+        mosaics = mosaics or epoch < epochs - round(epochs * augment.close_mosaic)
         return noise_seed, self.composer.compose(indices, rng, mosaics), rng
 
-    def augmented(self, indices: np.ndarray, epoch: int, number: int) -> tuple[Tensor, Targets]:
-        """The epoch's micro-batch of that `number`. Also seeds PyTorch for the rest of its step."""
-        noise_seed, layout, rng = self._drawn(indices, epoch, number)
+    def augmented(
+        self, indices: np.ndarray, epoch: int, number: int, mosaics: bool = False
+    ) -> tuple[Tensor, Targets]:
+        """The epoch's micro-batch of that `number`. Also seeds PyTorch for the rest of its step.
+
+        With `mosaics`, `augment.close_mosaic` does not apply.
+        """
+        noise_seed, layout, rng = self._drawn(indices, epoch, number, mosaics)
         torch.default_generator.manual_seed(noise_seed)
         if self.device.type == "cuda":
             torch.cuda.manual_seed(noise_seed)
@@ -277,7 +282,9 @@ class Trainer:
         epoch = self.config.train.epochs - 1
         parts = self.micro_batches(epoch).reshape(-1, self.micro_batch)
         parts = parts[: -(-norms.IMAGES // self.micro_batch)]
-        batches = (self.augmented(part, epoch, number)[0] for number, part in enumerate(parts))
+        # Statistics of single crops suit whole images badly, and cost several points of mAP.
+        mosaics = self.config.train.crops
+        batches = (self.augmented(part, epoch, n, mosaics)[0] for n, part in enumerate(parts))
         with autocast(self.device, self.precision):
             norms.measure_norms(self.average, self.model, map(self.passes.images.copy_, batches))
 

@@ -165,6 +165,16 @@ def test_such_an_average_ends_with_the_statistics_of_its_own_weights(make_traine
     assert not any(module.training for module in trainer.average.modules())
 
 
+@pytest.mark.parametrize("crop", [None, 32])
+def test_only_the_statistics_of_crops_are_measured_on_mosaics(make_trainer, crop):
+    keys = {"train.ema_reach": 0.5, "train.crop": crop}
+    closed, still_open = (make_trainer(keys | {"augment.close_mosaic": x}) for x in (0.5, 0))
+    for trainer in (closed, still_open):
+        trainer.measure_norms()
+    same = torch.equal(closed.average_state.statistics, still_open.average_state.statistics)
+    assert same == bool(crop)
+
+
 def test_flattening_keeps_values_and_makes_kernels_channels_last():
     model = torch.nn.Sequential(torch.nn.Conv2d(3, 5, 3), torch.nn.BatchNorm2d(5))
     before = {name: tensor.clone() for name, tensor in model.state_dict().items()}
