@@ -282,9 +282,13 @@ class Trainer:
         epoch = self.config.train.epochs - 1
         parts = self.micro_batches(epoch).reshape(-1, self.micro_batch)
         parts = parts[: -(-norms.IMAGES // self.micro_batch)]
-        # Statistics of single crops suit whole images badly, and cost several points of mAP.
-        mosaics = self.config.train.crops
-        batches = (self.augmented(part, epoch, n, mosaics)[0] for n, part in enumerate(parts))
+        # On whole images, the statistics of single crops alone or of their mosaics alone cost
+        # several points of mAP. Those of both together do not.
+        crops = self.config.train.crops
+        batches = (
+            self.augmented(part, epoch, number, mosaics=crops and number % 2 == 0)[0]
+            for number, part in enumerate(parts)
+        )
         with autocast(self.device, self.precision):
             norms.measure_norms(self.average, self.model, map(self.passes.images.copy_, batches))
 

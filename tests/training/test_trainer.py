@@ -166,13 +166,17 @@ def test_such_an_average_ends_with_the_statistics_of_its_own_weights(make_traine
 
 
 @pytest.mark.parametrize("crop", [None, 32])
-def test_only_the_statistics_of_crops_are_measured_on_mosaics(make_trainer, crop):
-    keys = {"train.ema_reach": 0.5, "train.crop": crop}
-    closed, still_open = (make_trainer(keys | {"augment.close_mosaic": x}) for x in (0.5, 0))
-    for trainer in (closed, still_open):
+def test_the_statistics_of_crops_are_measured_on_mosaics_too(make_trainer, crop):
+    def first_means(**augment):
+        keys = {f"augment.{key}": value for key, value in augment.items()}
+        trainer = make_trainer({"train.ema_reach": 0.5, "train.crop": crop} | keys)
         trainer.measure_norms()
-    same = torch.equal(closed.average_state.statistics, still_open.average_state.statistics)
-    assert same == bool(crop)
+        layer = next(each for each in trainer.average.modules() if hasattr(each, "bn"))
+        return layer.bn.running_mean
+
+    closed = first_means(close_mosaic=0.5)
+    assert torch.equal(closed, first_means(mosaic=0)) == (not crop)
+    assert not torch.equal(closed, first_means(close_mosaic=0))
 
 
 def test_flattening_keeps_values_and_makes_kernels_channels_last():
