@@ -140,12 +140,22 @@ def optimizer(kind: str, cooldown: bool) -> Fingerprint:
     } | {key: summary([[row[key] for row in rows]], FLOAT32) for key in ("lr", "loss")}
 
 
+def _with_measured_norms(**train: Any) -> Any:
+    """A trainer whose statistics show which batches were asked for, whatever they would hold."""
+    trainer: Any = _trainer(ema_reach=0.5, **train)
+    trainer.model, trainer.average = (torch.nn.BatchNorm2d(3) for _ in range(2))
+
+    def augmented(indices: np.ndarray, *draw: int, mosaics: bool) -> tuple[Tensor, Targets]:
+        return fixed(str(draw), 2, 3, 1, 1) + indices.mean() + mosaics, TARGETS
+
+    trainer.augmented = augmented
+    trainer.measure_norms()
+    return trainer
+
+
 def average_by_reach() -> Fingerprint:
     """Its weights, and the statistics that it ends with, apart from any network or augmentation."""
-    trainer: Any = _trainer(ema_reach=0.5)
-    trainer.model, trainer.average = (torch.nn.BatchNorm2d(3) for _ in range(2))
-    trainer.augmented = lambda *draw: (fixed(str(draw[1:]), 2, 3, 1, 1) + draw[0].mean(), TARGETS)
-    trainer.measure_norms()
+    trainer = _with_measured_norms()
     return {
         "weights": summary([[trainer.schedule.ema_weight(step) for step in (1, 9)]], FLOAT64),
         "statistics": summary([trainer.average.running_mean], FLOAT32),
@@ -197,6 +207,7 @@ def crops() -> Fingerprint:
         "boxes": summary((targets.boxes for _, targets in batches), FLOAT32),
         "pixels": summary((images for images, _ in batches), PIXELS),
         "tiles": summary([sparse.compose(np.arange(7), np.random.default_rng(0)).tiles], FLOAT64),
+        "statistics": summary([_with_measured_norms(crop=SIDE // 2).average.running_mean], FLOAT32),
     }
 
 
